@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tui.runtime import secrets
+from tui.runtime.workspace import Workspace
+
+slow_is_fine = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=60, **slow_is_fine)
+settings.register_profile("fuzz", max_examples=10_000, **slow_is_fine)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test gets an empty home, and none of the developer's keys or settings."""
+    folder = tmp_path_factory.mktemp("home").resolve()
+    monkeypatch.setenv("HOME", str(folder))
+    for name in list(os.environ):
+        if name.startswith(("XDG_", "KODA_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")) or name.endswith(
+            ("_API_KEY", "_API_TOKEN")
+        ):
+            monkeypatch.delenv(name)
+    monkeypatch.setattr(secrets, "_known", [])
+    return folder
+
+
+@pytest.fixture
+def project(home):
+    folder = home / "project"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture
+def workspace(project):
+    return Workspace(project)

@@ -1,0 +1,3 @@
+"""koda: a terminal console for a coding agent."""
+
+__version__ = "0.1.0"

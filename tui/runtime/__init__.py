@@ -1,0 +1,1 @@
+"""The agent without a screen: commands in, events out."""

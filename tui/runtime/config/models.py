@@ -1,0 +1,167 @@
+"""The shape of `koda.toml`. The JSON Schema in the docs is generated from these models."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from tui.runtime.agents import MAIN
+from tui.runtime.sandbox.policy import Policy, split_host
+
+
+def _path(value: str) -> str:
+    if "\0" in value or not (value == "~" or value.startswith(("/", "~/"))):
+        raise ValueError(f"{value!r} is not an absolute path. Start it with / or ~/")
+    return value
+
+
+def _host(value: str) -> str:
+    split_host(value)
+    return value
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{value!r} is not a URL. Write it as http://host:port/path")
+    return value
+
+
+def _spelt(pattern: str, rule: str) -> Callable[[str], str]:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{value!r} won't do: use {rule}")
+        return value
+
+    return check
+
+
+Trimmed = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v)]
+AnyCase = BeforeValidator(lambda v: v.strip().lower() if isinstance(v, str) else v)
+GrantedPath = Annotated[Trimmed, AfterValidator(_path)]
+Host = Annotated[Trimmed, AfterValidator(_host)]
+Url = Annotated[Trimmed, AfterValidator(_url)]
+Name = Annotated[
+    Trimmed, AfterValidator(_spelt(r"[A-Za-z0-9_-]{1,64}", "up to 64 letters, digits, _ or -"))
+]
+Variable = Annotated[
+    Trimmed,
+    AfterValidator(_spelt(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")),
+]
+Api = Annotated[Literal["chat", "responses", "anthropic"], AnyCase]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+Tokens = Annotated[int, Field(gt=0)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Granting(Table):
+    paths: tuple[GrantedPath, ...] = Field((), description="Files and folders it may read.")
+    write_paths: tuple[GrantedPath, ...] = Field((), description="Files and folders it may change.")
+    network_hosts: tuple[Host, ...] = Field((), description='"host" or "host:port", exactly.')
+
+    @property
+    def policy(self) -> Policy:
+        def absolute(paths: tuple[str, ...]) -> tuple[Path, ...]:
+            return tuple(Path(path).expanduser() for path in paths)
+
+        return Policy(absolute(self.paths), absolute(self.write_paths), self.network_hosts)
+
+
+class ShellTable(Granting):
+    """What `run_command` gets beyond the workspace."""
+
+    timeout_s: Seconds = Field(120, description="For a call that names no timeout.")
+    sandbox: bool = Field(True, description="false runs every command outside it, each one asked.")
+
+
+class CustomTool(Granting):
+    """A shell command that the model calls like a built-in tool."""
+
+    name: Name = Field(description="What the model calls.")
+    description: Trimmed = Field(description="All that the model reads when choosing it.")
+    args: tuple[Name, ...] = Field((), description="The placeholders' names, in order.")
+    command: str = Field(description="The shell command, with {arg} placeholders.")
+    mutating: bool | None = Field(None, description="false runs unasked, on a throwaway view.")
+    timeout_s: Seconds = Field(120, description="The command is ended after this long.")
+    sandbox: bool = Field(True, description="false runs it outside the sandbox.")
+
+
+class McpServer(Table):
+    """An MCP server. It is inert until a grant names it."""
+
+    name: Name
+    command: Trimmed | None = Field(None, description="npx, uvx or an absolute path.")
+    args: tuple[str, ...] = ()
+    env: dict[Variable, str] = Field({}, description="Values may hold ${VAR} or ${keyring:NAME}.")
+    url: Url | None = Field(None, description="An HTTP endpoint, in place of a command.")
+    headers: dict[str, str] = Field({}, description="Values may hold ${VAR} or ${keyring:NAME}.")
+    oauth: bool = Field(False, description="Sign in to the endpoint through the browser.")
+    timeout_s: Seconds = Field(120, description="For each call.")
+    sandbox: bool = Field(True, description="false starts it outside the sandbox.")
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give it either a command or a url")
+        return self
+
+
+class Grant(Granting):
+    """What one agent may do with one MCP server. An empty field is a shut door."""
+
+    server: Name
+    agent: Name = Field(MAIN, description='"main", or the name of a role.')
+    tools: tuple[str, ...] = Field((), description="The server's tools that the model is offered.")
+    read_only: tuple[str, ...] = Field((), description="Those of them that run unasked.")
+
+
+class ProviderTable(Table):
+    """A model service with no preset. Choose its models as NAME:MODEL."""
+
+    name: Name
+    base_url: Url
+    api: Api | None = None
+    api_key_env: Variable | None = None
+    context_window: Tokens | None = None
+
+
+class Price(Table):
+    """US dollars for a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached_input: float | None = Field(None, ge=0)
+
+
+class WebTable(Table):
+    searxng_url: Url | None = Field(None, description="Search through this SearXNG instance.")
+    network_hosts: tuple[Host, ...] = Field((), description="Hosts that are reached unasked.")
+
+
+class Config(Table):
+    """koda.toml"""
+
+    model: Trimmed | None = Field(None, description="MODEL, PROVIDER:MODEL, local or FILE.gguf.")
+    base_url: Url | None = None
+    api: Api | None = Field(None, description="Inferred for known hosts.")
+    api_key_env: Variable | None = Field(None, description="The variable that holds the key.")
+    context_window: Tokens | None = Field(None, description="For a server that doesn't tell.")
+    max_output_tokens: Tokens | None = None
+    theme: Annotated[str, AnyCase] | None = None
+    notify: Annotated[Literal["bell", "desktop", "off"], AnyCase] = Field(
+        "bell", description="How koda calls for you."
+    )
+    keys: dict[str, str] = Field({}, description="An action's name, and the keys for it.")
+    prices: dict[str, Price] = Field({}, description="By model name.")
+    shell: ShellTable = ShellTable.model_construct()
+    web: WebTable = WebTable.model_construct()
+    provider: tuple[ProviderTable, ...] = ()
+    tools: tuple[CustomTool, ...] = ()
+    mcp_server: tuple[McpServer, ...] = ()
+    grant: tuple[Grant, ...] = ()

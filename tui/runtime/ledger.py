@@ -1,0 +1,55 @@
+"""The log of every connection out of koda or a sandbox."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tui.runtime import places
+from tui.runtime.secrets import redact
+
+ROTATE_AT_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Connection:
+    time: float
+    origin: str  # "model", "run_command", "tool:NAME", "mcp:SERVER", "web_fetch", "download"
+    target: str  # host:port; "*" for a process that ran with no sandbox to watch it
+    allowed: bool
+    note: str = ""
+
+
+def _files() -> tuple[Path, Path]:
+    return places.state_dir() / "connections.1.jsonl", places.state_dir() / "connections.jsonl"
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def record(origin: str, target: str, *, allowed: bool = True, note: str = "") -> None:
+    """Append one line. A full or read-only disk must not stop the work; `koda doctor` tells."""
+    entry = Connection(time.time(), origin, redact(target), allowed, redact(note))
+    older, current = _files()
+    with suppress(OSError):
+        places.private(current.parent)
+        descriptor = os.open(current, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, json.dumps(asdict(entry)).encode() + b"\n")
+            if os.fstat(descriptor).st_size > ROTATE_AT_BYTES:
+                current.replace(older)
+        finally:
+            os.close(descriptor)
+
+
+def read() -> Iterator[Connection]:
+    """Oldest first."""
+    for path in _files():
+        with suppress(FileNotFoundError), path.open("rb") as lines:
+            for line in lines:
+                with suppress(ValueError, TypeError):  # a line torn by a crash
+                    yield Connection(**json.loads(line))

@@ -1,0 +1,37 @@
+"""Where koda keeps things: the XDG folders, on macOS too."""
+
+import os
+from pathlib import Path
+
+
+def _folder(variable: str, default: str) -> Path:
+    chosen = Path(os.environ.get(variable, ""))
+    return (chosen if chosen.is_absolute() else Path.home() / default) / "koda"
+
+
+def config_dir() -> Path:
+    return _folder("XDG_CONFIG_HOME", ".config")
+
+
+def data_dir() -> Path:
+    """What is costly or impossible to replace: sessions, checkpoints, models."""
+    return _folder("XDG_DATA_HOME", ".local/share")
+
+
+def state_dir() -> Path:
+    """Trust, the connection log, prompt history."""
+    return _folder("XDG_STATE_HOME", ".local/state")
+
+
+def cache_dir() -> Path:
+    return _folder("XDG_CACHE_HOME", ".cache")
+
+
+def own_dirs() -> tuple[Path, ...]:
+    return (config_dir(), data_dir(), state_dir(), cache_dir())
+
+
+def private(folder: Path) -> Path:
+    """Create a folder that only the user can enter."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

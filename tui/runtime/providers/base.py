@@ -1,0 +1,64 @@
+"""What the loop needs from a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tui.runtime.errors import KodaError
+from tui.runtime.messages import AssistantMessage, Message, ToolSpec, Usage
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    messages: Sequence[Message]  # may hold unanswered calls and other models' replies
+    tools: Sequence[ToolSpec] = ()
+    max_output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: AssistantMessage
+    usage: Usage | None = None
+
+
+class Listener(Protocol):
+    """Hears a reply as it arrives."""
+
+    def text(self, delta: str) -> None: ...
+
+    def reasoning(self, delta: str) -> None: ...
+
+    def progress(self, label: str, fraction: float | None) -> None:
+        """Work before or between words: loading the model, reading the prompt, writing a call."""
+
+    def retrying(self, reason: str, attempt: int, wait_s: float) -> None:
+        """All that was heard of this reply is void."""
+
+
+class ProviderError(KodaError):
+    """The request failed for good."""
+
+
+class ContextOverflow(ProviderError):
+    def __init__(self, message: str, window: int | None = None) -> None:
+        super().__init__(message)
+        self.window = window
+
+
+class Provider(Protocol):
+    @property
+    def model(self) -> str:
+        """The name that the status bar shows."""
+
+    @property
+    def constrained(self) -> bool:
+        """Whether a decoding grammar keeps the model to the offered tools."""
+
+    async def complete(self, request: Request, listener: Listener) -> Reply:
+        """One whole reply, retried within bounds. Its call ids are new to `request.messages`."""
+
+    async def context_window(self) -> int | None:
+        """In tokens, if known. Asked before every request, so it caches and never raises."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The kernel-enforced side of a grant."""

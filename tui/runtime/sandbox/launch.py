@@ -1,0 +1,69 @@
+"""What goes into a sandbox, and what comes out."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal, Protocol
+
+from anyio.abc import ByteReceiveStream, ByteSendStream
+
+from tui.runtime.sandbox.policy import Policy
+
+
+class Tier(StrEnum):
+    NAMESPACES = "namespaces"
+    LANDLOCK = "landlock"
+    SEATBELT = "seatbelt"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    origin: str  # its name in the connection log
+    policy: Policy | None  # None: no sandbox, though its processes still end with it and with koda
+    # "absent" is for MCP servers: an in-memory home, and nothing but `program` and the policy.
+    workspace: Literal["absent", "throwaway", "writable"]
+    env: Mapping[str, str] = field(default_factory=dict)  # on top of what the sandbox sets
+    program: tuple[Path, ...] = ()  # more to read: a server's interpreter, packages and script
+    pipes: bool = False  # True: stdin and a separate stderr. False: no stdin, stderr in stdout
+    writes_git: bool = False
+    background: bool = False  # later write calls and the user's browser can reach its ports
+    ask_host: Callable[[str, int], Awaitable[bool]] | None = None  # for a host not in the policy
+    keep_git_change: Callable[[str], Awaitable[bool]] | None = None  # gets a diff; else reverted
+
+
+@dataclass(frozen=True)
+class Denial:
+    field: Literal["paths", "write_paths", "network_hosts"] | None  # None: no grant would help
+    target: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    denials: tuple[Denial, ...] = ()
+    discarded: tuple[str, ...] = ()  # writes to the throwaway view
+    masked: tuple[str, ...] = ()  # secret files that read as empty
+    reverted: tuple[str, ...] = ()  # changes to protected files that were taken back
+
+
+class Process(Protocol):
+    @property
+    def stdin(self) -> ByteSendStream | None: ...
+
+    @property
+    def stdout(self) -> ByteReceiveStream: ...
+
+    @property
+    def stderr(self) -> ByteReceiveStream | None: ...
+
+    async def wait(self) -> int:
+        """The exit status. All that it left running has ended too, so the pipes reach their end."""
+
+    async def stop(self) -> None:
+        """End it and all its descendants now."""
+
+    async def report(self, output: str) -> Report:
+        """After `wait` or `stop`. Paths that `output` complains of are checked for denials."""

@@ -1,0 +1,1 @@
+"""What koda understands of shell syntax."""
