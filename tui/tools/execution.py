@@ -1,0 +1,180 @@
+"""The one path of every shell command: its effect for the broker, its launch, and its result."""
+
+import math
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from tui.runtime import ledger
+from tui.runtime.config.models import CustomTool, ShellTable
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.effects import ReachesHost, RunsCommand
+from tui.runtime.questions import Choice, Question, confirm
+from tui.runtime.results import ToolResult
+from tui.runtime.sandbox.launch import Launch, Process, Tier
+from tui.runtime.sandbox.policy import Policy
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.shell.capture import Capture, Live
+from tui.runtime.tool import CallContext, Refusal
+from tui.tools.outcomes import Command, Ending, result_of
+
+LIVE_INTERVAL_S = 0.05
+
+
+class _Timeout:
+    """Stands still while the user is being asked."""
+
+    def __init__(self, seconds: float) -> None:
+        self.scope = anyio.CancelScope()
+        self._left = seconds
+        self._pauses = 0
+
+    def start(self) -> anyio.CancelScope:
+        if not self._pauses:
+            self.scope.deadline = anyio.current_time() + self._left
+        return self.scope
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if self.scope.deadline != math.inf:
+            self._left, self.scope.deadline = self.scope.deadline - anyio.current_time(), math.inf
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            self.start()
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A command whose effect is settled. Nothing has run yet."""
+
+    command: Command
+    effect: RunsCommand
+    secrets: Sequence[Path]  # the secret files that it names
+    context: CallContext
+    store: ConfigStore
+    sandbox: Sandbox
+
+    async def run(self) -> ToolResult:
+        capture, live = Capture(), Live(self.context.output)
+
+        async def keep_showing() -> None:
+            while True:
+                await anyio.sleep(LIVE_INTERVAL_S)
+                live.flush()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(keep_showing)
+            try:
+                ending = await self.perform(capture, live.write)
+            finally:
+                live.flush(final=True)
+                group.cancel_scope.cancel()
+        return self.result(capture, ending)
+
+    def result(self, capture: Capture, ending: Ending) -> ToolResult:
+        return result_of(self.command, capture, ending, self.secrets, self.context)
+
+    async def perform(self, capture: Capture, watch: Callable[[bytes], None]) -> Ending:
+        """Runs it to its end or its timeout. Cancelling ends all of its processes."""
+        timeout = _Timeout(self.command.timeout_s)
+        status = None
+
+        async def drain(process: Process) -> None:
+            async for chunk in process.stdout:
+                capture.write(chunk)
+                watch(chunk)
+
+        async with self.sandbox.spawn(self._launch(timeout)) as process:
+            async with anyio.create_task_group() as group:
+                group.start_soon(drain, process)
+                with timeout.start():
+                    status = await process.wait()
+                if status is None:
+                    await process.stop()
+            return Ending(status, await process.report(capture.recent))
+
+    def _launch(self, timeout: _Timeout) -> Launch:
+        command, policy = self.command, self.effect.policy
+        if policy and self.effect.unmask:  # the approval may have added one of those lines
+            granted = _table(self.store, command).policy.paths
+            policy = replace(
+                policy, paths=(*policy.paths, *(p for p in granted if p in self.secrets))
+            )
+
+        async def ask_host(host: str, port: int) -> bool:
+            effect = ReachesHost(
+                host, port, command.grant("network_hosts", ledger.address(host, port))
+            )
+            if _table(self.store, command).policy.allows_host(host, port):
+                return True  # granted since the command started
+            with timeout.paused():
+                try:
+                    await self.context.permit(effect)
+                except Refusal:
+                    return False
+            return True
+
+        async def keep_git_change(diff: str) -> bool:
+            question = Question(
+                "Keep this change to git's settings?",
+                (Choice("y", "Yes, keep it"), Choice("n", "No, take it back")),
+                diff,
+                "diff",
+                "Git's hooks and config can run programs later, outside the sandbox.",
+            )
+            with timeout.paused():
+                return await confirm(self.context.ask, question)
+
+        reads = command.access == "read"
+        return Launch(
+            argv=[shutil.which("bash") or "/bin/sh", *command.arguments],
+            origin=f"tool:{command.tool.name}" if command.tool else command.origin,
+            policy=policy,
+            workspace="throwaway" if reads and policy else "writable",
+            writes_git=self.effect.writes_git,
+            background=command.background and not reads,
+            ask_host=None if reads else ask_host,
+            keep_git_change=None if reads else keep_git_change,
+        )
+
+
+def _table(store: ConfigStore, command: Command) -> ShellTable | CustomTool:
+    """The command's grant as it is now."""
+    if command.tool is None:
+        return store.config.shell
+    return next((t for t in store.config.tools if t.name == command.tool.name), command.tool)
+
+
+async def settle(
+    command: Command, context: CallContext, store: ConfigStore, sandbox: Sandbox
+) -> Execution:
+    def examine() -> Execution:
+        from tui.runtime.shell import intent
+
+        table = command.tool or store.config.shell
+        name = command.tool.name if command.tool else ""
+        effect = RunsCommand(command.shown, command.access, None, name)
+        if command.access == "full" or not table.sandbox or sandbox.tier is Tier.NONE:
+            return Execution(command, effect, (), context, store, sandbox)
+        policy = table.policy
+        if command.access == "read" and not command.tool:
+            # A socket would let it change things through whatever listens there.
+            policy = Policy(tuple(path for path in policy.paths if not path.is_socket()))
+        unmasked = {path.resolve() for path in policy.paths}
+        named = intent.secret_files(command.text, context.workspace)
+        secrets = [path for path in named if path not in unmasked]
+        effect = replace(effect, policy=policy)
+        if command.access == "write":
+            unmask = tuple(command.grant("paths", str(path)) for path in secrets)
+            effect = replace(effect, writes_git=intent.writes_git(command.text), unmask=unmask)
+        return Execution(command, effect, secrets, context, store, sandbox)
+
+    return await to_thread.run_sync(examine)

@@ -1,0 +1,136 @@
+"""Tells the model and the user how a command ended, and what the sandbox did to it."""
+
+import json
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tui.runtime.config.models import CustomTool
+from tui.runtime.effects import Access
+from tui.runtime.messages import ToolCall
+from tui.runtime.results import GrantLine, ToolResult
+from tui.runtime.sandbox.launch import Denial, Report
+from tui.runtime.shell.capture import Capture
+from tui.runtime.text import one_line
+from tui.runtime.tool import CallContext
+
+MAX_NAMED = 5  # files in one note, and denials in one result
+
+_CACHE = re.compile(
+    r"(^|/)(__pycache__|\.[\w-]*cache|\.hypothesis|\.tox|\.nox|\.turbo|\.vite|\.git|\.coverage"
+    r"|node_modules|target|[^/]*\.(pyc|tsbuildinfo|egg-info))(/|$)"
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    """What `run_command`, a custom tool or the user wants run."""
+
+    arguments: Sequence[str]  # for the shell
+    text: str  # a command line that does the same
+    shown: str  # in the approval
+    access: Access
+    timeout_s: float
+    tool: CustomTool | None = None
+    background: bool = False
+    origin: str = "run_command"
+
+    def grant(
+        self, field: Literal["paths", "write_paths", "network_hosts"], value: str
+    ) -> GrantLine:
+        if self.tool:
+            return GrantLine("tools", field, value, self.tool.name)
+        return GrantLine("shell", field, value)
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int | None  # None: its time ran out
+    report: Report
+
+    @property
+    def summary(self) -> str:
+        if self.status is None:
+            return "timed out"
+        number = -self.status if self.status < 0 else self.status - 128
+        names = {known.value: known.name for known in signal.Signals}
+        return f"exit {self.status}" + (f" ({names[number]})" if number in names else "")
+
+
+def result_of(
+    command: Command,
+    capture: Capture,
+    ending: Ending,
+    secrets: Sequence[Path],
+    context: CallContext,
+) -> ToolResult:
+    text, dropped = capture.take()
+    closing = ending.summary
+    if ending.status is None:
+        more = (
+            "The tool's timeout_s sets that"
+            if command.tool
+            else "Raise timeout_s, or use background"
+        )
+        closing = f"timed out after {command.timeout_s:g} s, and was ended. {more}"
+    report = ending.report
+    denials = list(dict.fromkeys(report.denials))[:MAX_NAMED]
+    grants = [line for denial in denials if (line := _grant_for(command, denial))]
+    grants += (
+        command.grant("paths", str(path)) for path in secrets if _is_masked(path, report, context)
+    )
+    outside = json.dumps(
+        {"command": command.text, "access": "full"}
+        | ({"background": True} if command.background else {})
+    )
+    return ToolResult(
+        f"{text.rstrip()}\n[{closing}]".lstrip("\n"),
+        is_error=ending.status != 0,
+        outcome=ending.summary,
+        exit_code=ending.status,
+        dropped=dropped,
+        notes=(*(_denial_note(command, denial) for denial in denials), *_notes(command, report)),
+        grants=tuple(dict.fromkeys(grants)),
+        rerun=ToolCall(f"{context.call_id}_rerun", "run_command", outside) if denials else None,
+    )
+
+
+def _is_masked(path: Path, report: Report, context: CallContext) -> bool:
+    return any(context.workspace.root / name == path for name in report.masked)
+
+
+def _needs_write_access(command: Command, denial: Denial) -> bool:
+    return command.access == "read" and not command.tool and denial.field not in ("paths", None)
+
+
+def _grant_for(command: Command, denial: Denial) -> GrantLine | None:
+    if denial.field is None or _needs_write_access(command, denial):
+        return None
+    return command.grant(denial.field, denial.target)
+
+
+def _denial_note(command: Command, denial: Denial) -> str:
+    note = f"The sandbox denied {one_line(denial.target)}: {denial.reason.rstrip('.')}."
+    if _needs_write_access(command, denial):
+        return f'{note} No grant gives that to access="read"; it takes access="write".'
+    if line := _grant_for(command, denial):
+        return f"{note} The user can allow it with {line}"
+    return note
+
+
+def _notes(command: Command, report: Report) -> Iterator[str]:
+    if report.masked:
+        yield f"Secret files read as empty in the sandbox: {_listed(report.masked)}."
+    if discarded := [name for name in report.discarded if not _CACHE.search(name)]:
+        why = "the tool has mutating = false" if command.tool else 'this was access="read"'
+        yield f"Changes were discarded, as {why}: {_listed(discarded)}."
+    if report.reverted:
+        yield f"Changes to protected files were taken back: {_listed(report.reverted)}."
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+    return ", ".join(one_line(name) for name in names[:MAX_NAMED]) + more
