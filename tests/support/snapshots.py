@@ -21,6 +21,8 @@ async def assert_screen(pilot, snapshot, name=None):
         for field in (*screen.query(Input), *screen.query(TextArea)):
             field.cursor_blink = False
     await pilot.pause()
+    for pane in app.screen.query("BlockPane"):
+        pane.draw()  # streamed text would wait for the next frame
     await pilot.wait_for_scheduled_animations()
     stored = snapshot(name=name, extension_class=SVGImageExtension)
     if stored != app.export_screenshot(title="koda", simplify=True):

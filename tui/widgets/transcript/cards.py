@@ -1,0 +1,192 @@
+"""A card for each call: what was asked, how it stands, and what came of it."""
+
+from collections.abc import Iterator
+
+from tui.runtime.events import CallFinished, CallOpened, CallRefused, FilesChanged
+from tui.runtime.results import FileChange, ToolResult
+from tui.runtime.text import one_line
+from tui.widgets.transcript.blocks import BAR, Block, marked, more
+from tui.widgets.transcript.diff import parse_diff
+from tui.widgets.transcript.rows import INDENT, Row, Span, cells, count, shorten, wrap
+
+LIVE_OUTPUT_CHARS = 32_000
+OUTPUT_ROWS = 5
+DIFF_LINES = 24
+NAMED_FILES = 5
+# One line each, unless they fail.
+QUIET_TOOLS = frozenset(
+    ("read_file", "list_dir", "find_files", "search", "skill", "todo", "web_search", "web_fetch")
+)
+
+# A glyph, its style, and the words that say the same without colour.
+_STATES = {
+    "opened": ("○", "muted", ""),
+    "waiting": ("?", "warning", "waiting for approval"),
+    "asking": ("?", "warning", "waiting for your answer"),
+    "running": ("●", "primary", "running"),
+    "done": ("✓", "success", ""),
+    "failed": ("✗", "error", "failed"),
+    "interrupted": ("■", "warning", "interrupted"),
+    "refused": ("⊘", "warning", "refused"),
+}
+_TAGS = {"built-in": "", "custom": " [custom]", "mcp": " [MCP]"}
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m {rest:02}s" if minutes else f"{seconds:.1f}s"
+
+
+def _name_changes(changes: tuple[FileChange, ...], limit: int | None) -> str:
+    names = [
+        one_line(change.path)
+        + (" (deleted)" if change.after is None else " (new)" if change.before is None else "")
+        for change in changes[:limit]
+    ]
+    rest = len(changes) - len(names)
+    return ", ".join(names) + (f" and {rest:,} more" if rest else "")
+
+
+class Card(Block):
+    expandable = True
+    waiting = False  # on a question of its own
+    started = False
+    _live = ""
+    _ending: CallFinished | CallRefused | None = None
+    _files: FilesChanged | None = None
+
+    def __init__(self, call: CallOpened) -> None:
+        self.call = call
+        self.quiet = call.tool in QUIET_TOOLS
+
+    def stream(self, text: str) -> None:
+        self._live = (self._live + text)[-LIVE_OUTPUT_CHARS:]
+
+    def end(self, ending: CallFinished | CallRefused) -> None:
+        self._ending, self._live = ending, ""
+
+    def add_files(self, files: FilesChanged) -> None:
+        self._files = files
+
+    @property
+    def _result(self) -> ToolResult | None:
+        return self._ending.result if isinstance(self._ending, CallFinished) else None
+
+    @property
+    def state(self) -> str:
+        if isinstance(self._ending, CallRefused):
+            return "refused"
+        if result := self._result:
+            if result.is_error and result.outcome == "interrupted":
+                return "interrupted"
+            return "failed" if result.is_error or result.exit_code else "done"
+        if self.waiting:
+            return "asking" if self.call.tool == "ask_user" else "waiting"
+        return "running" if self.started else "opened"
+
+    @property
+    def output(self) -> str:
+        if isinstance(self._ending, CallRefused):
+            return "\n".join((self._ending.reason, *map(str, self._ending.grants)))
+        return (self._result.diff or self._result.text) if self._result else self._live
+
+    @property
+    def text(self) -> str:
+        notes = self._result.notes if self._result else ()
+        return "\n".join((f"{self.call.tool} {self.call.summary}".rstrip(), self.output, *notes))
+
+    @property
+    def copied(self) -> str:
+        return self.output or self.call.summary
+
+    def guess_height(self) -> int:
+        return 1 if self.quiet else 2 + OUTPUT_ROWS
+
+    def lay_out(self, width: int) -> list[Row]:
+        return [*self._heading(width), *self._body(width), *self._remarks(width)]
+
+    def _status(self) -> Iterator[Span]:
+        _, style, words = _STATES[self.state]
+        result = self._result
+        if result and result.exit_code:
+            words = f"exit {result.exit_code}"
+        if words:
+            yield words, f"{style} bold" if self.state == "failed" else style
+        if result and result.outcome not in ("", words):
+            yield one_line(result.outcome, 60), "muted"
+        ending = self._ending
+        if isinstance(ending, CallFinished) and ending.seconds >= (1 if self.quiet else 0.1):
+            yield duration(ending.seconds), "muted"
+
+    def _heading(self, width: int) -> list[Row]:
+        call = self.call
+        glyph, style, _ = _STATES[self.state]
+        subdued = self.quiet and self.state in ("opened", "running", "done")
+        name = call.tool
+        if call.source == "mcp":
+            name = name.removeprefix("mcp__").replace("__", "/", 1)
+        tags = _TAGS[call.source] + (" [by you]" if call.by_user else "")
+        title = [(one_line(name, 80), "muted" if subdued else "bold"), (tags, "accent")]
+        status = [span for part in self._status() for span in ((" · ", "muted"), part)]
+        summary = call.summary
+        if not self.expanded:
+            # The summary gives way, so that the status is always shown.
+            rows = 1 if self.quiet else 2
+            room = (width - 2) * rows - cells(title + status) - 1
+            summary = shorten(one_line(summary, 400), max(room, 12))
+        spans = [*title, (f" {summary}" if summary else "", "muted" if subdued else ""), *status]
+        return wrap(spans, width, marked(glyph, "muted" if subdued else f"{style} bold"), INDENT)
+
+    def _body(self, width: int) -> list[Row]:
+        result = self._result
+        if isinstance(self._ending, CallRefused):
+            return wrap([(self._ending.reason, "")], width, BAR)
+        if result and result.diff:
+            return self._diff(width)
+        output = self.output.strip("\r\n").rstrip()
+        # A subagent's report is in its own pane, and the agent goes on to say what it found.
+        folded = self.state == "done" and (self.quiet or self.call.tool == "delegate")
+        if not output or (folded and not self.call.by_user and not self.expanded):
+            return []
+        if self.expanded:
+            return wrap([(output.replace("\r\n", "\n"), "")], width, BAR)
+        most = OUTPUT_ROWS * (4 if self.call.by_user else 1)
+        tail = output[-(most + 2) * width * 2 :].replace("\r\n", "\n")
+        rows = wrap([(tail, "" if self.call.by_user else "muted")], width, BAR)
+        if len(rows) <= most + 1 and len(output) <= (most + 2) * width * 2:
+            return rows
+        rows = rows[-most:]
+        hidden = output.count("\n") + 1 - sum(row.joint == "\n" for row in rows)
+        return [more(count(hidden, "earlier line") if result else "earlier output", BAR), *rows]
+
+    def _diff(self, width: int) -> list[Row]:
+        files = parse_diff(self.output)
+        total = sum(len(file.lines) for file in files)
+        limit = left = total if self.expanded or total <= DIFF_LINES + 1 else DIFF_LINES
+        rows = []
+        for file in files:
+            if left > 0:
+                rows += file.heading(width) if len(files) > 1 else []
+                rows += file.rows(width, BAR, left)
+                left -= len(file.lines)
+        if len(rows) > DIFF_LINES * 2 and not self.expanded:
+            return [*rows[:DIFF_LINES], more("the rest of the change", BAR)]
+        return rows if limit == total else [*rows, more(count(total - limit, "more line"), BAR)]
+
+    def _remarks(self, width: int) -> Iterator[Row]:
+        def remark(glyph: str, style: str, *spans: Span) -> list[Row]:
+            return wrap(spans, width, (*INDENT, *marked(glyph, style)), INDENT * 2)
+
+        result, files = self._result, self._files
+        for note in (*(result.notes if result else ()), *(files.uncovered if files else ())):
+            yield from remark("!", "warning bold", (note, "warning"))
+        source = self._ending if isinstance(self._ending, CallRefused) else result
+        for grant in source.grants if source else ():
+            advice = ("To allow it, add to koda.toml: ", "muted")
+            yield from remark("→", "accent", advice, (str(grant), "accent"))
+        if result and result.images:
+            yield from remark("·", "muted", (count(len(result.images), "image"), "muted"))
+        if files and files.changes and not (result and result.diff):
+            names = _name_changes(files.changes, None if self.expanded else NAMED_FILES)
+            changed = f"Changed {count(len(files.changes), 'file')}: "
+            yield from remark("±", "primary", (changed, "muted"), (names, ""))

@@ -1,0 +1,62 @@
+"""Finds text in the blocks' sources, so that history need not be laid out to be searched."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+
+from tui.runtime.text import visible
+from tui.widgets.transcript.blocks import Block
+from tui.widgets.transcript.rows import Row, unwrap
+
+Piece = tuple[int, int, int]  # a row, and a range of the characters in its body
+
+
+class Search:
+    def __init__(self, text: str, blocks: Sequence[Block]) -> None:
+        self._needle = text.lower()
+        self._pattern = re.compile(re.escape(visible(text)), re.IGNORECASE)
+        self._blocks = blocks
+        self.block, self.occurrence = len(blocks), 0
+        self._counts: dict[int, int] = {}
+        self._counted = 0
+
+    def _count(self) -> None:
+        """The last few blocks may have grown since, so they are counted again."""
+        start = max(min(self._counted, len(self._blocks)) - 20, 0)
+        self._counts = {index: found for index, found in self._counts.items() if index < start}
+        for index in range(start, len(self._blocks)):
+            if found := self._blocks[index].text.lower().count(self._needle):
+                self._counts[index] = found
+        self._counted = len(self._blocks)
+
+    def step(self, distance: int) -> tuple[int, int]:
+        """Moves round the matches. Returns the position, from 1, and how many there are."""
+        self._count()
+        if not (total := sum(self._counts.values())):
+            return 0, 0
+        before = sum(found for index, found in self._counts.items() if index < self.block)
+        position = rest = (before + self.occurrence + distance) % total
+        for index, found in self._counts.items():
+            if rest < found:
+                self.block, self.occurrence = index, rest
+                break
+            rest -= found
+        return position + 1, total
+
+    def hidden_in(self, rows: Sequence[Row]) -> bool:
+        """Whether the current block's rows show fewer matches than its source has."""
+        return sum(1 for _ in self.matches(rows)) < self._counts[self.block]
+
+    def current(self, rows: Sequence[Row]) -> list[Piece]:
+        """Empty if the match is in markup that is not shown."""
+        matches = list(self.matches(rows))
+        return matches[min(self.occurrence, len(matches) - 1)] if matches else []
+
+    def matches(self, rows: Sequence[Row]) -> Iterator[list[Piece]]:
+        """A match has several pieces if it is wrapped."""
+        text, starts = unwrap(rows)
+        for match in self._pattern.finditer(text):
+            start, end = match.span()
+            touched = range(max(bisect_right(starts, start) - 1, 0), bisect_right(starts, end - 1))
+            if touched:
+                yield [(row, max(start - starts[row], 0), end - starts[row]) for row in touched]

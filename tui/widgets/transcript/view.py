@@ -1,0 +1,240 @@
+"""The transcript: one agent's conversation, drawn at a bounded rate and read by keyboard."""
+
+import time
+from dataclasses import dataclass
+
+from textual.binding import Binding
+from textual.message import Message
+from textual.timer import Timer
+
+from tui.runtime import events
+from tui.runtime.agents import MAIN
+from tui.widgets.transcript.blocks import Block, Reply, Welcome
+from tui.widgets.transcript.cards import Card
+from tui.widgets.transcript.conversation import Conversation
+from tui.widgets.transcript.pane import BlockPane, Line, scroll_bindings
+from tui.widgets.transcript.rows import Row, restyle
+from tui.widgets.transcript.search import Search
+from tui.widgets.transcript.viewport import Place
+
+FRAME_S = 1 / 20
+DRAWING_SHARE = 0.2  # slow frames come less often, so that keys still get their turn
+_STREAMED = (events.TextStreamed, events.ReasoningStreamed, events.OutputStreamed)
+
+
+def _key(keys: str, action: str, description: str, name: str) -> Binding:
+    return Binding(keys, action, description, show=False, id=f"transcript.{name}")
+
+
+class Transcript(BlockPane):
+    DEFAULT_CSS = "Transcript { height: 1fr; }"
+    BINDINGS = [
+        *scroll_bindings("transcript"),
+        _key("left,left_square_bracket", "step(-1)", "Previous block", "previous_block"),
+        _key("right,right_square_bracket", "step(1)", "Next block", "next_block"),
+        _key("shift+left,left_curly_bracket", "step(-1, True)", "Previous card", "previous_card"),
+        _key("shift+right,right_curly_bracket", "step(1, True)", "Next card", "next_card"),
+        _key("enter", "expand", "Expand or collapse", "expand"),
+        _key("c,y", "copy", "Copy the block", "copy"),
+        _key("n", "find(1)", "Next match", "next_match"),
+        _key("N", "find(-1)", "Previous match", "previous_match"),
+        *(
+            _key(str(n), f"copy_code({n})", f"Copy code block {n}", f"copy_code_{n}")
+            for n in range(1, 10)
+        ),
+    ]
+    FOCUS_ON_CLICK = False
+    FOLLOWS = True
+    MARGIN = (" ", "")
+
+    @dataclass
+    class Copied(Message):
+        text: str
+
+    def __init__(
+        self,
+        agent: str = MAIN,
+        *,
+        id: str | None = None,  # noqa: A002
+        classes: str | None = None,
+    ) -> None:
+        self._conversation = _begin(agent, welcome=agent == MAIN)
+        super().__init__(self._conversation.blocks, id, classes)
+        self._cursor = 0  # the block that the keys act on
+        self._search: Search | None = None
+        self._draw_queued = False
+        self._frame_timer: Timer | None = None
+        self._next_frame = 0.0
+
+    def apply(self, event: events.Event) -> None:
+        if isinstance(event, events.SessionOpened):
+            self._open(event.past)
+        elif not self._conversation.apply(event):
+            return
+        if isinstance(event, events.PromptSubmitted) and not event.steering:
+            self.viewport.following = True
+        if self._draw_queued or not self.is_running:
+            return
+        streamed = isinstance(event, _STREAMED)
+        if streamed and self._frame_timer:
+            return
+        if streamed and (wait := self._next_frame - time.monotonic()) > 0:
+            self._frame_timer = self.set_timer(wait, self._draw_frame)
+        else:
+            self._draw_queued = self.call_later(self._draw_frame)
+
+    def _open(self, past: tuple[events.Stored, ...]) -> None:
+        agent = self._conversation.agent
+        begun = any(isinstance(event, events.PromptSubmitted) for event in past)
+        self._conversation = _begin(agent, welcome=agent == MAIN and not begun)
+        for event in past:
+            self._conversation.apply(event)
+        self._search = None
+        self.replace(self._conversation.blocks)
+
+    def _draw_frame(self) -> None:
+        if self._frame_timer:
+            self._frame_timer.stop()
+        self._draw_queued, self._frame_timer = False, None
+        began, used = time.monotonic(), time.thread_time()
+        self.draw()
+        self._next_frame = began + max(FRAME_S, (time.thread_time() - used) / DRAWING_SHARE)
+
+    def decorate(self, frame: list[tuple[Place, Row]]) -> list[Line]:
+        rows = [row for _, row in frame]
+        if (search := self._search) and frame:
+            current: list[tuple[Place, int, int]] = []
+            if frame[0][0].block <= search.block <= frame[-1][0].block:
+                pieces = search.current(self.viewport.rows(search.block))
+                current = [(Place(search.block, row), start, end) for row, start, end in pieces]
+            for match in list(search.matches(rows)):
+                for y, start, end in match:
+                    style = "current" if (frame[y][0], start, end) in current else "match"
+                    rows[y] = rows[y]._replace(body=restyle(rows[y].body, start, end, style))
+        marked = self._cursor_in(frame) if self.has_focus else None
+        blocks = self.viewport.blocks
+        return [
+            (
+                ("▌", "primary")
+                if block == marked and row >= blocks[block].spaced
+                else self.MARGIN,
+                r,
+            )
+            for ((block, row), _), r in zip(frame, rows, strict=True)
+        ]
+
+    # The cursor
+
+    def _cursor_in(self, frame: list[tuple[Place, Row]]) -> int:
+        """Scrolling drags the cursor along, so the keys act only on what can be seen."""
+        seen = [place.block for place, row in frame if row.body or row.lead]
+        if seen:
+            self._cursor = min(max(self._cursor, seen[0]), seen[-1])
+        return self._cursor
+
+    @property
+    def _block(self) -> Block | None:
+        blocks = self.viewport.blocks
+        return blocks[min(self._cursor, len(blocks) - 1)] if blocks else None
+
+    def watch_has_focus(self, has_focus: bool) -> None:
+        super().watch_has_focus(has_focus)
+        if has_focus:
+            self._cursor = self._search.block if self._search else len(self.viewport.blocks)
+        self.draw()
+
+    def _reveal(self, index: int) -> None:
+        """Shows as much of a block as fits, from its start, by scrolling as little as possible."""
+        viewport, start = self.viewport, Place(index, 0)
+        lowest = viewport.moved(Place(index, len(viewport.rows(index))), -viewport.height)
+        viewport.hold(min(start, max(viewport.top, lowest)))
+        self._cursor = index
+        self.draw()
+
+    def action_step(self, direction: int, cards_only: bool = False) -> None:
+        blocks = self.viewport.blocks
+        index = min(self._cursor, len(blocks) - 1) + direction
+        while 0 <= index < len(blocks):
+            if not cards_only or isinstance(blocks[index], Card):
+                self._reveal(index)
+                return
+            index += direction
+
+    def action_expand(self) -> None:
+        if (block := self._block) and block.expandable:
+            block.expand(not block.expanded)
+            self._reveal(min(self._cursor, len(self.viewport.blocks) - 1))
+
+    def clicked(self, place: Place) -> None:
+        self._cursor = place.block
+        self.action_expand()
+        self.draw()
+
+    def action_expand_all(self) -> None:
+        """Expands every card, those to come included, or collapses them again."""
+        conversation, viewport = self._conversation, self.viewport
+        conversation.expand_cards = not conversation.expand_cards
+        for index, block in enumerate(conversation.blocks):
+            if isinstance(block, Card):
+                block.expand(conversation.expand_cards)
+                if index == viewport.top.block:
+                    viewport.top = Place(index, 0)
+        self.draw()
+
+    # Copying
+
+    def action_copy(self) -> None:
+        selected = self.get_selection(self.text_selection)[0] if self.text_selection else ""
+        if text := selected or (self._block.copied if self._block else ""):
+            self.post_message(self.Copied(text))
+
+    def action_copy_code(self, number: int) -> None:
+        code = self._block.code_blocks() if isinstance(self._block, Reply) else []
+        if number <= len(code):
+            self.post_message(self.Copied(code[number - 1]))
+        else:
+            self.notify(f"The marked block has no code block {number}.", severity="warning")
+
+    def last_reply(self) -> str:
+        return next((b.text for b in reversed(self.viewport.blocks) if isinstance(b, Reply)), "")
+
+    def code_blocks(self) -> list[str]:
+        """Those of the last reply that has any."""
+        replies = (block for block in reversed(self.viewport.blocks) if isinstance(block, Reply))
+        return next(filter(None, map(Reply.code_blocks, replies)), [])
+
+    # Searching. Each returns the match's position, from 1, and how many there are.
+
+    def find(self, text: str) -> tuple[int, int]:
+        """Goes to the latest match, whatever its case. An empty text ends the search."""
+        self._search = Search(text, self.viewport.blocks) if text else None
+        return self.find_previous()
+
+    def find_next(self) -> tuple[int, int]:
+        return self._find(1)
+
+    def find_previous(self) -> tuple[int, int]:
+        return self._find(-1)
+
+    def action_find(self, direction: int) -> None:
+        self._find(direction)
+
+    def _find(self, direction: int) -> tuple[int, int]:
+        search, viewport = self._search, self.viewport
+        position, total = search.step(direction) if search else (0, 0)
+        if search and total:
+            if search.hidden_in(viewport.rows(search.block)):
+                viewport.blocks[search.block].expand(True)
+            pieces = search.current(viewport.rows(search.block))
+            place = Place(search.block, pieces[0][0] if pieces else 0)
+            if viewport.top <= place < viewport.moved(viewport.top, viewport.height):
+                viewport.hold(viewport.top)
+            else:
+                viewport.hold(viewport.moved(place, -(viewport.height // 2)))
+            self._cursor = search.block
+        self.draw()
+        return position, total
+
+
+def _begin(agent: str, *, welcome: bool) -> Conversation:
+    return Conversation(agent, Welcome()) if welcome else Conversation(agent)
