@@ -1,0 +1,1 @@
+"""Copies of the workspace's files, kept outside it, for undo."""

@@ -1,0 +1,99 @@
+"""The checkpoints of one workspace, as the event loop sees them."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+from anyio import from_thread, to_thread
+
+from tui.runtime.checkpoints.compare import Difference, as_diff, compare
+from tui.runtime.checkpoints.restore import restore
+from tui.runtime.checkpoints.scan import Scanner, save_path
+from tui.runtime.checkpoints.states import State
+from tui.runtime.checkpoints.store import Store, folder_of
+from tui.runtime.errors import KodaError, explain
+from tui.runtime.results import FileChange
+from tui.runtime.workspace import Workspace, shorten_home
+
+T = TypeVar("T")
+
+
+class Keeper:
+    """A checkpoint is the state of the root folder, or a table of a few paths' states."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._root = workspace, workspace.root
+        self._opening, self._scanning = threading.Lock(), anyio.Lock()
+        self._store: Store | None = None
+        self._scanner: Scanner | None = None
+
+    async def take(self, paths: Sequence[Path] | None) -> tuple[str, dict[str, str]]:
+        """A checkpoint, and the states of the paths that are too large to be in it."""
+        if paths is None:
+            async with self._scanning:
+                return await self._work(self._scan)
+
+        def save(store: Store) -> tuple[str, dict[str, str]]:
+            missing = [up for path in paths for up in path.parents if not up.exists()]
+            table = self._states(store, map(self._name, [*paths, *missing]))
+            left_out = {p: s for p, s in table.items() if s and s.startswith("unstored:")}
+            return f"files::{store.put_table(table)}", left_out
+
+        return await self._work(save)
+
+    async def since(self, checkpoint: str) -> Difference:
+        state = State.parse(checkpoint)
+        if state.kind == "folder":
+            now, _ = await self.take(None)
+            return await self._work(lambda store: compare(store, checkpoint, now))
+
+        def differ(store: Store) -> Difference:
+            table = self._states(store, store.table(state.digest))
+            return compare(store, checkpoint, f"files::{store.put_table(table)}")
+
+        return await self._work(differ)
+
+    async def states(self, paths: Iterable[str]) -> dict[str, str | None]:
+        return await self._work(lambda store: self._states(store, paths))
+
+    async def restore(self, changes: Sequence[FileChange]) -> dict[str, str]:
+        return await self._work(lambda store: restore(store, self._root, changes))
+
+    async def diff(self, changes: Sequence[FileChange]) -> str:
+        def render(change: FileChange, store: Store) -> str:
+            from_thread.check_cancelled()
+            return as_diff(store, self._root, change)
+
+        return await self._work(lambda store: "".join(render(c, store) for c in changes))
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)
+
+    def _states(self, store: Store, paths: Iterable[str]) -> dict[str, str | None]:
+        return {path: save_path(store, self._root, path) for path in paths}
+
+    def _scan(self, store: Store) -> tuple[str, dict[str, str]]:
+        self._scanner = self._scanner or Scanner(self._root, store, from_thread.check_cancelled)
+        return self._scanner.scan(), self._scanner.warnings
+
+    async def _work(self, job: Callable[[Store], T]) -> T:
+        def with_store() -> T:
+            with self._opening:
+                store = self._store = self._store or Store(self._workspace)
+            try:
+                return job(store)
+            finally:
+                store.flush()  # so an abandoned scan keeps its progress too
+
+        try:
+            return await to_thread.run_sync(with_store)
+        except (OSError, sqlite3.Error) as error:
+            folder = shorten_home(folder_of(self._workspace))
+            if type(error) is sqlite3.DatabaseError:
+                raise KodaError(f"{folder} is damaged. Delete it to start afresh") from error
+            cause = explain(error) if isinstance(error, OSError) else error
+            advice = f"Check that {folder} is writable and that its disk has room"
+            raise KodaError(f"{cause}. {advice}") from error

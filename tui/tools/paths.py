@@ -1,0 +1,59 @@
+"""What the file tools share: paths from the model, and answers that fit."""
+
+import os
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+from tui.runtime.diffs import quoted
+from tui.runtime.tool import ToolError
+from tui.runtime.workspace import Workspace
+
+MAX_PATH_CHARS = 4096
+ROOM_FOR_ADVICE = 200  # characters of the budget that are kept for saying how to get more
+
+
+def locate(workspace: Workspace, path: str) -> Path:
+    if len(path) > MAX_PATH_CHARS:
+        raise ToolError(f"A path has at most {MAX_PATH_CHARS} characters.")
+    try:
+        return workspace.resolve(path)
+    except (ValueError, RuntimeError) as error:  # a NUL, or a loop of links
+        raise ToolError(f"{quoted(path)} is not a usable path: {error}.") from None
+
+
+def require_unmoved(path: Path, shown: str) -> None:
+    """A link may have been put in the way while the approval was open."""
+    if Path(os.path.realpath(path)) != path:
+        raise ToolError(f"{shown} now leads somewhere else. Call again.")
+
+
+def open_regular(path: Path, shown: str) -> BinaryIO:
+    """Never opens a pipe or a device, which could wait for ever."""
+    require_unmoved(path, shown)
+    try:
+        mode = path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        raise ToolError(f"No file at {shown}. Look for it with find_files.") from None
+    if stat.S_ISDIR(mode):
+        raise ToolError(f"{shown} is a folder. Use list_dir.")
+    if not stat.S_ISREG(mode):
+        raise ToolError(f"{shown} is a pipe, a socket or a device. Only run_command can use it.")
+    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
+
+
+def fitting(lines: Iterable[str], budget: int) -> list[str]:
+    """As many of the first lines as the budget has room for, and at least one."""
+    kept: list[str] = []
+    room = budget - ROOM_FOR_ADVICE
+    for line in lines:
+        room -= len(line) + 1
+        if room < 0 and kept:
+            break
+        kept.append(line)
+    return kept
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

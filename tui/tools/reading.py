@@ -1,0 +1,142 @@
+"""`read_file` and `list_dir`."""
+
+import codecs
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from anyio import from_thread, to_thread
+from pydantic import Field
+
+from tui.runtime.diffs import BINARY_PROBE_BYTES, is_binary, quoted
+from tui.runtime.effects import ReadsPath
+from tui.runtime.results import ToolResult
+from tui.runtime.tool import Action, CallContext, ToolError
+from tui.runtime.workspace import Workspace
+from tui.tools.builtin import Arguments
+from tui.tools.paths import ROOM_FOR_ADVICE, counted, fitting, locate, open_regular, require_unmoved
+
+DEFAULT_LINES = 2000
+SMALLEST_PAGE = 100
+_CHUNK_BYTES = 2**20
+_POSITION = re.compile(r"(.+?):(\d{1,15})(?::(\d{1,15}))?")
+
+
+class ReadArguments(Arguments):
+    path: str
+    offset: int = Field(1, ge=0, description="First line")
+    limit: int = Field(DEFAULT_LINES, ge=1)
+
+
+class ListArguments(Arguments):
+    path: str = "."
+
+
+async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action:
+    path, line, column = await to_thread.run_sync(_position, arguments, context.workspace)
+    shown = context.workspace.show(path)
+
+    def read() -> ToolResult:
+        with open_regular(path, shown) as file:
+            return _read(file, shown, line, column, arguments.limit, context.budget)
+
+    return Action(ReadsPath(path), partial(to_thread.run_sync, read))
+
+
+def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[Path, int, int]:
+    """A path may end in :line or :line:byte, which is how a very long line is paged."""
+    path = locate(workspace, arguments.path)
+    if (found := _POSITION.fullmatch(arguments.path)) and not os.path.lexists(path):
+        return locate(workspace, found[1]), max(int(found[2]), 1), max(int(found[3] or 1), 1)
+    return path, max(arguments.offset, 1), 1
+
+
+def _read(
+    file: BinaryIO, shown: str, first: int, column: int, limit: int, budget: int
+) -> ToolResult:
+    size = os.fstat(file.fileno()).st_size
+    start = file.read(BINARY_PROBE_BYTES)
+    if not start:
+        return ToolResult(f"[{shown} is empty.]", outcome="empty")
+    if is_binary(start):
+        advice = "Inspect it with run_command: file, xxd, strings, or iconv for UTF-16."
+        return ToolResult(f"[{shown} is binary, {size:,} bytes. {advice}]", outcome="binary")
+    file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
+    if (lines := _skip_lines(file, first - 1)) is not None:
+        raise ToolError(f"{shown} has only {counted(lines, 'line')}. Use a smaller offset.")
+    if not _skip_bytes(file, column - 1):
+        raise ToolError(f"Line {first} of {shown} is shorter than that. Use offset={first}.")
+
+    rows: list[str] = []
+    room = max(budget - ROOM_FOR_ADVICE - len(shown), SMALLEST_PAGE)
+    more = ""
+    while raw := file.readline(max(room, 1)):
+        number = first + len(rows)
+        whole = raw.endswith(b"\n") or len(raw) < room
+        if rows and (not whole or len(rows) == limit):
+            more = f"The file has {size:,} bytes. Continue with offset={number}."
+            break
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        text = decoder.decode(raw, final=whole).removesuffix("\n").removesuffix("\r")
+        rows.append(f"{number}\t{text}")
+        room -= len(rows[-1]) + 1
+        if not whole and file.read(1):
+            column += len(raw) - len(decoder.getstate()[0])  # short of a split character
+            more = f'Line {number} goes on. Continue with path="{shown}:{number}:{column}".'
+            break
+    last = first + len(rows) - 1
+    outcome = f"lines {first:,}-{last:,}" if more or first > 1 else counted(last, "line")
+    return ToolResult("\n".join([*rows, f"[{more}]"] if more else rows), outcome=outcome)
+
+
+def _skip_lines(file: BinaryIO, count: int) -> int | None:
+    """Move past `count` lines. If nothing follows them, return how many the file has."""
+    passed, unfinished = 0, False
+    while chunk := file.read(_CHUNK_BYTES):
+        from_thread.check_cancelled()
+        ends = chunk.count(b"\n")
+        if passed + ends >= count and (rest := chunk.split(b"\n", count - passed)[-1]):
+            file.seek(-len(rest), os.SEEK_CUR)
+            return None
+        passed, unfinished = passed + ends, not chunk.endswith(b"\n")
+    return passed + unfinished
+
+
+def _skip_bytes(file: BinaryIO, count: int) -> bool:
+    while count:
+        from_thread.check_cancelled()
+        part = file.readline(min(count, _CHUNK_BYTES))
+        if not part or part.endswith(b"\n"):
+            return False
+        count -= len(part)
+    return True
+
+
+async def prepare_list(arguments: ListArguments, context: CallContext) -> Action:
+    path = await to_thread.run_sync(locate, context.workspace, arguments.path)
+    listing = partial(_list, path, context.workspace.show(path), context.budget)
+    return Action(ReadsPath(path), partial(to_thread.run_sync, listing))
+
+
+def _list(path: Path, shown: str, budget: int) -> ToolResult:
+    require_unmoved(path, shown)
+    try:
+        with os.scandir(path) as found:
+            entries = sorted(found, key=lambda e: (not e.is_dir(follow_symlinks=False), e.name))
+    except FileNotFoundError:
+        raise ToolError(f"No folder at {shown}. Look for it with find_files.") from None
+    except NotADirectoryError:
+        raise ToolError(f"{shown} is not a folder. Use read_file.") from None
+    rows = fitting(map(_describe, entries), budget)
+    if len(rows) < len(entries):
+        rows.append(f"[{len(entries) - len(rows):,} more. Narrow with find_files and a glob.]")
+    outcome = counted(len(entries), "entry", "entries")
+    return ToolResult("\n".join(rows) or f"[{shown} is empty.]", outcome=outcome)
+
+
+def _describe(entry: os.DirEntry[str]) -> str:
+    if entry.is_symlink():
+        return f"{quoted(entry.name)} -> {quoted(str(Path(entry).readlink()))}"
+    return quoted(entry.name) + ("/" if entry.is_dir() else "")
