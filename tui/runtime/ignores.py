@@ -34,7 +34,7 @@ class Pattern:
         if len(re.findall(r"\*+", text)) > MAX_STARS:
             raise ValueError(f"it has more than {MAX_STARS} wildcards")
         text = re.sub(r"(?:^|(?<=/))\*\*(/?)$", r"**/*\1", text)
-        text = re.sub(r"^(?:\*\*/)+(?=[^/]+/?$)", "", text)
+        text = re.sub(r"^/?(?:\*\*/)+(?=[^/]+/?$)", "", text)
         by_name = "/" not in text.removesuffix("/")
         source, _ = GitIgnoreSpecPattern.pattern_to_regex("/" + text.removeprefix("/"))
         with suppress(re.error):

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from tui.runtime.diffs import shared_ends
 from tui.runtime.tool import ToolError
 
+MAX_EDITED_BYTES = 20 * 2**20
 MAX_LINES_NAMED = 20
 MAX_LINES_COMPARED = 20_000  # in looking for the nearest match
 NEAREST_LINES, NEAREST_WIDTH = 20, 200
@@ -38,6 +39,8 @@ def replace(before: bytes, old: bytes, new: bytes, everywhere: bool) -> bytes:
             f"{' and more' if len(starts) == MAX_LINES_NAMED else ''}. "
             "Add the text around the one you mean, or set replace_all."
         )
+    if sum(1 for _ in pattern.finditer(before)) * len(new) > MAX_EDITED_BYTES:
+        raise ToolError(f"That would pass the limit of {MAX_EDITED_BYTES >> 20} MB for a file.")
     head, tail = shared_ends(old_lines[:-1], new_lines[:-1])[0], 0
     if len(old_lines) != len(new_lines):
         tail = shared_ends(old_lines[head:], new_lines[head:])[1]

@@ -18,9 +18,9 @@ from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace
 from tui.tools import edits
 from tui.tools.builtin import Arguments
+from tui.tools.edits import MAX_EDITED_BYTES
 from tui.tools.paths import locate, open_regular
 
-MAX_EDITED_BYTES = 20 * 2**20
 Change = Callable[[bytes | None], bytes]  # from the old content, if there is a file, to the new
 
 

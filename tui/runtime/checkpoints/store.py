@@ -24,6 +24,7 @@ _SCHEMA = """
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
+PRAGMA journal_size_limit = 16777216;
 CREATE TABLE IF NOT EXISTS objects (digest TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE IF NOT EXISTS folders (path BLOB PRIMARY KEY, names BLOB, stamps BLOB, files TEXT);
 CREATE TABLE IF NOT EXISTS sessions (name TEXT PRIMARY KEY);
@@ -144,6 +145,7 @@ class Store:
             db.executemany("DELETE FROM objects WHERE digest = ?", unused)
         db.executescript("PRAGMA incremental_vacuum")
         db.execute(f"PRAGMA user_version = {self._number('page_count')}")
+        db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _reachable(self, pending: list[str]) -> set[str]:
         digests, tables = set(), set()

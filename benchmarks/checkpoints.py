@@ -1,0 +1,40 @@
+"""A checkpoint beside git status: python -m benchmarks.checkpoints [FILES...]"""
+
+import os
+from pathlib import Path
+
+import anyio
+
+from benchmarks.trees import command_ms, median_ms, projects
+from tui.runtime.checkpoints.keeper import Keeper
+from tui.runtime.workspace import Workspace
+
+GIT = ("git", "-c", "user.name=b", "-c", "user.email=b@example.com", "-c", "gc.auto=0")
+
+
+async def measure(size: int, root: Path) -> None:
+    for step in ("init", "-c core.bigFileThreshold=1 add .", "commit -qm all"):
+        await anyio.run_process([*GIT, *step.split()], cwd=root)
+    status = await command_ms(root, *GIT, "status")
+    keeper = Keeper(Workspace(root))
+    edited = anyio.Path(root, "package0/part0/module0.py")
+
+    async def after_an_edit() -> None:
+        await edited.write_bytes(os.urandom(100))
+        await keeper.take(None)
+
+    rows = {
+        "first ever": await median_ms(lambda: keeper.take(None), runs=1),
+        "first after a restart": await median_ms(lambda: Keeper(Workspace(root)).take(None), 3),
+        "warm": await median_ms(lambda: keeper.take(None)),
+        "warm, one file edited": await median_ms(after_an_edit),
+        "for a file tool": await median_ms(lambda: keeper.take([Path(edited)])),
+    }
+    for label, ours in rows.items():
+        beside = f"git status {status:5.0f} ms   {ours / status:5.1f}x"
+        print(f"{size:>8,} {label:<24} {ours:8.1f} ms   {beside}")
+
+
+if __name__ == "__main__":
+    for size, root in projects():
+        anyio.run(measure, size, root)

@@ -1,0 +1,157 @@
+import os
+import shutil
+
+import anyio
+import psutil
+import pytest
+
+from tests.support.calls import run_tool
+from tests.support.files import git, plant
+from tui.runtime.tool import ToolError
+from tui.tools import matching, search
+from tui.tools.search import SEARCH_TOOLS
+
+FIND, SEARCH = SEARCH_TOOLS
+
+
+@pytest.fixture(params=["ripgrep", "python"])
+def grep(request, workspace, monkeypatch):
+    if request.param == "python":
+        monkeypatch.setenv("PATH", "")
+    elif not shutil.which("rg"):
+        pytest.skip("ripgrep is not installed")
+
+    async def rows(pattern, **arguments):
+        return (await run_tool(SEARCH, workspace, pattern=pattern, **arguments)).text.split("\n")
+
+    return rows
+
+
+async def test_hidden_files_are_searched_but_not_ignored_ones_or_binaries(grep, project):
+    names = [".hidden/a", ".git/config", "b.log", "build/c", "src/d", "-", "x:1:y"]
+    plant(project, dict.fromkeys(names, "no\nhit\n"))
+    plant(
+        project, {".gitignore": "*.log\nbuild/\n", "bin": b"hit\n\0", "u16": "hit".encode("utf-16")}
+    )
+    os.mkfifo(project / "pipe")
+    assert await grep("hit") == ["-:2:hit", "x:1:y:2:hit", ".hidden/a:2:hit", "src/d:2:hit"]
+    assert await grep("hit", path="build") == ["build/c:2:hit"]
+    assert await grep("hit", path="b.log") == ["b.log:2:hit"]
+
+
+async def test_files_match_however_they_were_saved(grep, project):
+    plant(
+        project, {"a": b"\xef\xbb\xbfhit\r\n", "b": b"caf\xe9\nhit", os.fsdecode(b"c\xff\n"): "hit"}
+    )
+    assert await grep("^hit$") == ["a:1:hit", "b:2:hit", '"c\\udcff\\n":1:hit']
+
+
+@pytest.mark.parametrize(
+    "pattern", ["--pre=x", "(?i)VALUE", r"(?<=x )val", r"[[:digit:]]{2}", r"(4)\1", r"\bé\w"]
+)
+async def test_patterns_mean_the_same_to_both_engines(grep, project, pattern):
+    plant(project, {"f": "other\n--pre=x value 44 éa\n"})
+    assert await grep(pattern) == ["f:2:--pre=x value 44 éa"]
+
+
+@pytest.mark.parametrize("pattern", ["call(", "a\nb", "a\0"])
+async def test_a_bad_pattern_is_an_error_and_not_an_empty_result(grep, project, pattern):
+    plant(project, {"f": "call("})
+    with pytest.raises(ToolError):
+        await grep(pattern)
+
+
+@pytest.mark.parametrize("glob", ["", "*", ".env", "**/.env*", "link", "out/*"])
+async def test_no_secret_and_nothing_outside_is_searched(grep, project, home, glob):
+    plant(project, {".env": "KEY=1", "d/.env.local": "KEY=2", "d/id_rsa": "KEY=3"})
+    plant(home, {"other/f": "KEY=4"})
+    (project / "link").symlink_to(".env")
+    (project / "out").symlink_to(home / "other")
+    assert "KEY" not in "".join(await grep("KEY", glob=glob))
+
+
+async def test_the_result_owns_up_to_skipping_secrets(grep, project):
+    plant(project, {".env": "KEY=1", ".env.example": "KEY="})
+    assert await grep("KEY") == [".env.example:1:KEY=", "[1 secret file not searched.]"]
+
+
+async def test_a_glob_narrows_from_the_root_or_from_the_path(grep, project, home):
+    plant(home, dict.fromkeys(["project/src/a/x.py", "project/src/a/x.md", "notes/n"], "hit"))
+    for glob in ("*.py", "src/a/*.py", "a/*.py", "!*.md"):
+        assert await grep("hit", path="src", glob=glob) == ["src/a/x.py:1:hit"]
+    assert await grep("hit", path="../notes") == ["~/notes/n:1:hit"]
+
+
+async def test_results_are_bounded_and_in_order_across_batches(grep, project, monkeypatch):
+    monkeypatch.setattr(search, "_BATCH_BYTES", 10)
+    plant(project, {"a": "hit" + "é" * 10**6, **{f"f{n:02}": "hit\n" * 30 for n in range(20)}})
+    first, *rows, advice = await grep("hit")
+    assert first == "a:1:hit" + "é" * 297 + "…"
+    assert rows == [f"f{n // 30:02}:{n % 30 + 1}:hit" for n in range(199)]
+    assert "Narrow" in advice
+
+
+def stand_ins():
+    children = psutil.Process().children()
+    return [c for c in children if c.status() != "zombie" and "grep.py" in " ".join(c.cmdline())]
+
+
+async def test_a_catastrophic_pattern_ends_on_interrupt(workspace, project):
+    plant(project, {"f": "a" * 80})
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: run_tool(SEARCH, workspace, pattern="(?=a)(a+)+b"))
+        while not stand_ins():
+            await anyio.sleep(0.01)
+        group.cancel_scope.cancel()
+    assert not stand_ins()
+
+
+async def test_a_catastrophic_pattern_ends_at_the_time_limit(workspace, project, monkeypatch):
+    monkeypatch.setattr(matching, "SEARCH_SECONDS", 1)
+    plant(project, {"f": "a" * 80})
+    result = await run_tool(SEARCH, workspace, pattern="(?=a)(a+)+b")
+    assert result.is_error and "time limit" in result.text
+
+
+async def test_nothing_of_the_projects_is_run(workspace, project, home, monkeypatch):
+    plant(project, {"bin/rg": f"#!/bin/sh\n: > {home}/ran\n", "f": "hit"})
+    (project / "bin/rg").chmod(0o755)
+    git(project, "init")
+    git(project, "config", "core.fsmonitor", str(project / "bin/rg"))
+    plant(home, {"rgrc": f"--pre={project}/bin/rg"})
+    monkeypatch.setenv("RIPGREP_CONFIG_PATH", str(home / "rgrc"))
+    monkeypatch.setenv("PATH", f"{project}/bin:bin:{os.environ['PATH']}")
+    assert (await run_tool(SEARCH, workspace, pattern="^hit")).text == "f:1:hit"
+    assert not (home / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("glob", "found"),
+    [
+        ("*.py", "a.py src/b.py src/x/c.py"),
+        ("**/*.py", "a.py src/b.py src/x/c.py"),
+        ("./*.py", "a.py"),
+        ("ROOT/src/*.py", "src/b.py"),
+        ("src/*", "src/b.py src/d.ts"),
+        ("src/", "src/b.py src/d.ts src/x/c.py"),
+        ("src/**/*.py", "src/b.py src/x/c.py"),
+        (" {a,d}.{py,ts} ", "a.py src/d.ts"),
+    ],
+)
+async def test_find_files_takes_the_globs_that_people_write(workspace, project, glob, found):
+    plant(project, dict.fromkeys(["a.py", "src/b.py", "src/x/c.py", "src/d.ts", "no/e.py"], ""))
+    plant(project, {".gitignore": "no"})
+    result = await run_tool(FIND, workspace, glob=glob.replace("ROOT", str(project)))
+    assert result.text.split() == found.split()
+
+
+@pytest.mark.parametrize("glob", ["../*", "/etc/*", "[z-a]", "*a" * 30, "{a,b}" * 30])
+async def test_a_glob_that_leaves_or_explodes_is_refused(workspace, glob):
+    with pytest.raises(ToolError, match="glob"):
+        await run_tool(FIND, workspace, glob=glob)
+
+
+async def test_find_files_counts_what_it_leaves_out(workspace, project):
+    plant(project, {str(n): "" for n in range(510)})
+    result = await run_tool(FIND, workspace, glob="*")
+    assert result.text.endswith("[10 more. Narrow the glob.]") and result.outcome == "510 files"
