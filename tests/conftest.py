@@ -3,7 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tui.runtime import secrets
+from tests.support.console import console  # noqa: F401
+from tests.support.model import ScriptedModel
+from tui.runtime import events, secrets
+from tui.runtime.options import Options
 from tui.runtime.workspace import Workspace
 
 slow_is_fine = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -41,3 +44,31 @@ def project(home):
 @pytest.fixture
 def workspace(project):
     return Workspace(project)
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as server:
+        yield server
+
+
+@pytest.fixture
+async def koda(project, model):
+    """Starts koda in `project`, with `config` as its trusted koda.toml."""
+    from tests.support.harness import Driver
+    from tui.assembly import Koda
+
+    started = []
+
+    async def start(config=None, *, sandbox=None, wait=True, **options):
+        if config is not None:
+            (project / "koda.toml").write_text(config)
+        scripted = {"folder": project, "base_url": model.url, "model": "scripted", "trust": True}
+        started.append(driver := Driver(Koda(Options(**scripted | options), sandbox), model))
+        if wait:
+            await driver.wait_for(events.StatusChanged)
+        return driver
+
+    yield start
+    for driver in started:
+        await driver.stop()

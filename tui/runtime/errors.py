@@ -9,10 +9,15 @@ class ConfigError(KodaError):
     """The configuration or the command line is at fault; exit status 2."""
 
 
-def explain(error: BaseException) -> str:
-    """One line for any failure, however task groups have wrapped it."""
+def first_of(error: BaseException) -> BaseException:
+    """The failure itself, however task groups have wrapped it."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    return error
+
+
+def explain(error: BaseException) -> str:
+    error = first_of(error)
     if isinstance(error, KodaError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -45,9 +45,10 @@ class PromptSubmitted(Stored):
 
 @dataclass(frozen=True)
 class ContextAdded(Stored):
-    """Told to the model and not shown: a mode change, the output of the user's own command."""
+    """Told to the model and not shown: a folder's instructions, the user's own command."""
 
     text: str
+    agent: str = MAIN
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Where koda keeps things: the XDG folders, on macOS too."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -35,3 +36,8 @@ def private(folder: Path) -> Path:
     """Create a folder that only the user can enter."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def folder_key(root: Path) -> str:
+    """A file name for what koda keeps about one workspace."""
+    return hashlib.sha256(os.fsencode(root)).hexdigest()[:32]

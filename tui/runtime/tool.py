@@ -99,8 +99,20 @@ class Toolbox(Protocol):
     async def guidance(self, agent: Agent, path: Path) -> str:
         """Instructions for the folders down to `path` that this agent has not been given yet."""
 
+    def forget_guidance(self) -> None:
+        """What was given may no longer be in the model's context."""
+
+    def use_role(self, name: str) -> None:
+        """The top-level agent's role, whose servers are the ones to run."""
+
+    async def ready(self) -> None:
+        """Before a turn: wait, within bounds, for tools that are still starting."""
+
     async def reload(self) -> None:
         """Follow the configuration as it is now."""
+
+    async def run(self) -> None:
+        """Host what outlives a call, until cancelled."""
 
     async def forget(self) -> None:
         """The conversation has been replaced: drop what belonged to it."""

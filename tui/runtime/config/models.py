@@ -3,13 +3,31 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from tui.runtime.agents import MAIN
 from tui.runtime.sandbox.policy import Policy, split_host
+
+BUILT_IN_TOOLS = frozenset(
+    {"read_file", "list_dir", "find_files", "search", "write_file", "edit_file", "run_command"}
+    | {"job", "delegate", "todo", "ask_user", "skill", "web_search", "web_fetch"}
+)
+
+
+def fold_key(key: str) -> str:
+    return key.strip().lower().replace("-", "_")
 
 
 def _path(value: str) -> str:
@@ -59,6 +77,18 @@ Tokens = Annotated[int, Field(gt=0)]
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fold_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        folded: dict[str, Any] = {}
+        for key, value in table.items():
+            if fold_key(key) in folded:
+                raise ValueError(f"{fold_key(key)} is set twice, once as {key}. Remove one")
+            folded[fold_key(key)] = value
+        return folded
+
 
 class Granting(Table):
     paths: tuple[GrantedPath, ...] = Field((), description="Files and folders it may read.")
@@ -90,6 +120,22 @@ class CustomTool(Granting):
     mutating: bool | None = Field(None, description="false runs unasked, on a throwaway view.")
     timeout_s: Seconds = Field(120, description="The command is ended after this long.")
     sandbox: bool = Field(True, description="false runs it outside the sandbox.")
+
+    @field_validator("name")
+    @classmethod
+    def _is_free(cls, name: str) -> str:
+        if name.lower() in BUILT_IN_TOOLS or name.lower().startswith("mcp__"):
+            raise ValueError(f"{name} is taken by koda's own tools. Choose another name")
+        return name
+
+    @field_validator("command")
+    @classmethod
+    def _keeps_values_literal(cls, command: str, info: ValidationInfo) -> str:
+        from tui.runtime.shell.template import compile_template
+
+        if "args" in info.data:
+            compile_template(command, info.data["args"])
+        return command
 
 
 class McpServer(Table):
@@ -165,3 +211,8 @@ class Config(Table):
     tools: tuple[CustomTool, ...] = ()
     mcp_server: tuple[McpServer, ...] = ()
     grant: tuple[Grant, ...] = ()
+
+
+def entry_key(entry: ProviderTable | CustomTool | McpServer | Grant) -> str:
+    """What two entries of one list must not share."""
+    return f"{entry.server} for {entry.agent}" if isinstance(entry, Grant) else entry.name

@@ -1,0 +1,110 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tui.runtime.config.parse import MAX_CONFIG_BYTES, parse, read
+from tui.runtime.config.schema import schema
+from tui.runtime.errors import ConfigError
+
+ROOT = Path(__file__).parents[3]
+FILE = Path("/work-tree/koda.toml")
+TOOL = (
+    '[[tools]]\nname = "todos"\ndescription = "Find."\ncommand = "rg -- {term}"\nargs = ["term"]\n'
+)
+
+
+def fault(text):
+    with pytest.raises(ConfigError) as raised:
+        parse(FILE, text.encode() if isinstance(text, str) else text)
+    return str(raised.value).splitlines()[0].removeprefix(str(FILE))
+
+
+def test_the_example_file_loads():
+    config = parse(FILE, (ROOT / "koda.toml.example").read_bytes())
+    assert [tool.name for tool in config.tools] == ["typecheck", "grep_todos", "migrate"]
+    assert config.grant[0].paths == ("~/notes",)
+
+
+def test_every_example_in_the_docs_loads():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    examples = [
+        (p, e) for p in pages for e in re.findall(r"```toml\n(.*?)```", p.read_text(), re.S)
+    ]
+    assert len(examples) > 5
+    for page, example in examples:
+        assert parse(page, example.encode()).model_fields_set
+
+
+def test_the_published_schema_is_the_generated_one():
+    assert (ROOT / "docs/koda.schema.json").read_text() == schema() + "\n", "run make schema"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("\n\nmodle = 'x'", ":3: modle: no such field. Did you mean model?"),
+        (
+            TOOL + "\n" + TOOL.replace("todos", "other").replace("command", "comand"),
+            ":10: tools[other].comand: no such field. Did you mean command?",
+        ),
+        (
+            "# c\n[[tools]]\nname = 'a'\ncommand = 'ls'",
+            ":2: tools[a].description: this field is required. Add it.",
+        ),
+        ("model='m'\n[[tool]]\nname = 'a'", ":2: tool: no such field. Did you mean tools?"),
+        ("[tools]\nname = 'a'", ":1: tools: write it as [[tools]], with double brackets."),
+        (TOOL + "mutating = 'perhaps'", ":6: tools[todos].mutating: should be true or false."),
+        (TOOL + TOOL, ":6: tools[todos]: todos is declared twice. Rename or remove one."),
+        (
+            "[shell]\npaths = [\n '/ok',\n 'docs',\n]",
+            ":4: shell.paths: 'docs' is not an absolute path. Start it with / or ~/.",
+        ),
+        (
+            "[prices.m]\ninput = 1\nouput = 2",
+            ":3: prices.m.ouput: no such field. Did you mean output?",
+        ),
+        ("api = 'soap'", ":1: api: should be 'chat', 'responses' or 'anthropic'."),
+        ("[[mcp_server]]\nname = 'a'", ":1: mcp_server[a]: give it either a command or a url."),
+        ("model = 'a'\nModel = 'b'", ":1: file: model is set twice, once as Model. Remove one."),
+        ("model = 'é'".encode("utf-16"), ":1: not UTF-8. Save it as UTF-8."),
+    ],
+)
+def test_an_error_names_the_line_and_the_field(text, expected):
+    assert fault(text) == expected
+
+
+def test_bad_toml_names_its_line():
+    assert "line 2" in fault("model = 'a'\nbase_url = http")
+
+
+@pytest.mark.parametrize("name", ["read_file", "Search", "mcp__a__b"])
+def test_a_tool_cannot_take_a_built_in_name(name):
+    assert "taken by koda's own tools" in fault(TOOL.replace("todos", name))
+
+
+def test_a_template_that_would_run_its_value_is_rejected_by_name():
+    assert fault(TOOL.replace("rg --", "eval")).startswith(":4: tools[todos].command: ")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text.replace("name", "Name").replace("[[tools]]", "[[Tools]]"),
+        lambda text: text.replace('"todos"', '" todos "').replace("\n", "  \n"),
+        lambda text: text.replace("base_url", "base-url").replace("chat", "Chat"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_the_same(saved):
+    clean = 'base_url = "http://localhost:1/v1"\napi = "chat"\n' + TOOL
+    assert parse(FILE, saved(clean).encode()) == parse(FILE, clean.encode())
+
+
+def test_input_past_the_limits_is_refused(tmp_path):
+    path = tmp_path / "koda.toml"
+    path.write_text("#" * (MAX_CONFIG_BYTES + 1))
+    with pytest.raises(ConfigError, match="over the limit"):
+        read(path)
+    assert "nested too deeply" in fault("model = " + "[" * 5000 + "]" * 5000)

@@ -1,0 +1,217 @@
+import pytest
+
+from tests.support.model import call, calls, raw_call, say
+from tui.runtime import commands, events, secrets
+from tui.runtime.messages import ToolCall
+from tui.runtime.questions import Answer
+
+
+def keys(question):
+    return "".join(choice.key for choice in question.choices)
+
+
+def write(path, content="new"):
+    return {"path": str(path), "content": content}
+
+
+@pytest.fixture
+def outside(home):
+    (home / "other").mkdir()
+    (home / "other/a.txt").write_text("alpha")
+    (home / "other/b.txt").write_text("beta")
+    (home / "other/.env").write_text("TOKEN=1")
+    return home / "other"
+
+
+async def test_a_write_waits_for_its_approval(koda, model, project):
+    (project / "notes.md").write_text("keep\n")
+    agent = await koda()
+    model.script(call("write_file", **write("notes.md", "gone\n")), say("OK."))
+    agent.send(commands.Prompt("Rewrite my notes"))
+    asked = await agent.wait_for(events.QuestionAsked)
+    assert "-keep\n+gone" in asked.question.preview
+    assert not agent.all(events.CallStarted)
+    agent.send(commands.AnswerQuestion(asked.id, Answer("i", "Append instead.")))
+    await agent.wait_for(events.TurnFinished)
+    assert (project / "notes.md").read_text() == "keep\n"
+    assert "Append instead." in model.last_tool_result
+
+
+async def test_always_covers_ordinary_edits_for_this_session_alone(koda, project):
+    agent = await koda()
+    await agent.call("write_file", "a", **write("a"))
+    await agent.call("write_file", "", **write("b"))
+    await agent.do(commands.OpenSession())
+    await agent.call("write_file", "n", **write("c"))
+    assert sorted(path.name for path in project.iterdir()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "koda.toml",
+        "KODA.toml",
+        ".koda/agents/a.md",
+        ".git/hooks/x",
+        "sub/.git/config",
+        ".env",
+        "../x",
+    ],
+)
+async def test_special_files_ask_whatever_was_allowed(koda, project, path):
+    agent = await koda(yes=True)
+    agent.runtime.session.set_mode("auto")
+    ending = await agent.call("write_file", "n", **write(path))
+    assert isinstance(ending, events.CallRefused)
+    assert not (project / path).exists()
+
+
+async def test_an_approved_edit_of_the_config_needs_trust_again(koda, model):
+    agent = await koda("")
+    config = '[[tools]]\nname = "mine"\ndescription = "d"\ncommand = "ls"\nmutating = false\n'
+    await agent.call("write_file", "y", **write("koda.toml", config))
+    assert keys(agent.questions[-1]) == "yni"
+    await agent.do(commands.Reload(), "n")
+    assert "mine" not in agent.runtime.offer().names
+    await agent.do(commands.Reload(), "y")
+    assert 'command = "ls"' in agent.questions[-1].preview
+    assert "mine" in agent.runtime.offer().names
+
+
+async def test_a_broken_config_leaves_the_old_one_in_force(koda, project):
+    agent = await koda('[[tools]]\nname = "mine"\ndescription = "d"\ncommand = "ls"\n')
+    (project / "koda.toml").write_text("[[tools]]\nnmae = 1")
+    await agent.do(commands.Reload())
+    assert "koda.toml:2: tools.nmae: no such field. Did you mean name?" in agent.notices
+    assert "mine" in agent.runtime.offer().names
+
+
+async def test_reads_outside_ask_and_always_stops_short_of_secrets(koda, outside, project):
+    (project / "link").symlink_to(outside / "a.txt")
+    agent = await koda()
+    assert isinstance(await agent.call("read_file", "n", path="link"), events.CallRefused)
+    assert "alpha" in (await agent.call("read_file", "a", path="../other/a.txt")).result.text
+    assert "beta" in (await agent.call("read_file", "", path=str(outside / "b.txt"))).result.text
+    assert isinstance(await agent.call("read_file", "n", path="../other/.env"), events.CallRefused)
+
+
+async def test_always_never_opens_all_of_home(koda, home):
+    for name in "ab":
+        (home / name).write_text(name)
+    agent = await koda()
+    await agent.call("read_file", "a", path="~/a")
+    await agent.call("read_file", "n", path="~/b")
+
+
+async def test_one_always_answers_the_reads_waiting_behind_it(koda, model, outside):
+    agent = await koda()
+    model.script(calls(*(call("read_file", path=f"../other/{n}.txt") for n in "ab")), say("OK."))
+    await agent.prompt(answers="a")
+    assert len(agent.all(events.CallFinished)) == 2
+
+
+async def test_plan_mode_refuses_the_calls_already_queued(koda, model, project):
+    (project / "here").write_text("still readable")
+    agent = await koda()
+    model.script(
+        calls(
+            call("write_file", **write("a")),
+            call("run_command", command="touch b"),
+            call("read_file", path="here"),
+        ),
+        say("A plan."),
+    )
+    agent.send(commands.Prompt("Go."))
+    await agent.wait_for(events.QuestionAsked)
+    agent.send(commands.SetMode("plan"))
+    finished = await agent.wait_for(events.TurnFinished)
+    assert [e.tool for e in agent.all(events.CallRefused)] == ["write_file", "run_command"]
+    assert "still readable" in model.last_tool_result
+    assert [path.name for path in project.iterdir()] == ["here"]
+    assert finished.plan_ready
+
+
+async def test_with_no_sandbox_a_read_command_asks_like_any_other(koda):
+    agent = await koda(no_sandbox=True)
+    ending = await agent.call("run_command", "y", command="echo hi", access="read")
+    assert "No sandbox" in agent.questions[0].note
+    assert ending.result.text.strip() == "hi"
+
+
+async def test_full_access_asks_every_time(koda):
+    agent = await koda(yes=True)
+    for _ in range(2):
+        await agent.call("run_command", "y", command="true", access="full")
+    assert keys(agent.questions[0]) == "yni"
+
+
+@pytest.mark.parametrize(
+    ("config", "tool", "arguments", "answers"),
+    [
+        ("", "write_file", write("a"), ""),
+        ("", "run_command", {"command": "touch a"}, ""),
+        ("", "run_command", {"command": "git commit -m x"}, "n"),
+        ("", "run_command", {"command": "true", "access": "full"}, "n"),
+        ('[shell]\nwrite_paths = ["~/out"]', "run_command", {"command": "touch a"}, "n"),
+        ('[shell]\nnetwork_hosts = ["localhost:9"]', "run_command", {"command": "touch a"}, "n"),
+        ('[[tools]]\nname = "t"\ndescription = "d"\ncommand = "touch a"', "t", {}, "n"),
+    ],
+)
+async def test_auto_mode_stops_asking_only_for_what_undo_covers(
+    koda, project, config, tool, arguments, answers
+):
+    agent = await koda(config)
+    if agent.runtime.status.sandbox != "namespaces":
+        pytest.skip("needs user namespaces")
+    agent.send(commands.SetMode("auto"))
+    await agent.wait_for(events.StatusChanged, lambda status: status.mode == "auto")
+    await agent.call(tool, answers, **arguments)
+    assert (project / "a").exists() == (not answers)
+
+
+@pytest.mark.parametrize(
+    ("made", "told"),
+    [
+        (raw_call("write_file", '{"path": "a", "content": '), "not JSON"),
+        (raw_call("write_file", '["a"]'), "JSON object"),
+        (raw_call("write_file", "[" * 100_000), "not JSON"),
+        (raw_call("write_file", '{"path": "a", "content": "b"}', stop="length"), "cut off"),
+        (call("write_file", path="a"), "content: Field required"),
+        (call("write_file", path="a\0b", content=""), "NUL"),
+    ],
+)
+async def test_bad_arguments_run_nothing_and_tell_the_model(koda, model, project, made, told):
+    agent = await koda(yes=True)
+    model.script(made, say("Sorry."))
+    assert (await agent.prompt()).outcome == "done"
+    assert told in model.last_tool_result
+    assert not list(project.iterdir())
+
+
+async def test_a_cut_result_can_be_paged_unasked(koda, model):
+    agent = await koda(no_sandbox=True, yes=True)
+    text = (await agent.call("run_command", command="seq 50000")).result.text
+    assert len(text) < 31_000
+    assert text.startswith("1\n2\n")
+    assert text.rstrip().endswith("\n50000")
+    *_, path, _, _, offset = text[: text.index(".]")].split()
+    page = await agent.call("read_file", path=path, offset=int(offset), limit=1)
+    shown_last = int(text[: text.index("[")].split()[-1])
+    assert page.result.text.split()[:2] == [offset, str(shown_last + 1)]
+
+
+async def test_a_known_secret_reaches_neither_model_nor_session(koda, model, project):
+    secret = secrets.remember("sk-not-for-anyone")
+    (project / "notes").write_text(f"key {secret}\n")
+    agent = await koda(no_sandbox=True, yes=True)
+    await agent.call("run_command", command="cat notes")
+    assert model.last_tool_result == "key [redacted]"
+    assert secret not in repr(agent.events)
+    assert secret not in agent.runtime.session.conversation.file.path.read_text()
+
+
+async def test_the_users_own_call_passes_the_broker_and_needs_no_model(koda, model, project):
+    agent = await koda('[[tools]]\nname = "t"\ndescription = "d"\ncommand = "touch a"')
+    await agent.do(commands.RunTool(ToolCall("", "t", "{}")), "y")
+    assert (project / "a").exists()
+    assert not model.requests

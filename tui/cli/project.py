@@ -1,0 +1,86 @@
+"""`koda trust` and `koda undo`."""
+
+import sys
+from dataclasses import replace
+
+import click
+
+from tui.cli.shared import in_project, say
+from tui.runtime import events
+from tui.runtime.errors import KodaError
+from tui.runtime.options import LAST_SESSION, PICK_SESSION, Options
+from tui.runtime.questions import Answer, Question
+from tui.runtime.workspace import Workspace
+
+
+@click.command()
+@in_project
+def trust(options: Options) -> int:
+    """Show the project's settings, and trust them until they change."""
+    from tui.runtime.config.store import ConfigStore
+
+    store = ConfigStore(Workspace(options.folder.resolve()), replace(options, trust=False))
+    if not store.awaits_trust:
+        say(
+            "Already trusted."
+            if store.project_trusted
+            else "This project has no settings to trust."
+        )
+        return 0
+    shown = store.project
+    say(shown.preview() + "\n")
+    if sys.stdin.isatty() and not click.confirm("Approve every command, grant and endpoint above?"):
+        return 1
+    store.trust(shown)
+    say("Trusted, until it changes.")
+    return 0
+
+
+@click.command()
+@click.option("--redo", is_flag=True, help="Bring back what was last undone.")
+@click.option("--session", metavar="ID", help="Another session than the last.")
+@in_project
+def undo(options: Options, redo: bool, session: str | None) -> int:
+    """Take back the agent's latest changes to files."""
+    import anyio
+
+    from tui.runtime import sessions
+    from tui.runtime.bus import Bus
+    from tui.runtime.conversation import Conversation
+    from tui.runtime.undo import Undo
+
+    workspace = Workspace(options.folder.resolve())
+    wanted = session or (options.resume != PICK_SESSION and options.resume) or LAST_SESSION
+    saved = sessions.resume(workspace, wanted)
+    if saved.is_copy:
+        raise KodaError("That session is open in a console. Use /undo there.")
+    bus = Bus(attended=False)
+    conversation = Conversation(saved.file, saved.events, bus.emit)
+    undoer = Undo(workspace, bus.emit, _ask_here)
+    for event in saved.events:
+        undoer.apply(event)
+    levels = set()
+
+    def follow(event: events.Event) -> None:
+        conversation.record(event)
+        if isinstance(event, events.Stored):
+            undoer.apply(event)
+        if isinstance(event, events.Noticed):
+            levels.add(event.level)
+            say(event.text)
+
+    bus.subscribe(follow)
+    try:
+        anyio.run(undoer.redo if redo else undoer.undo)
+    finally:
+        conversation.close()
+    return int("error" in levels)
+
+
+async def _ask_here(question: Question) -> Answer | None:
+    if not sys.stdin.isatty():
+        return None
+    choices = (f"  {choice.key}  {choice.label}" for choice in question.choices)
+    say("\n".join(filter(None, (question.title, question.preview, question.note, *choices))))
+    keys = click.Choice([choice.key for choice in question.choices], case_sensitive=False)
+    return Answer(click.prompt("Your answer", type=keys))

@@ -1,0 +1,76 @@
+"""`koda tools` and `koda log`."""
+
+import json
+import time
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+import click
+
+from tui.cli.shared import in_project, say, table
+from tui.runtime import ledger
+from tui.runtime.options import Options
+
+if TYPE_CHECKING:
+    from tui.runtime.inventory import Entry
+
+
+@click.command()
+@click.option("--plan", is_flag=True, help="Only those that plan mode gets.")
+@click.option("--subagent", is_flag=True, help="Only those that a subagent gets.")
+@click.option("--agent", metavar="NAME", help="As this role.")
+@click.option("--json", "as_json", is_flag=True)
+@in_project
+def tools(options: Options, plan: bool, subagent: bool, agent: str | None, as_json: bool) -> None:
+    """List the tools, whether each asks, and who gets it."""
+    import anyio
+
+    options = replace(options, attended=False, needs_model=False, agent=agent or options.agent)
+    plan = plan or options.plan
+    entries = [
+        entry
+        for entry in anyio.run(_inventory, options)
+        if (entry.subagent if subagent else entry.plan if plan else entry.top_level)
+    ]
+    if as_json:
+        click.echo(json.dumps([asdict(entry) for entry in entries], indent=2))
+        return
+    rows = [("TOOL", "SOURCE", "ASKS", "PLAN", "SUBAGENT", "TOKENS")]
+    for entry in entries:
+        in_plan = "read only" if entry.narrowed_in_plan else "yes" if entry.plan else "no"
+        for_subagent = "yes" if entry.subagent else "no"
+        rows.append(
+            (entry.name, entry.source, entry.asks, in_plan, for_subagent, str(entry.tokens))
+        )
+    say(table(rows))
+
+
+async def _inventory(options: Options) -> list["Entry"]:
+    from tui.assembly import Koda
+    from tui.headless import Progress, running
+    from tui.runtime.inventory import inventory
+
+    koda = Koda(options)
+    koda.runtime.subscribe(Progress())
+    async with running(koda):
+        await koda.toolbox.ready()
+        return inventory(koda.runtime)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="One object a line.")
+@in_project
+def log(_: Options, as_json: bool) -> None:
+    """List every connection out of koda or a sandbox."""
+    empty = True
+    for entry in ledger.read():
+        empty = False
+        if as_json:
+            click.echo(json.dumps(asdict(entry)))
+        else:
+            when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.time))
+            verdict = "allowed" if entry.allowed else "refused"
+            line = f"{when}  {verdict}  {entry.origin:<18}  {entry.target}  {entry.note}"
+            say(line.replace("\n", " ").rstrip())
+    if empty and not as_json:
+        say("No connection has been made.", err=True)

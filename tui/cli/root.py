@@ -1,0 +1,138 @@
+"""`koda`: the console, `-p`, and the way to the subcommands."""
+
+import os
+import select
+import sys
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tui import __version__
+from tui.cli.shared import in_project, say
+from tui.runtime.errors import ConfigError, KodaError, explain
+from tui.runtime.options import LAST_SESSION, PICK_SESSION, Options
+
+MAX_PIPED_BYTES = 10 * 2**20
+
+# Imported on use, so that none of them slows the console's start.
+_SUBCOMMANDS = {
+    "tools": "tui.cli.reports",
+    "log": "tui.cli.reports",
+    "trust": "tui.cli.project",
+    "undo": "tui.cli.project",
+    "mcp": "tui.cli.mcp",
+    "doctor": "tui.cli.doctor",
+    "completion": "tui.cli.completion",
+}
+
+
+class Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_SUBCOMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _SUBCOMMANDS:
+            return None
+        command: click.Command = getattr(import_module(_SUBCOMMANDS[cmd_name]), cmd_name)
+        return command
+
+
+@click.group(
+    "koda",
+    cls=Root,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option("-m", "--model", help="MODEL, PROVIDER:MODEL, local or FILE.gguf.")
+@click.option("--base-url", metavar="URL", help="Your own model server. It is sent no key.")
+@click.option(
+    "--api",
+    type=click.Choice(["chat", "responses", "anthropic"], case_sensitive=False),
+    help="Its protocol; inferred for known hosts.",
+)
+@click.option("--plan", is_flag=True, help="Start in plan mode, which changes nothing.")
+@click.option("--agent", metavar="NAME", help="Run as this role.")
+@click.option("-c", "--continue", "carry_on", is_flag=True, help="Resume the last session here.")
+@click.option(
+    "--resume", metavar="[ID]", is_flag=False, flag_value=PICK_SESSION, help="Resume a session."
+)
+@click.option("-p", "--prompt", help="Answer this without the console. Piped input is added.")
+@click.option("--json", "as_json", is_flag=True, help="With -p: print events, one a line.")
+@click.option("--yes", is_flag=True, help="Approve changes inside the sandbox and the grants.")
+@click.option("--no-sandbox", is_flag=True, help="Run commands unconfined, as in a container.")
+@click.option(
+    "--record",
+    metavar="FILE.cast",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Record the console as an asciicast.",
+)
+@click.version_option(__version__, message="koda %(version)s")
+@in_project
+def root(options: Options, prompt: str | None, as_json: bool, carry_on: bool, **flags: Any) -> int:
+    """A coding agent that can do exactly what you granted."""
+    context = click.get_current_context()
+    if carry_on and flags["resume"]:
+        raise click.UsageError("Give -c or --resume, not both.")
+    context.obj = options = replace(
+        options, **flags | ({"resume": LAST_SESSION} if carry_on else {})
+    )
+    if context.invoked_subcommand:
+        if prompt is not None or as_json:
+            raise click.UsageError("-p and its --json don't go before a subcommand.")
+        return 0
+    if prompt is not None:
+        return _headless(options, prompt, as_json)
+    if as_json:
+        raise click.UsageError("--json goes with -p.")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise ConfigError('The console needs a terminal. From a script, use koda -p "your prompt".')
+    from tui.app import run_console
+
+    return run_console(options)
+
+
+def _headless(options: Options, prompt: str, as_json: bool) -> int:
+    if options.resume == PICK_SESSION or options.record:
+        raise click.UsageError("With -p, --resume needs an ID, and there is no screen to --record.")
+    text = "\n\n".join(part for part in (prompt, _piped_input()) if part.strip())
+    if not text:
+        raise click.UsageError("The prompt is empty. Give it after -p, or pipe it in.")
+    import anyio
+
+    from tui.headless import run_prompt
+
+    return anyio.run(run_prompt, replace(options, attended=False), text, as_json)
+
+
+def _piped_input() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        return ""
+    if not select.select([sys.stdin], [], [], 3)[0]:
+        say("Waiting for piped input. If there is none, add </dev/null.", err=True)
+    data = sys.stdin.buffer.read(MAX_PIPED_BYTES + 1)
+    if len(data) > MAX_PIPED_BYTES:
+        raise ConfigError("The piped input is over 10 MiB. Save it to a file, and name the file.")
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def run(arguments: list[str]) -> int:
+    """Exit status: 0 done, 1 the run failed, 2 usage or configuration, 130 interrupted."""
+    try:
+        return root.main(arguments, "koda", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KodaError as error:
+        say(f"koda: {error}", err=True)
+        return 2 if isinstance(error, ConfigError) else 1
+    except Exception as error:
+        say(f"koda: {explain(error)}", err=True)
+        return 1

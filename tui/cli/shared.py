@@ -1,0 +1,56 @@
+"""What the subcommands have in common."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tui.runtime.options import Options
+from tui.runtime.text import visible
+
+Handler = Callable[..., Any]
+
+_PROJECT_OPTIONS = (
+    click.option(
+        "-C",
+        "folder",
+        metavar="DIR",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="Work in this folder.",
+    ),
+    click.option("--trust", is_flag=True, help="Trust the project's settings for this run."),
+    click.option("--no-project-config", is_flag=True, help="Ignore the project's settings."),
+)
+
+
+def in_project(handler: Handler) -> Handler:
+    """Gives the handler `Options`. The flags that pick a project work after a subcommand too."""
+
+    @wraps(handler)
+    def with_options(folder: Path | None, trust: bool, no_project_config: bool, **rest: Any) -> Any:
+        context = click.get_current_context()
+        outer: Options = context.obj or Options(folder or Path.cwd())
+        context.obj = replace(
+            outer,
+            folder=folder or outer.folder,
+            trust=trust or outer.trust,
+            project_config=outer.project_config and not no_project_config,
+        )
+        return handler(context.obj, **rest)
+
+    for option in reversed(_PROJECT_OPTIONS):
+        with_options = option(with_options)
+    return with_options
+
+
+def say(text: str, *, err: bool = False) -> None:
+    click.echo(visible(text), err=err)
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    cells = [[" ".join(visible(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,0 +1,106 @@
+"""Makes room in the model's window. The screen and the session file keep everything."""
+
+from collections.abc import Sequence
+
+from tui.runtime.events import Compacted
+from tui.runtime.history import BYTES_PER_TOKEN, History, recap, tokens_in, tokens_of
+from tui.runtime.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from tui.runtime.output import clip
+from tui.runtime.providers.base import ContextOverflow, Listener, Provider, Request
+
+# Shares of the room that the system prompt and the tools leave in the window.
+COMPACT_AT = 0.8
+RECENT_SHARE = 0.2
+LATEST_STEP_SHARE = 0.45
+TYPED_SHARE = 0.2
+SUMMARY_SHARE = 0.12
+MAX_SUMMARY_TOKENS = 4_000
+RESULT_CHARS = 1_500
+
+_INSTRUCTION = (
+    "Condense this part of a coding session so that the agent can carry on without it. Give the "
+    "goal, decisions and constraints, files read or changed and how, commands and their results, "
+    "and what is left to do. Keep exact names, paths and errors. Use at most {words} words.{focus}"
+)
+
+
+def _recent(messages: Sequence[Message], room: int) -> int:
+    """How many of the last messages stay as they are. A call is never parted from its results."""
+    kept = size = 0
+    for count, message in enumerate(reversed(messages[1:]), 1):
+        size += tokens_of(message)
+        # A prompt that the model has not seen yet is never condensed, however large.
+        unseen = count == 1 and isinstance(message, UserMessage) and message.typed
+        if not unseen and size > room * (RECENT_SHARE if kept else LATEST_STEP_SHARE):
+            break
+        if not isinstance(message, ToolMessage):
+            kept = count
+    return kept
+
+
+def _typed(texts: Sequence[str], tokens: int) -> tuple[str, ...]:
+    """All the user's messages if they fit; else the first, which set the task, and the latest."""
+    if sum(tokens_in(text) + 6 for text in texts) <= tokens:
+        return tuple(texts)
+    first, *rest = (clip(text, int(tokens * BYTES_PER_TOKEN / 3)) for text in texts)
+    latest: list[str] = []
+    tokens -= tokens_in(first)
+    for text in reversed(rest):
+        if (tokens := tokens - tokens_in(text) - 6) < 0:
+            break
+        latest.append(text)
+    return (first, *reversed(latest))
+
+
+def _line(message: Message) -> str:
+    match message:
+        case AssistantMessage():
+            calls = (f"{call.name} {clip(call.arguments, RESULT_CHARS)}" for call in message.calls)
+            return "\n".join(["Agent:", message.text, *calls])
+        case ToolMessage():
+            return f"Result:\n{clip(message.text, RESULT_CHARS)}"
+    return f"{'User' if message.typed else 'Note'}:\n{message.text}"
+
+
+async def _summarise(
+    provider: Provider, listener: Listener, old: Sequence[Message], room: int, focus: str
+) -> str:
+    tokens = min(int(room * SUMMARY_SHARE), MAX_SUMMARY_TOKENS)
+    system = _INSTRUCTION.format(words=tokens // 2, focus=focus and f" Above all keep: {focus}")
+    transcript = "\n\n".join(map(_line, old))
+    limit = min(len(transcript), int(room * 0.7 * BYTES_PER_TOKEN))
+    summary = ""
+    for _ in range(5):
+        try:
+            request = Request(system, [UserMessage(clip(transcript, limit))])
+            summary = (await provider.complete(request, listener)).message.text.strip()
+            break
+        except ContextOverflow:
+            limit //= 2
+    # With no summary to be had, the two ends of the transcript are the best record left.
+    return clip(summary or transcript, int(tokens * BYTES_PER_TOKEN))
+
+
+async def compact(
+    history: History,
+    provider: Provider,
+    listener: Listener,
+    room: int,
+    overhead: int,
+    focus: str = "",
+) -> Compacted | None:
+    """None if no summary would be smaller than what it replaces."""
+    kept = _recent(history.messages, min(room, history.estimate))
+    old = history.messages[: len(history.messages) - kept]
+    if all(isinstance(message, UserMessage) for message in old) and len(old) < 2:
+        return None
+    said = [m.text for m in old if isinstance(m, UserMessage) and m.typed]
+    typed = _typed([*history.typed_earlier, *said], int(room * TYPED_SHARE))
+    summary = await _summarise(provider, listener, old, room, focus)
+    if todos := [f"- {todo.text}" for todo in history.todos if todo.status != "done"]:
+        summary = "\n".join([summary, "", "Still open on the to-do list:", *todos])
+    saved = sum(map(tokens_of, old)) - tokens_of(recap(summary, typed))
+    if saved <= 0:
+        return None
+    before, after = history.tokens(overhead), overhead + history.estimate - saved
+    return Compacted(summary, kept, typed, before, after, history.agent_id)

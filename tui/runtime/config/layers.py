@@ -1,0 +1,67 @@
+"""The user's file, then the project's, then the environment, then flags."""
+
+import os
+from typing import Any
+
+from pydantic import ValidationError
+
+from tui.runtime.config.models import Config, Table, entry_key
+from tui.runtime.config.parse import LISTS_OF_TABLES, describe
+from tui.runtime.errors import ConfigError
+from tui.runtime.options import Options
+from tui.runtime.providers.endpoints import provider_names
+
+# These describe one endpoint. Above all, its key must not follow a later layer to another.
+_OF_THE_ENDPOINT = ("api", "api_key_env", "context_window")
+_VARIABLES = {name: f"KODA_{name.upper()}" for name in ("model", "base_url", "api", "api_key_env")}
+_FLAGS = {"model": "--model", "base_url": "--base-url", "api": "--api"}
+
+
+def overrides(options: Options) -> Config:
+    """One layer, as both are given for this run: KODA_API_KEY_ENV can serve --base-url."""
+    values = {name: (variable, os.environ.get(variable)) for name, variable in _VARIABLES.items()}
+    values |= {n: (flag, getattr(options, n)) for n, flag in _FLAGS.items() if getattr(options, n)}
+    if options.base_url and os.environ.get("KODA_BASE_URL") not in (None, "", options.base_url):
+        del values["api_key_env"]
+    try:
+        return Config.model_validate({name: value for name, (_, value) in values.items() if value})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ConfigError(f"{values[str(fault['loc'][0])][0]}: {describe(fault)}") from None
+
+
+def merge(under: Config, over: Config) -> Config:
+    changes = _combined(under, over)
+    for table in LISTS_OF_TABLES:
+        if table in changes:
+            changes[table] = tuple({entry_key(e): e for e in changes[table]}.values())
+    if over.base_url not in (None, under.base_url):
+        changes = dict.fromkeys(_OF_THE_ENDPOINT) | changes
+        if _names_its_provider(under.model, under):  # it would take the prompts there instead
+            changes.setdefault("model", None)
+    return under.model_copy(update=changes)
+
+
+def check_flags(options: Options, config: Config) -> None:
+    if options.base_url and _names_its_provider(options.model, config):
+        raise ConfigError(f"{options.model} names a provider of its own. Drop that, or --base-url.")
+
+
+def _names_its_provider(model: str | None, config: Config) -> bool:
+    prefix, colon, _ = (model or "").lower().partition(":")
+    return bool(colon) and prefix in provider_names(config)
+
+
+def _combined(under: Table, over: Table) -> dict[str, Any]:
+    """Lists and tables add up; any other value replaces the one beneath it."""
+    changes = {}
+    for name in over.model_fields_set:
+        old, new = getattr(under, name), getattr(over, name)
+        if isinstance(new, Table):
+            new = old.model_copy(update=_combined(old, new))
+        elif isinstance(new, dict):
+            new = old | new
+        elif isinstance(new, tuple):
+            new = old + new
+        changes[name] = new
+    return changes

@@ -1,0 +1,170 @@
+"""The configuration in force, and koda's own edits to it. Every method touches the disk."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Literal
+
+from tui.runtime import places
+from tui.runtime.agents import MAIN
+from tui.runtime.config import layers, parse
+from tui.runtime.config.models import Config, fold_key
+from tui.runtime.config.trust import ProjectFiles, is_trusted, read_project, save_trust
+from tui.runtime.errors import ConfigError, explain
+from tui.runtime.options import Options
+from tui.runtime.results import GrantLine
+from tui.runtime.storage import locked, write_atomically
+from tui.runtime.workspace import Workspace, shorten_home
+
+if TYPE_CHECKING:
+    from tomlkit import TOMLDocument
+
+Scope = Literal["user", "project"]
+
+
+class ConfigStore:
+    config: Config
+    project: ProjectFiles
+    project_trusted: bool
+
+    def __init__(self, workspace: Workspace, options: Options | None = None) -> None:
+        self.workspace = workspace
+        self.options = options or Options(workspace.root)
+        self.user_file = places.config_dir() / "koda.toml"
+        self.project_file = workspace.root / "koda.toml"
+        self._trusted_for_this_run = self._read_project().digest if self.options.trust else None
+        self.load()
+
+    @property
+    def awaits_trust(self) -> bool:
+        has_content = self.project.has_config or bool(self.project.skill_folders)
+        return has_content and not self.project_trusted
+
+    def load(self) -> None:
+        """If it raises, the configuration that was in force stays so."""
+        project = self._read_project()
+        trusted = self.options.project_config and self._is_trusted(project)
+        user = parse.parse(self.user_file, parse.read(self.user_file) or b"")
+        own = project.config() if trusted else Config()
+        config = reduce(layers.merge, [user, own, layers.overrides(self.options)])
+        layers.check_flags(self.options, config)
+        self.config = config
+        self.project, self.project_trusted, self._project_layer = project, trusted, own
+
+    def trust(self, shown: ProjectFiles) -> None:
+        """Trust the content that the user was shown, whatever the disk holds by now."""
+        self._trusted_for_this_run = shown.digest
+        try:
+            save_trust(shown)
+        finally:
+            self.load()
+
+    def scope_of(self, table: str, **fields: str) -> Scope:
+        """The file whose entry is the one in force."""
+        entries = getattr(self._project_layer, table)
+        found = any(all(getattr(e, k) == v for k, v in fields.items()) for e in entries)
+        return "project" if found else "user"
+
+    def edit(self, scope: Scope, change: Callable[["TOMLDocument"], None]) -> None:
+        path = self.user_file if scope == "user" else self.project_file
+        try:
+            with locked(places.private(path.parent)):
+                if scope == "user":
+                    write_atomically(path, self._changed(scope, parse.read(path), change), 0o600)
+                else:
+                    self._edit_project(change)
+        except OSError as error:
+            reason = explain(error)
+            raise ConfigError(
+                f"Can't save {shorten_home(path)}, so it is as it was. {reason}"
+            ) from None
+        self.load()
+
+    def set_values(self, scope: Scope, **values: Any) -> None:
+        def change(document: "TOMLDocument") -> None:
+            for key, value in values.items():
+                if value is None:
+                    document.pop(key, None)
+                else:
+                    document[key] = value
+
+        self.edit(scope, change)
+
+    def add_grants(self, lines: Iterable[GrantLine]) -> None:
+        for line in lines:
+            self._add_grant(line)
+
+    def scope_for(self, line: GrantLine) -> Scope:
+        if line.table == "tools":
+            return self.scope_of("tools", name=line.name)
+        if line.table == "grant":
+            return self.scope_of("grant", server=line.name, agent=line.agent)
+        return "project"  # what one project's commands needed is no reason to widen them all
+
+    def _add_grant(self, line: GrantLine) -> None:
+        def names_it(entry: Any) -> bool:
+            if line.table == "tools":
+                return bool(entry["name"].strip() == line.name)
+            return (entry["server"].strip(), entry.get("agent", MAIN).strip()) == (
+                line.name,
+                line.agent,
+            )
+
+        def change(document: "TOMLDocument") -> None:
+            table: Any
+            if not line.name:
+                table = document.setdefault(line.table, {})
+            elif (table := next(filter(names_it, document.get(line.table, [])), None)) is None:
+                raise ConfigError(f"[[{line.table}]] {line.name} is no longer in koda.toml.")
+            if line.value not in table.setdefault(line.field, []):
+                table[line.field].append(line.value)
+
+        self.edit(self.scope_for(line), change)
+
+    def _read_project(self) -> ProjectFiles:
+        root = self.workspace.root
+        if not self.options.project_config or root == self.user_file.parent.resolve():
+            return ProjectFiles(root, None, {}, ())
+        return read_project(root)
+
+    def _is_trusted(self, project: ProjectFiles) -> bool:
+        return project.digest == self._trusted_for_this_run or is_trusted(project)
+
+    def _edit_project(self, change: Callable[["TOMLDocument"], None]) -> None:
+        if not self.options.project_config:
+            raise ConfigError("The project's koda.toml is not in use. Drop --no-project-config.")
+        before = read_project(self.workspace.root)
+        is_new = not before.has_config and not before.skill_folders
+        if not is_new and not self._is_trusted(before):
+            raise ConfigError(
+                "This project is not trusted as it stands. Use /reload or koda trust."
+            )
+        data = self._changed("project", before.toml, change)
+        after = replace(before, toml=data)
+        lasting = is_new or is_trusted(before)
+        write_atomically(self.project_file, data)
+        self._trusted_for_this_run = after.digest
+        if lasting:
+            save_trust(after)
+
+    def _changed(
+        self, scope: Scope, old: bytes | None, change: Callable[["TOMLDocument"], None]
+    ) -> bytes:
+        """The file's new bytes: valid, and with its comments, order, BOM and line ends."""
+        import tomlkit
+
+        path, old = self.user_file if scope == "user" else self.project_file, old or b""
+        parse.parse(path, old)
+        document = tomlkit.parse(parse.decode(path, old))
+        # An edit looks keys up as koda spells them, and would miss, say, a [[Grant]] to revoke.
+        entries = [e for name in parse.LISTS_OF_TABLES for e in document.get(name, [])]
+        for table in (document, document.get("shell", {}), document.get("web", {}), *entries):
+            if odd := next((key for key in table if key != fold_key(key)), None):
+                raise ConfigError(
+                    f"{shorten_home(path)}: respell {odd} as {fold_key(odd)}, so koda can edit it."
+                )
+        change(document)
+        text = document.as_string().replace("\n", "\r\n" if b"\r\n" in old else "\n")
+        data = text.encode("utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8")
+        parse.parse(path, data)
+        return data

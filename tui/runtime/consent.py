@@ -1,0 +1,194 @@
+"""The rules of what runs unasked, what asks, and what a yes covers."""
+
+import json
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tui.runtime import ledger, places
+from tui.runtime.agents import Mode
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.effects import (
+    CallsServer,
+    Effect,
+    ReachesHost,
+    ReadsPath,
+    RunsCommand,
+    WritesFile,
+)
+from tui.runtime.results import GrantLine
+from tui.runtime.sandbox.policy import Policy
+from tui.runtime.workspace import is_secret, shorten_home
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A verdict of "ask"."""
+
+    title: str
+    preview: str
+    syntax: Literal["text", "bash", "diff", "json"] = "text"
+    note: str = ""
+    always: str = ""  # in words, the rule that "always" adds; empty if there is no such answer
+    rules: tuple[Hashable, ...] = ()
+    save: str = ""  # in words, the answer that also adds `grants` to koda.toml
+    grants: tuple[GrantLine, ...] = ()
+    by_yes: bool = False  # --yes answers it
+
+
+class Consent:
+    """`judge` returns None for "run". It may look at the disk, but changes nothing."""
+
+    def __init__(self, store: ConfigStore) -> None:
+        self._store = store
+        self._workspace = store.workspace
+        self.rules: set[Hashable] = set()  # the "always" answers of this session
+        self.saved_results: Path | None = None
+
+    def judge(self, effect: Effect, mode: Mode) -> Approval | None:
+        match effect:
+            case ReadsPath():
+                return self._read(effect.path)
+            case WritesFile():
+                return self._write(effect, mode)
+            case RunsCommand():
+                return self._command(effect, mode)
+            case CallsServer():
+                return self._server(effect)
+            case ReachesHost():
+                return self._host(effect)
+
+    def _read(self, path: Path) -> Approval | None:
+        if path.parent == self.saved_results or ("read", path) in self.rules:
+            return None
+        shown = self._workspace.show(path)
+        if is_secret(path) or _is_kodas_own(path):
+            note = "It may hold secrets, and the model would see them."
+            return Approval("Read a secret file?", shown, "text", note, shown, (("read", path),))
+        if self._workspace.contains(path) or any(
+            ("under", p) in self.rules for p in (path, *path.parents)
+        ):
+            return None
+        folder = path if path.is_dir() else path.parent
+        if Path.home().resolve().is_relative_to(folder):  # far too much for one key
+            always, rule = shown, ("read", path)
+        else:
+            always, rule = f"reads in {shorten_home(folder)}", ("under", folder)
+        return Approval("Read outside the workspace?", shown, always=always, rules=(rule,))
+
+    def _write(self, effect: WritesFile, mode: Mode) -> Approval | None:
+        path = effect.path
+        title = f"{'Edit' if path.exists() else 'Create'} {self._workspace.show(path)}?"
+        if self._workspace.is_protected(path) or _is_kodas_own(path):
+            note = "This file decides what koda or git may run, so every change to it asks."
+        elif not self._workspace.contains(path):
+            note = "This file is outside the workspace."
+        elif is_secret(path):
+            note = "This is a secret file."
+        elif mode == "auto" or "edits" in self.rules:
+            return None
+        else:
+            always = "edits in the workspace"
+            return Approval(title, effect.diff, "diff", "", always, ("edits",), by_yes=True)
+        return Approval(title, effect.diff, "diff", note)
+
+    def _command(self, effect: RunsCommand, mode: Mode) -> Approval | None:
+        policy, tool = effect.policy, effect.custom_tool
+        by_yes = policy is not None or self._store.options.no_sandbox
+        if effect.access == "full":
+            title = "Run outside the sandbox?"
+            return Approval(
+                title, effect.command, "bash", _reach(None), by_yes=by_yes and not policy
+            )
+        if effect.access == "read" and (tool or policy is not None):
+            return None
+        if mode == "auto" and _undo_covers(effect):
+            return None
+        rules: tuple[Hashable, ...]
+        if tool:
+            # The whole declaration, so that the answer ends when the tool is changed.
+            rules = tuple(entry for entry in self._store.config.tools if entry.name == tool)
+            always, covered = f"the {tool} tool", any(rule in self.rules for rule in rules)
+        else:
+            from tui.runtime.shell import rules as shell
+
+            sandboxed = policy is not None
+            given = [
+                r[2] for r in self.rules if isinstance(r, tuple) and r[:2] == ("run", sandboxed)
+            ]
+            proposed = shell.propose(effect.command)
+            rules = tuple(("run", sandboxed, rule) for rule in proposed)
+            always, covered = ", ".join(map(str, proposed)), shell.covered(effect.command, given)
+        if covered:
+            return None
+        secrets = ", ".join(Path(line.value).name for line in effect.unmask)
+        return Approval(
+            f"Run {tool or 'this command'}?",
+            effect.command,
+            "bash",
+            _reach(policy, "the workspace and .git" if effect.writes_git else "the workspace"),
+            always,
+            rules,
+            save=secrets and f"Yes, and let it read {secrets} from now on",
+            grants=effect.unmask,
+            by_yes=by_yes,
+        )
+
+    def _server(self, effect: CallsServer) -> Approval | None:
+        policy, rule = effect.policy, ("mcp", effect.server, effect.tool, effect.policy)
+        harmless = effect.sandboxed and not policy.write_paths and not policy.network_hosts
+        if effect.read_only or harmless or rule in self.rules:
+            return None
+        remote = any(s.url for s in self._store.config.mcp_server if s.name == effect.server)
+        if remote:
+            note = "This server runs elsewhere: no sandbox holds it."
+        else:
+            note = _reach(policy if effect.sandboxed else None)
+        return Approval(
+            f"Call {effect.tool} on {effect.server}?",
+            json.dumps(effect.arguments, indent=2, ensure_ascii=False),
+            "json",
+            note,
+            f"{effect.tool} on {effect.server}",
+            (rule,),
+            by_yes=effect.sandboxed or remote or self._store.options.no_sandbox,
+        )
+
+    def _host(self, effect: ReachesHost) -> Approval | None:
+        line, target = effect.grant, ledger.address(effect.host, effect.port)
+        rule = ("host", line.table, line.name, target)
+        web = Policy(network_hosts=self._store.config.web.network_hosts)
+        if rule in self.rules or (
+            line.table == "web" and web.allows_host(effect.host, effect.port)
+        ):
+            return None
+        return Approval(
+            f"Connect to {target}?",
+            effect.detail or target,
+            note="This host is not granted yet.",
+            always=target,
+            rules=(rule,),
+            save=f"Yes, and save {line}",
+            grants=(line,),
+        )
+
+
+def _is_kodas_own(path: Path) -> bool:
+    return any(path.is_relative_to(folder.resolve()) for folder in places.own_dirs())
+
+
+def _undo_covers(effect: RunsCommand) -> bool:
+    policy = effect.policy
+    if policy is None or effect.custom_tool or effect.writes_git:
+        return False
+    return not policy.write_paths and not policy.reaches_local_service
+
+
+def _reach(policy: Policy | None, workspace: str = "") -> str:
+    if policy is None:
+        return "No sandbox: it can do all that you can."
+    writes = ", ".join(filter(None, (workspace, *map(shorten_home, policy.write_paths))))
+    hosts = ", ".join(policy.network_hosts)
+    reaches = f"can reach {hosts}" if hosts else "has no network granted"
+    return f"Sandboxed: it can change {writes or 'no files'}, and {reaches}."

@@ -1,0 +1,50 @@
+"""What `/tools` and `koda tools` show: the offer function's answers, side by side."""
+
+from dataclasses import dataclass
+
+from tui.runtime.events import Source
+from tui.runtime.history import tokens_of_tools
+from tui.runtime.messages import Json
+from tui.runtime.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    source: Source
+    asks: str
+    top_level: bool
+    plan: bool
+    subagent: bool
+    narrowed_in_plan: bool
+    tokens: int  # what it adds to every request
+    description: str
+    parameters: Json
+    details: dict[str, str]
+
+
+def inventory(runtime: Runtime) -> list[Entry]:
+    top, plan, sub = runtime.offer("ask"), runtime.offer("plan"), runtime.offer(subagent=True)
+    at_top, in_plan, for_subagent = set(top.names), set(plan.names), set(sub.names)
+    return [
+        Entry(
+            tool.name,
+            tool.source,
+            tool.asks,
+            tool.name in at_top,
+            tool.name in in_plan,
+            tool.name in for_subagent,
+            tool.name in in_plan and tool.in_plan is not None,
+            tokens_of_tools([tool.spec]),
+            tool.spec.description,
+            tool.spec.parameters,
+            dict(tool.details),
+        )
+        for tool in (*top.tools, *top.withheld)
+    ]
+
+
+def held_by(runtime: Runtime) -> str:
+    if runtime.constrained:
+        return "This model is held to its tools by a decoding grammar and by the broker."
+    return "This model is held to its tools by the broker alone."

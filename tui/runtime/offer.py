@@ -1,0 +1,46 @@
+"""The one function that decides which tools an agent has."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tui.runtime.agents import Agent, Mode
+from tui.runtime.tool import Reach, Tool
+
+
+@dataclass(frozen=True)
+class Offer:
+    tools: tuple[Tool, ...]
+    withheld: tuple[Tool, ...]
+
+    def find(self, name: str) -> Tool | None:
+        return next((tool for tool in self.tools if tool.name == name), None)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(tool.name for tool in self.tools)
+
+
+def offer(tools: Iterable[Tool], agent: Agent, mode: Mode) -> Offer:
+    given, withheld = [], []
+    for tool in tools:
+        if form := _offered_form(tool, agent, mode):
+            given.append(form)
+        else:
+            withheld.append(tool)
+    return Offer(tuple(given), tuple(withheld))
+
+
+def _offered_form(tool: Tool, agent: Agent, mode: Mode) -> Tool | None:
+    if tool.roles is not None:  # an MCP grant names the role, and so speaks for itself
+        listed = agent.role.name in tool.roles
+    else:
+        listed = agent.role.tools is None or tool.name in agent.role.tools
+    if not listed:
+        return None
+    if not agent.is_subagent and mode != "plan":
+        return tool
+    if tool.source != "built-in":
+        return None
+    if agent.is_subagent:
+        return tool if tool.reach >= Reach.SUBAGENT else None
+    return tool.in_plan or (tool if tool.reach >= Reach.PLAN else None)

@@ -1,0 +1,86 @@
+"""A call's output on its way to the screen and to the model: redacted, and within bounds."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from anyio import to_thread
+
+from tui.runtime import places
+from tui.runtime.results import ToolResult
+from tui.runtime.secrets import redact
+
+LIVE_INTERVAL_S = 0.08
+LIVE_CHARS = 8_000
+
+
+class LiveOutput:
+    """Passes output on at a bounded rate, and keeps its end in case the call is interrupted."""
+
+    def __init__(self, show: Callable[[str], None]) -> None:
+        self._show = show
+        self._unshown = ""
+        self._timer: asyncio.TimerHandle | None = None
+        self._tail = ""
+
+    @property
+    def tail(self) -> str:
+        return redact(self._tail)[-LIVE_CHARS:]
+
+    def write(self, text: str) -> None:
+        self._tail = (self._tail + text)[-2 * LIVE_CHARS :]
+        self._unshown = (self._unshown + text)[-2 * LIVE_CHARS :]
+        self._schedule()
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _schedule(self) -> None:
+        if self._unshown and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(LIVE_INTERVAL_S, self._flush)
+
+    def _flush(self) -> None:
+        # An unfinished line waits one more interval, as it may end in half a secret.
+        cut = self._unshown.rfind("\n") + 1 or len(self._unshown)
+        text, self._unshown, self._timer = self._unshown[:cut], self._unshown[cut:], None
+        self._show(redact(text)[-LIVE_CHARS:])
+        self._schedule()
+
+
+def clip(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return (
+        f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
+    )
+
+
+async def fit(result: ToolResult, budget: int, folder: Path) -> ToolResult:
+    """Cut to head and tail, saving the whole where `read_file` can page it."""
+    text = redact(result.text)
+    if len(text) > budget:
+        half = budget // 2
+        head = text[: text.rfind("\n", half // 2, half) + 1 or half]
+        tail = text[text.find("\n", -half, -half // 2) + 1 or -half :]
+        middle = text[len(head) : len(text) - len(tail)]
+        count = len(middle.encode(errors="replace")) + result.dropped
+        more = ""
+        with suppress(OSError):  # on a full disk, the head and tail still serve
+            saved = await to_thread.run_sync(_save, text, folder)
+            more = (
+                f" For more, call read_file with path {saved} and offset {head.count(chr(10)) + 1}."
+            )
+        text = f"{head}\n[{count:,} bytes dropped here.{more}]\n{tail}"
+    notes = tuple(map(redact, result.notes))
+    return replace(result, text=text, diff=redact(result.diff), notes=notes)
+
+
+def _save(text: str, folder: Path) -> Path:
+    path = places.private(folder) / f"{os.urandom(4).hex()}.txt"
+    path.write_text(text, encoding="utf-8", errors="replace")
+    return path

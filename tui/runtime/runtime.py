@@ -1,0 +1,217 @@
+"""Commands in, events out. The console and headless mode both drive this and nothing else."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+from anyio import to_thread
+from anyio.abc import TaskGroup
+
+from tui.runtime import commands, events, gates
+from tui.runtime.agents import Mode
+from tui.runtime.bus import Bus
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.errors import ConfigError, KodaError, explain
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.secrets import redact
+from tui.runtime.session import Session
+from tui.runtime.tool import Toolbox
+
+# These change files or history under a running turn's feet, and can't sensibly wait for its end.
+_ONLY_WHEN_IDLE = (commands.Undo, commands.Redo, commands.Rewind)
+
+
+class Runtime:
+    def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
+        self._store = store
+        self._sandbox = sandbox
+        self._bus = bus
+        self._waiting: deque[commands.Command] = deque()
+        self._wake: anyio.Event | None = None
+        self._work: anyio.CancelScope | None = None  # of the command under way
+        self._tasks: TaskGroup | None = None  # set once it has started
+        self._last_status: events.StatusChanged | None = None
+        self._last_queue: tuple[str, ...] = ()
+        self.session = session = Session(store, sandbox, toolbox, bus)
+
+        self.subscribe, self.emit, self.ask = bus.subscribe, bus.emit, bus.ask
+        self.offer, self.context_parts = session.offer, session.context_parts
+        self.prompts, self.export, self.diff = session.prompts, session.export, session.undo.diff
+        bus.subscribe(self._follow)
+
+    @property
+    def session_id(self) -> str:
+        return self.session.conversation.file.id
+
+    @property
+    def constrained(self) -> bool:
+        return bool(self.session.loop and self.session.loop.provider.constrained)
+
+    @property
+    def status(self) -> events.StatusChanged:
+        session, loop = self.session, self.session.loop
+        planning = session.stage.mode == "plan"
+        kept = session.offer().names if planning else ()
+        return events.StatusChanged(
+            model=loop.provider.model if loop else "",
+            mode=session.stage.mode,
+            role=session.agent.role.name,
+            sandbox=self._sandbox.tier,
+            busy=self._work is not None,
+            tokens=loop.tokens if loop and loop.history.messages else 0,
+            window=loop.window if loop else None,
+            cost=session.conversation.cost,
+            withheld=tuple(n for n in session.offer("ask").names if n not in kept)
+            if planning
+            else (),
+        )
+
+    def send(self, command: commands.Command) -> None:
+        match command:
+            case commands.AnswerQuestion():
+                self._bus.answer(command.id, command.answer)
+            case commands.Interrupt():
+                self._waiting.clear()
+                self._interrupt()
+            case commands.SetMode("ask" | "plan" as mode):
+                self.session.set_mode(mode)
+            case commands.SetMode() | commands.AddGrants() if self._tasks:
+                self._tasks.start_soon(self._reporting, partial(self._perform, command))
+            case _ if self._work and isinstance(command, _ONLY_WHEN_IDLE):
+                self.emit(events.Noticed("koda is still working. Interrupt it first.", "warning"))
+            case _:
+                if isinstance(command, commands.OpenSession):
+                    self._interrupt()
+                elif self._work and not isinstance(command, commands.Prompt):
+                    self.emit(events.Noticed("That comes next, when the work under way ends."))
+                self._waiting.append(command)
+                if self._wake:
+                    self._wake.set()
+        self._report()
+
+    async def run(self) -> None:
+        """Until cancelled. Raises ConfigError if koda can't start."""
+        try:
+            async with anyio.create_task_group() as tasks:
+                await self._start(tasks)
+                while True:
+                    await self._do(await self._next())
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self.session.close()
+
+    async def _start(self, tasks: TaskGroup) -> None:
+        async with anyio.create_task_group() as starting:
+            starting.start_soon(self._sandbox.detect)
+            await gates.check_folder(self._store.workspace, self._bus)
+            await gates.check_trust(self._store, self._bus)
+        await self.session.start(tasks)
+        self._tasks = tasks
+        self._report()
+        if self.session.needs_preparing and self._bus.attended:
+            await self._busy(self.session.prepare_model)
+        elif self.session.needs_preparing:
+            await self.session.prepare_model()
+
+    async def _next(self) -> commands.Command:
+        while True:
+            for index, command in enumerate(self._waiting):
+                # A prompt waits, in view, until there is a model to take it.
+                if self.session.loop or not isinstance(command, commands.Prompt):
+                    del self._waiting[index]
+                    return command
+            self._wake = anyio.Event()
+            self._report()
+            await self._wake.wait()
+
+    async def _do(self, command: commands.Command) -> None:
+        await self._busy(partial(self._perform, command))
+
+    async def _busy(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            with anyio.CancelScope() as self._work:
+                self._report()
+                await self._reporting(work)
+        finally:
+            self._work = None
+        self._report()
+
+    async def _reporting(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception as error:  # whatever failed, the session goes on
+            self.emit(events.Noticed(redact(explain(error)), "error"))
+
+    async def _perform(self, command: commands.Command) -> None:
+        session = self.session
+        match command:
+            case commands.Prompt():
+                await session.turn(command, self._take_prompts)
+            case commands.SetMode(mode):
+                await self._set_mode(mode)
+            case commands.SetModel():
+                await session.set_model(command.name, save=command.save)
+            case commands.SetRole():
+                await session.set_role(command.name)
+            case commands.Reload():
+                await self._reload()
+            case commands.AddGrants(grants):
+                await to_thread.run_sync(self._store.add_grants, grants)
+                await session.reload_tools()
+                for line in grants:
+                    where = "the project's" if self._store.scope_for(line) == "project" else "your"
+                    self.emit(events.Noticed(f"Added to {where} koda.toml: {line}"))
+            case commands.RunTool():
+                await session.run_for_user(command.call, tell_model=command.tell_model)
+            case commands.RunShell():
+                await session.run_shell(command.command)
+            case commands.Compact():
+                await session.compact(command.focus)
+            case commands.Undo():
+                await session.undo.undo()
+            case commands.Redo():
+                await session.undo.redo()
+            case commands.Rewind():
+                await session.rewind(command)
+            case commands.OpenSession():
+                await session.open(command.id)
+
+    async def _set_mode(self, mode: Mode) -> None:
+        if mode != "auto" or await gates.allows_auto(self._sandbox, self._bus):
+            self.session.set_mode(mode)
+
+    async def _reload(self) -> None:
+        try:
+            await to_thread.run_sync(self._store.load)
+            await gates.check_trust(self._store, self._bus)
+        except ConfigError as error:
+            raise KodaError(f"{error}\nThe settings in force are unchanged.") from None
+        await self.session.reload()
+        self.emit(events.Noticed("Settings reloaded."))
+
+    def _interrupt(self) -> None:
+        if self._work:
+            self._work.cancel()
+
+    def _take_prompts(self) -> list[commands.Prompt]:
+        prompts = [command for command in self._waiting if isinstance(command, commands.Prompt)]
+        for prompt in prompts:
+            self._waiting.remove(prompt)
+        self._report()
+        return prompts
+
+    def _follow(self, event: events.Event) -> None:
+        if isinstance(event, events.Stored | events.ToolsChanged | events.SessionOpened):
+            self._report()
+
+    def _report(self) -> None:
+        """Tell of the queue and the status, if they have changed."""
+        held = self._work or not self._tasks or not self.session.loop
+        prompts = (c for c in self._waiting if held and isinstance(c, commands.Prompt))
+        if (queue := tuple(p.shown or p.text for p in prompts)) != self._last_queue:
+            self._last_queue = queue
+            self.emit(events.QueueChanged(queue))
+        if self._tasks and (status := self.status) != self._last_status:
+            self._last_status = status
+            self.emit(status)

@@ -1,0 +1,282 @@
+"""The top-level agent in its conversation: what each command does."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+from anyio.abc import TaskGroup
+
+from tui.runtime import commands, events, export, sessions, subagents
+from tui.runtime.agents import MAIN, Agent, Mode, Role
+from tui.runtime.broker import Broker
+from tui.runtime.bus import Bus
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.conversation import Conversation
+from tui.runtime.errors import ConfigError, KodaError, explain
+from tui.runtime.history import as_told, breakdown
+from tui.runtime.loop import MAX_RESULT_CHARS, Loop, Narrator
+from tui.runtime.messages import AssistantMessage, ToolCall
+from tui.runtime.model_choice import ModelChoice, Preparable
+from tui.runtime.offer import Offer
+from tui.runtime.options import PICK_SESSION
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.secrets import redact
+from tui.runtime.stage import Stage
+from tui.runtime.tool import Tool, Toolbox
+from tui.runtime.undo import Undo
+
+
+class Session:
+    def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
+        self._store = store
+        self._sandbox = sandbox
+        self._emit = bus.emit
+        self._models = ModelChoice(store, bus.ask)
+        self._warmed = False
+        self.agent = Agent()
+        self.loop: Loop | None = None  # None until there is a model
+        self.undo = Undo(store.workspace, bus.emit, bus.ask)
+        self.conversation = Conversation(sessions.SessionFile(store.workspace), (), bus.emit)
+        mode: Mode = "plan" if store.options.plan else "ask"
+        self.stage = Stage(store, toolbox, bus, self.undo, self.conversation.file.results, mode)
+        self._broker = Broker(self.stage, self._delegate)
+        bus.subscribe(self._record)
+
+    # Its life
+
+    async def start(self, tasks: TaskGroup) -> None:
+        self._tasks = tasks
+        options = self._store.options
+        await self.stage.toolbox.reload()
+        if options.resume not in (None, PICK_SESSION):
+            await self._open(options.resume)
+        if options.agent:
+            self._take_role(options.agent)
+        tasks.start_soon(self.stage.toolbox.run)
+        if options.plan:
+            self.set_mode("plan")
+        if options.needs_model:
+            await self._first_model()
+
+    async def _first_model(self) -> None:
+        options = self._store.options
+        try:
+            self._connect()
+            if not self.loop and not options.attended:
+                self._emit(events.Noticed(f"Using {await self._models.discover()}."))
+                self._connect()
+        except ConfigError as error:
+            if not options.attended:
+                raise
+            self._emit(events.Noticed(str(error), "error"))
+
+    async def open(self, wanted: str | None) -> None:
+        if wanted == self.conversation.file.id:
+            return
+        with anyio.CancelScope(shield=True):  # half a change of conversation is neither one
+            await self._open(wanted)
+            await self.stage.toolbox.forget()
+            await self._sandbox.reset()
+            self._connect()
+
+    async def close(self) -> None:
+        self.conversation.close()
+        await self._models.close_unused(None)
+
+    async def _open(self, wanted: str | None) -> None:
+        workspace = self._store.workspace
+        if wanted:
+            saved = await to_thread.run_sync(sessions.resume, workspace, wanted)
+        else:
+            saved = sessions.Resumed(sessions.SessionFile(workspace), [], [])
+        opened = await to_thread.run_sync(Conversation, saved.file, saved.events, self._emit)
+        self.conversation.close()
+        self.conversation = opened
+        self.stage.begin(saved.file.results)
+        self._broker.consent.rules.clear()
+        self._emit(events.SessionOpened(saved.file.id, tuple(opened.events)))
+        for event in saved.events:
+            self.undo.apply(event)
+        for event in list(opened.loose_ends()):
+            self._emit(event)
+        for warning in saved.warnings:
+            self._emit(events.Noticed(warning, "warning"))
+        if settings := opened.settings:
+            # Auto mode, like "always", is given for one sitting.
+            self.stage.mode = "plan" if settings.mode == "plan" else "ask"
+            self._take_role(settings.role if settings.role in self.stage.toolbox.roles else MAIN)
+
+    def _record(self, event: events.Event) -> None:
+        self.conversation.record(event)
+        if isinstance(event, events.Stored | events.SessionOpened):
+            self.undo.apply(event)
+
+    # Settings
+
+    def set_mode(self, mode: Mode) -> None:
+        self.stage.mode = mode
+        self._broker.reconsider()
+        self._save_settings()
+
+    async def set_role(self, name: str) -> None:
+        self._take_role(name)
+        self._connect()
+        await self.prepare_model()
+
+    async def set_model(self, name: str, *, save: bool) -> None:
+        try:
+            await self._models.choose(name, save=save)
+        finally:  # a choice that can't be saved still holds for now
+            self._connect()
+        await self.prepare_model()
+
+    async def reload(self) -> None:
+        await self.reload_tools()
+        await self._models.follow_config()
+        name = self.agent.role.name
+        if name != MAIN and name not in self.stage.toolbox.roles:
+            self._emit(events.Noticed(f"The role {name} is gone; back to main.", "warning"))
+            name = MAIN
+        self._take_role(name)
+        self._connect()
+
+    async def reload_tools(self) -> None:
+        await self.stage.toolbox.reload()
+        self._broker.reconsider()
+        self._emit(events.ToolsChanged())
+
+    @property
+    def needs_preparing(self) -> bool:
+        return bool(self.loop and isinstance(self.loop.provider, Preparable))
+
+    async def prepare_model(self) -> None:
+        """Fetch and load a local model now, rather than under the first prompt."""
+        await self._models.close_unused(self.loop.provider if self.loop else None)
+        if self.loop and isinstance(self.loop.provider, Preparable):
+            await self.loop.provider.prepare(Narrator(self._emit, MAIN))
+
+    def _take_role(self, name: str) -> None:
+        roles = {MAIN: Role(), **self.stage.toolbox.roles}
+        if (role := roles.get(name.strip().lower())) is None:
+            raise ConfigError(f"There is no agent named {name}. There are: {', '.join(roles)}.")
+        self.agent = Agent(MAIN, role)
+        self.stage.toolbox.use_role(role.name)
+        self._save_settings()
+
+    def _save_settings(self) -> None:
+        settings = events.SettingsChanged(self.stage.mode, self.agent.role.name)
+        if settings != (self.conversation.settings or events.SettingsChanged("ask", MAIN)):
+            self._emit(settings)
+
+    def _connect(self) -> None:
+        before, self.loop = self.loop, None
+        if provider := self._models.current(self.agent.role.model):
+            history = self.conversation.history
+            window = before.window if before and before.provider is provider else None
+            self.loop = Loop(self.stage, self._broker, self.agent, history, provider, window)
+            self.loop.request()
+
+    # Work
+
+    async def turn(
+        self, prompt: commands.Prompt, queued: Callable[[], list[commands.Prompt]]
+    ) -> None:
+        assert self.loop
+        number = self.conversation.last_turn + 1
+
+        async def steer() -> None:
+            for later in queued():
+                await self._submit(later, number, steering=True)
+
+        outcome: events.Outcome = "interrupted"
+        answer = AssistantMessage()
+        try:
+            await self._submit(prompt, number)
+            await self.stage.toolbox.ready()
+            answer = await self.loop.run(steer)
+            outcome = "done" if answer.stop == "end" else "failed"
+            if outcome == "done" and not answer.text:
+                self._emit(events.Noticed("The model's reply was empty.", "warning"))
+        except Exception as error:
+            outcome = "failed"
+            self._emit(events.Noticed(redact(explain(error)), "error"))
+        finally:
+            planned = outcome == "done" and self.stage.mode == "plan" and bool(answer.text)
+            self._emit(events.TurnFinished(outcome, planned))
+        self._tasks.start_soon(to_thread.run_sync, self.conversation.file.sync)
+
+    async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
+        self.stage.deliver_context(self.agent)
+        self._emit(events.PromptSubmitted(turn, prompt.text, prompt.shown, steering))
+        self._emit(events.Progressed(MAIN, "Waiting for the model"))
+        if not self._warmed and self._store.options.attended:
+            self._warmed = True
+            self._tasks.start_soon(self.undo.warm)
+        for path in prompt.files:
+            is_folder = await anyio.Path(self._store.workspace.root, path).is_dir()
+            call = ToolCall(
+                "", "list_dir" if is_folder else "read_file", json.dumps({"path": path})
+            )
+            await self.run_for_user(call, tell_model=True, share=len(prompt.files))
+
+    async def run_for_user(
+        self, call: ToolCall, *, tell_model: bool, share: int = 1, own: Tool | None = None
+    ) -> None:
+        call = replace(call, id=f"user-{os.urandom(4).hex()}")
+        budget = self.loop.budget(share) if self.loop else MAX_RESULT_CHARS
+        ending = await self._broker.run(self.agent, call, budget, by_user=True, own=own)
+        if tell_model and isinstance(ending, events.CallFinished):
+            did = "their own shell" if own else call.name
+            self._tell(
+                f"The user ran {did} with {redact(call.arguments)}:\n{as_told(ending.result)}"
+            )
+
+    async def run_shell(self, command: str) -> None:
+        shell = self.stage.toolbox.user_shell
+        call = ToolCall("", shell.name, json.dumps({"command": command}, ensure_ascii=False))
+        await self.run_for_user(call, tell_model=True, own=shell)
+
+    async def compact(self, focus: str) -> None:
+        if self.loop:
+            await self.loop.learn_window()
+        if not self.loop or not await self.loop.compact(focus):
+            self._emit(events.Noticed("The conversation is too short to gain by compacting."))
+
+    async def rewind(self, command: commands.Rewind) -> None:
+        if command.files:
+            await self.undo.rewind(command.turn)
+        if command.conversation:
+            self._emit(events.Rewound(command.turn))
+            self.stage.begin(self.stage.saved_results)
+            self.stage.toolbox.forget_guidance()
+            self._connect()
+
+    def _tell(self, text: str) -> None:
+        self.stage.pending_context(self.agent).append(text)
+
+    async def _delegate(self, call_id: str, task: str, role: str | None) -> str:
+        if not self.loop:
+            raise KodaError("A subagent needs a model. Choose one with /model.")
+        return await subagents.delegate(self.loop, self._models.provider, call_id, task, role)
+
+    # Questions about it
+
+    def offer(self, mode: Mode | None = None, subagent: bool = False) -> Offer:
+        return self.stage.offer(Agent("subagent") if subagent else self.agent, mode)
+
+    def prompts(self) -> list[events.PromptSubmitted]:
+        return self.conversation.prompts()
+
+    def context_parts(self) -> list[tuple[str, int]]:
+        offer = self.offer()
+        system = self.stage.system_prompt(self.agent, offer)
+        return breakdown(system, offer.tools, self.conversation.history.messages)
+
+    async def export(self, path: Path | None = None) -> Path:
+        name = self.conversation.file.id
+        target = self._store.workspace.root / (path or Path(f"koda-{name}.md")).expanduser()
+        return await to_thread.run_sync(export.save, target, name, tuple(self.conversation.events))

@@ -1,0 +1,53 @@
+"""What every agent of one koda shares."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tui.runtime.agents import Agent, Mode
+from tui.runtime.bus import Bus
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.events import ContextAdded, Event
+from tui.runtime.offer import Offer, offer
+from tui.runtime.prompt import system_prompt
+from tui.runtime.tool import Toolbox
+from tui.runtime.undo import Undo
+from tui.runtime.workspace import Workspace
+
+
+@dataclass
+class Stage:
+    store: ConfigStore
+    toolbox: Toolbox
+    bus: Bus
+    undo: Undo
+    saved_results: Path  # of the open session
+    mode: Mode = "ask"
+    _pending: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.store.workspace
+
+    def emit(self, event: Event) -> None:
+        self.bus.emit(event)
+
+    def offer(self, agent: Agent, mode: Mode | None = None) -> Offer:
+        return offer(self.toolbox.tools(), agent, mode or self.mode)
+
+    def system_prompt(self, agent: Agent, offered: Offer) -> str:
+        briefing = self.toolbox.briefing(offered.tools)
+        return system_prompt(self.workspace, agent, self.mode, offered, briefing)
+
+    def pending_context(self, agent: Agent) -> list[str]:
+        """What the agent is told at its next step: nothing may part a call from its result."""
+        return self._pending[agent.id]
+
+    def deliver_context(self, agent: Agent) -> None:
+        for text in self._pending.pop(agent.id, ()):
+            self.emit(ContextAdded(text, agent.id))
+
+    def begin(self, saved_results: Path) -> None:
+        """Start on another conversation."""
+        self.saved_results = saved_results
+        self._pending.clear()

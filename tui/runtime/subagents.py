@@ -1,0 +1,52 @@
+"""Runs a read-only investigator with a context of its own."""
+
+import os
+from collections.abc import Callable
+
+import anyio
+
+from tui.runtime import events
+from tui.runtime.agents import MAIN, Agent, Role
+from tui.runtime.history import History
+from tui.runtime.loop import Loop
+from tui.runtime.messages import UserMessage
+from tui.runtime.providers.base import Provider
+from tui.runtime.tool import ToolError
+
+MAX_STEPS = 100
+
+
+async def delegate(
+    parent: Loop, connect: Callable[[str], Provider], call_id: str, task: str, role_name: str | None
+) -> str:
+    stage = parent.stage
+    role = Role() if role_name in (None, "", MAIN) else stage.toolbox.roles.get(role_name or "")
+    if role is None:
+        known = ", ".join(stage.toolbox.roles)
+        raise ToolError(f"There is no role {role_name!r}. Leave it out, or use one of: {known}.")
+    agent = Agent(f"sub-{os.urandom(3).hex()}", role)
+    offer = stage.offer(agent)
+    wished = sorted((role.tools or frozenset()) - set(offer.names))
+    extensions = [tool.name for tool in offer.withheld if tool.source != "built-in"]
+    withheld = tuple(dict.fromkeys([*wished, *extensions]))
+
+    history = History(agent.id)
+    history.add(UserMessage(task))
+    provider = connect(role.model) if role.model else parent.provider
+    window = None if role.model else parent.window
+    name = "" if role.name == MAIN else role.name
+    stage.emit(events.SubagentStarted(agent.id, call_id, task, name, offer.names, withheld))
+    unsubscribe = stage.bus.subscribe(history.apply)
+    outcome: events.Outcome = "failed"
+    try:
+        report = await Loop(stage, parent.broker, agent, history, provider, window).run(
+            max_steps=MAX_STEPS
+        )
+        outcome = "done"
+        return report.text if report.stop == "end" else f"{report.text}\n[This report was cut off.]"
+    except anyio.get_cancelled_exc_class():
+        outcome = "interrupted"
+        raise
+    finally:
+        unsubscribe()
+        stage.emit(events.SubagentFinished(agent.id, outcome))

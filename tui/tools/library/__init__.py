@@ -1,0 +1,1 @@
+"""Markdown that shapes an agent: project instructions, skills and roles."""

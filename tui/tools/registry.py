@@ -1,0 +1,95 @@
+"""Every tool of every origin, behind the runtime's `Toolbox` protocol."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import anyio
+from anyio import to_thread
+
+from tui.runtime.agents import Agent, Role
+from tui.runtime.bus import Bus
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.events import Noticed
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.tool import Tool
+from tui.tools.files import FILE_TOOLS
+from tui.tools.library.library import Library
+from tui.tools.library.skills import skill_tool
+from tui.tools.mcp.servers import Servers
+from tui.tools.search import SEARCH_TOOLS
+from tui.tools.shell import Shell
+from tui.tools.steering import ASK_USER, TODO, delegate_tool
+
+# At the console a late server just joins a later step; a headless run has no second chance.
+SERVER_WAIT_S = {True: 3, False: 120}
+
+
+class Registry:
+    def __init__(self, store: ConfigStore, sandbox: Sandbox, bus: Bus) -> None:
+        self._bus = bus
+        self._own: tuple[Tool, ...] = ()
+        self._waited = False
+        self._problems_told = 0
+        self.library = Library(store)
+        self.shell = Shell(store, sandbox, bus.emit)
+        self.servers = Servers(store, sandbox, bus.emit, bus.ask)
+
+    @property
+    def roles(self) -> Mapping[str, Role]:
+        return self.library.roles
+
+    @property
+    def user_shell(self) -> Tool:
+        return self.shell.user_shell
+
+    def tools(self) -> Sequence[Tool]:
+        every = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own, *self.servers.tools())
+        return sorted(every, key=lambda tool: ("built-in", "custom", "mcp").index(tool.source))
+
+    def briefing(self, offered: Sequence[Tool]) -> str:
+        skills = ""
+        if any(tool.name == "skill" for tool in offered):
+            lines = (f"- {s.name}: {s.description}" for s in self.library.skills.values())
+            skills = "\n".join(["Skills. Load one before a task that it fits:", *lines])
+        return "\n\n".join(filter(None, (self.library.instructions, skills)))
+
+    async def guidance(self, agent: Agent, path: Path) -> str:
+        if not self.library.has_guidance_left(agent.id, path):
+            return ""
+        text = await to_thread.run_sync(self.library.guidance, agent.id, path)
+        self._tell_problems()
+        return text
+
+    def forget_guidance(self) -> None:
+        self.library.forget_guidance()
+
+    def use_role(self, name: str) -> None:
+        self.servers.role = name
+
+    async def ready(self) -> None:
+        if not self._waited:
+            self._waited = True
+            await self.servers.ready(SERVER_WAIT_S[self._bus.attended])
+
+    async def reload(self) -> None:
+        await to_thread.run_sync(self.library.load)
+        self._problems_told = 0
+        skill = (skill_tool(self.library.skills),) if self.library.skills else ()
+        self._own = (delegate_tool(self.roles.values()), TODO, ASK_USER, *skill)
+        self._tell_problems()
+        await self.servers.reload()
+
+    async def forget(self) -> None:
+        self.forget_guidance()
+        await self.shell.forget()
+
+    async def run(self) -> None:
+        """Hosts background jobs and servers, until cancelled."""
+        async with anyio.create_task_group() as hosts:
+            hosts.start_soon(self.shell.run)
+            hosts.start_soon(self.servers.run)
+
+    def _tell_problems(self) -> None:
+        for problem in self.library.problems[self._problems_told :]:
+            self._bus.emit(Noticed(problem, "warning"))
+        self._problems_told = len(self.library.problems)
