@@ -1,13 +1,28 @@
 """Secret values that koda has seen, so that they reach no screen, log, session or model."""
 
+import os
+import re
+from typing import TYPE_CHECKING
+
+from tui.runtime.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tui.runtime.config.models import Config
+
 _known: list[str] = []
 SHORTEST_SECRET = 8  # shorter values, such as "info" or "1", would blank ordinary text
+KEYRING_SERVICE = "koda"
+REFERENCE = re.compile(
+    r"\$\{(?:keyring:(?P<entry>[^{}]+)|(?P<variable>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?)\}"
+)
+_ORDINARY = re.compile(r"HOME|PATH|PWD|USER|LOGNAME|SHELL|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+")
+_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth(?!or\b)|cookie|\bpat\b", re.I)
 
 
 def remember(value: str) -> str:
     if len(value) >= SHORTEST_SECRET and value not in _known:
-        _known.append(value)
-        _known.sort(key=len, reverse=True)
+        # Replaced in one step, as other threads may be redacting.
+        _known[:] = sorted([*_known, value], key=len, reverse=True)
     return value
 
 
@@ -15,3 +30,57 @@ def redact(text: str) -> str:
     for value in _known:
         text = text.replace(value, "[redacted]")
     return text
+
+
+def sounds_secret(name: str) -> bool:
+    """Whether a variable, header or option of this name is likely to hold a secret."""
+    return bool(_SECRET_NAME.search(name.replace("_", " ")))
+
+
+def expand(text: str) -> str:
+    """Fill in `${VAR}`, `${VAR:-default}` and `${keyring:NAME}`. The keyring may block."""
+    return REFERENCE.sub(_look_up, text)
+
+
+def server_variables(config: "Config") -> set[str]:
+    """The variables that hold MCP servers' secrets."""
+    return {
+        name
+        for server in config.mcp_server
+        for text in (*server.args, *server.env.values(), *server.headers.values(), server.url or "")
+        for match in REFERENCE.finditer(text)
+        if (name := match["variable"]) and _holds_secret(name)
+    }
+
+
+def _holds_secret(variable: str) -> bool:
+    # A model could not work with a folder whose name was blanked wherever it appeared.
+    value = os.environ.get(variable, "")
+    is_place = value.startswith("/") and os.access(value, os.F_OK)
+    return not (is_place or _ORDINARY.fullmatch(variable))
+
+
+def _look_up(reference: re.Match[str]) -> str:
+    if reference["entry"]:
+        return remember(_from_keyring(reference["entry"]))
+    name = reference["variable"]
+    if value := os.environ.get(name):
+        return remember(value) if _holds_secret(name) else value
+    if reference["default"] is None:
+        raise ConfigError(f"${{{name}}} is not set. Export {name} before you start koda.")
+    return reference["default"]
+
+
+def _from_keyring(name: str) -> str:
+    import keyring.errors
+
+    try:
+        value = keyring.get_password(KEYRING_SERVICE, name)
+    except keyring.errors.KeyringError as error:
+        raise ConfigError(
+            f"The keyring can't be read for {name} ({type(error).__name__}). "
+            "Unlock it, or use ${VAR} in its place."
+        ) from None
+    if value is None:
+        raise ConfigError(f"The keyring has no {name}. Store it with: koda mcp secret {name}")
+    return value

@@ -1,0 +1,42 @@
+"""Entries for the test servers, and ways to wait for them."""
+
+import sys
+from pathlib import Path
+
+import anyio
+import tomlkit
+
+from tests.support.harness import PATIENCE_S
+
+SERVER = Path(__file__).with_name("mcp_server.py")
+PYTHON = str(Path(sys.executable).resolve())
+
+
+def entry(*flags, name="test", grant=None, **server):
+    """The TOML for one server and its grant. With no `command` or `url`, it is the test server."""
+    if not {"command", "url"} & server.keys():
+        server |= {"command": PYTHON, "args": ["-I", "-S", str(SERVER), *map(str, flags)]}
+    tables = {"mcp_server": [{"name": name, **server}]}
+    if grant is not None:
+        lists = {k: v if isinstance(v, str) else list(map(str, v)) for k, v in grant.items()}
+        tables["grant"] = [{"server": name, **lists}]
+    return tomlkit.dumps(tables) + "\n"
+
+
+async def granted(agent, patience_s=PATIENCE_S):
+    """Waits for every granted server, which must come up."""
+    servers = agent.koda.toolbox.servers
+    await servers.ready(patience_s)
+    for each in servers.connections.values():
+        assert each.state == "running", f"{each.state}: {each.problem}\n{each.tail.text()}"
+    return agent
+
+
+def offered(agent):
+    return [name for name in agent.koda.runtime.offer().names if name.startswith("mcp__")]
+
+
+async def until(condition):
+    with anyio.fail_after(PATIENCE_S):
+        while not condition():
+            await anyio.sleep(0.02)

@@ -1,0 +1,1 @@
+"""MCP servers, each held to its grant."""

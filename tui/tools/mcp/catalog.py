@@ -1,0 +1,119 @@
+"""Servers that install with one key, each at a pinned version and with a suggested grant."""
+
+from pathlib import Path
+
+from tui.runtime import places
+from tui.runtime.config.models import Grant, McpServer
+from tui.runtime.config.store import ConfigStore, Scope
+from tui.runtime.errors import ConfigError
+from tui.runtime.workspace import shorten_home
+from tui.tools.connectors import ENTRIES as CONNECTORS
+from tui.tools.mcp import registry
+from tui.tools.mcp.entry import GRANTED_PATHS, Entry
+from tui.tools.mcp.plan import Plan
+
+_MEMORY = "~/.local/share/mcp-memory"
+
+CATALOG: tuple[Entry, ...] = (
+    Entry(
+        "filesystem",
+        "Read and search the folders that you grant",
+        "npx",
+        ("-y", "@modelcontextprotocol/server-filesystem@2026.8.31", GRANTED_PATHS),
+        read_only=(
+            "read_text_file",
+            "list_directory",
+            "search_files",
+            "get_file_info",
+            "list_allowed_directories",
+        ),
+        locations=(".",),
+    ),
+    Entry(
+        "git",
+        "Read a repository's status, history and diffs",
+        "uvx",
+        ("mcp-server-git@2026.10.19",),
+        read_only=(
+            "git_status",
+            "git_diff_unstaged",
+            "git_diff_staged",
+            "git_diff",
+            "git_log",
+            "git_show",
+            "git_branch",
+        ),
+        locations=(".",),
+    ),
+    Entry(
+        "fetch",
+        "Fetch pages as Markdown, from the hosts that you grant",
+        "uvx",
+        ("mcp-server-fetch@2026.10.24",),
+        asking=("fetch",),
+    ),
+    Entry(
+        "time",
+        "Tell the time, and convert it between zones",
+        "uvx",
+        ("mcp-server-time@2026.10.19",),
+        read_only=("get_current_time", "convert_time"),
+    ),
+    Entry(
+        "memory",
+        "Keep a knowledge graph from one session to the next",
+        "npx",
+        ("-y", "@modelcontextprotocol/server-memory@2026.8.31"),
+        read_only=("read_graph", "search_nodes", "open_nodes"),
+        asking=(
+            "create_entities",
+            "create_relations",
+            "add_observations",
+            "delete_entities",
+            "delete_observations",
+            "delete_relations",
+        ),
+        env={"MEMORY_FILE_PATH": f"{_MEMORY}/memory.jsonl"},
+        write_paths=(_MEMORY,),
+    ),
+    Entry(
+        "sequential-thinking",
+        "Work through a problem in numbered, revisable steps",
+        "npx",
+        ("-y", "@modelcontextprotocol/server-sequential-thinking@2026.8.31"),
+        read_only=("sequentialthinking",),
+    ),
+    *CONNECTORS,
+)
+
+
+def find(name: str) -> Entry:
+    for entry in CATALOG:
+        if entry.name == name.strip().lower():
+            return entry
+    names = ", ".join(entry.name for entry in CATALOG)
+    raise ConfigError(f"The catalog has no {name!r}. It has: {names}.")
+
+
+def suggest(entry: Entry, workspace: Path) -> tuple[McpServer, Grant]:
+    """The entry as it would be saved on this machine. It reads the disk."""
+    usual = [workspace / Path(location).expanduser() for location in entry.locations]
+    server = registry.build(
+        McpServer, name=entry.name, command=entry.command, args=entry.args, env=entry.env
+    )
+    return server, registry.build(
+        Grant,
+        server=entry.name,
+        tools=entry.read_only + entry.asking,
+        read_only=entry.read_only,
+        paths=tuple(shorten_home(place) for place in usual if place.exists())[:1],
+        write_paths=entry.write_paths,
+    )
+
+
+def install(store: ConfigStore, scope: Scope, shown: Plan, grant: Grant) -> None:
+    """Saves an entry with the grant that the user has confirmed. Its first start downloads it."""
+    for folder in set(find(grant.server).write_paths) & set(grant.write_paths):
+        places.private(Path(folder).expanduser())
+    registry.add(store, scope, [shown.server])
+    registry.save_grant(store, scope, grant, shown)

@@ -1,0 +1,238 @@
+"""One conversation with a server, in either generation of the protocol.
+
+This module and `transports` import the SDK, which takes about a second: load them in a thread.
+"""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+import mcp_types as types
+from mcp import Client
+from mcp.client.oauth import OAuthError
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from tui import __version__
+from tui.runtime.config.models import McpServer
+from tui.runtime.errors import KodaError, explain
+from tui.runtime.messages import Json
+from tui.runtime.questions import NO, YES, Ask, Choice, Question, confirm
+from tui.runtime.results import ToolResult
+from tui.runtime.sandbox.launch import Process
+from tui.runtime.tool import CallContext, ToolError
+from tui.tools.mcp import results, transports
+from tui.tools.mcp.tail import Tail
+
+START_TIMEOUT_S = 60  # or the server's `timeout_s`, if that is shorter
+MOST_TOOLS = 2_000
+MOST_FORM_FIELDS = 50
+RELISTEN_PAUSE_S = 5
+
+# With no handler, Python would print the SDK's log records over the console.
+for _name in ("mcp", "client"):
+    logging.getLogger(_name).addHandler(logging.NullHandler())
+
+
+@dataclass(eq=False)
+class _Call:
+    context: CallContext
+    forms: list[anyio.CancelScope] = field(default_factory=list)
+
+
+class Link:
+    def __init__(self, server: McpServer, ask: Ask, tail: Tail) -> None:
+        self._server, self._ask, self._tail = server, ask, tail
+        self._client: Client
+        self._calls: list[_Call] = []
+        self._clocks: dict[anyio.CancelScope, float] = {}
+        self._stale = anyio.Event()
+        self._expired = False
+        self.closed = anyio.Event()  # set by its owner, once it has dealt with the end
+
+    @property
+    def protocol(self) -> str:
+        return self._client.protocol_version
+
+    @asynccontextmanager
+    async def open(self, process: Process | None) -> AsyncIterator[dict[str, Json]]:
+        """Yields its tools. `process` is None for an HTTP server."""
+        transport: AbstractAsyncContextManager[Any]
+        if process:
+            transport = transports.over_pipes(process, self._tail)
+        else:
+            transport = transports.over_http(self._server, self._sign_in, self._tail)
+        self._client = Client(
+            transport,
+            client_info=types.Implementation(name="koda", version=__version__),
+            elicitation_callback=self._elicit,
+            elicitation_capabilities=types.ElicitationCapability(
+                form=types.FormElicitationCapability()
+            ),
+            message_handler=self._notified,
+            validate_tool_results=False,  # a server's own schema could keep the loop busy for ever
+            cache=None,
+        )
+        seconds = min(START_TIMEOUT_S, self._server.timeout_s)
+        with self._clock(seconds) as starting:
+            async with self._client, anyio.create_task_group() as tasks:
+                tasks.start_soon(self._listen)
+                tools = await self._list()
+                del self._clocks[starting]
+                starting.deadline = math.inf
+                yield tools
+                tasks.cancel_scope.cancel()
+        if starting.cancelled_caught:
+            raise KodaError(f"it did not answer within {seconds:g} s")
+
+    async def changed_tools(self) -> dict[str, Json]:
+        """Waits until the server says that its list has changed."""
+        await self._stale.wait()
+        self._stale = anyio.Event()
+        if self._expired:
+            raise KodaError("it has dropped its session")
+        with self._clock(self._server.timeout_s):
+            return await self._list()
+        raise KodaError(f"it did not list its tools within {self._server.timeout_s:g} s")
+
+    async def call(self, tool: str, arguments: Json, context: CallContext) -> ToolResult:
+        """Raises ConnectionError if the link ends: ConnectionResetError if nothing was done."""
+
+        async def progressed(progress: float, total: float | None, message: str | None) -> None:
+            amount = f"{progress / total:.0%}" if total else f"{progress:g}"
+            context.output(f"{amount} {message or ''}".strip() + "\n")
+
+        name, seconds = self._server.name, self._server.timeout_s
+        self._calls.append(call := _Call(context))
+        try:
+            with self._clock(seconds):
+                answer = await self._client.call_tool(tool, arguments, progress_callback=progressed)
+                return await anyio.to_thread.run_sync(results.convert, answer)
+        except SessionNotFoundError:
+            self._expired = True
+            self._stale.set()
+            raise ConnectionResetError from None
+        except ConnectionClosedError:
+            raise ConnectionError from None
+        except MCPError as error:
+            return ToolResult(f"{name} answered with an error: {error.message}", is_error=True)
+        except Exception as error:
+            raise ToolError(f"The call to {name} failed: {explain(error)}") from None
+        finally:
+            self._calls.remove(call)
+            for form in call.forms:
+                form.cancel()
+        raise ToolError(
+            f"{name} did not answer within {seconds:g} s, and the call was cancelled. "
+            "It may still have acted. Its timeout_s sets this limit."
+        )
+
+    async def _list(self) -> dict[str, Json]:
+        tools: dict[str, Json] = {}
+        cursor = None
+        if self._client.server_capabilities.tools is None:
+            return tools
+        for _ in range(MOST_TOOLS):
+            page = await self._client.list_tools(cursor=cursor)
+            for tool in page.tools:
+                tools.setdefault(tool.name, _definition(tool))
+            if len(tools) > MOST_TOOLS:
+                break
+            if (cursor := page.next_cursor) is None:
+                return tools
+        raise KodaError(f"it lists over {MOST_TOOLS:,} tools or pages")
+
+    async def _notified(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._stale.set()
+        elif isinstance(message, types.LoggingMessageNotification):
+            self._tail.add(
+                f"{message.params.level}: {message.params.data}\n".encode(errors="replace")
+            )
+
+    async def _listen(self) -> None:
+        """The newer protocol sends changes only to a client that has subscribed."""
+        tools = self._client.server_capabilities.tools
+        with suppress(ListenNotSupportedError, MCPError):
+            while tools and tools.list_changed:
+                with suppress(SubscriptionLost):
+                    async with self._client.listen(tools_list_changed=True) as changes:
+                        async for _ in changes:
+                            self._stale.set()
+                await anyio.sleep(RELISTEN_PAUSE_S)
+                self._stale.set()
+
+    async def _elicit(
+        self, context: object, params: types.ElicitRequestParams
+    ) -> types.ElicitResult:
+        """Only during a call: an idle server has no way to put anything on the screen."""
+        if not self._calls or not isinstance(params, types.ElicitRequestFormParams):
+            return types.ElicitResult(action="cancel")
+        call, fields = self._calls[-1], params.requested_schema.get("properties", {})
+        is_flat = isinstance(fields, dict) and all(isinstance(f, dict) for f in fields.values())
+        if not is_flat or len(fields) > MOST_FORM_FIELDS:
+            return types.ElicitResult(action="cancel")
+        question = Question(
+            f"The MCP server {self._server.name} asks",
+            (Choice(YES.key, "Send"), Choice(NO.key, "Decline")),
+            preview=params.message,
+            note="Your answer goes to that server. Never give it a password or a key here.",
+            form=params.requested_schema,
+            agent=call.context.agent.id,
+            call_id=call.context.call_id,
+        )
+        answer = None
+        with self._waiting_for_user(), anyio.CancelScope() as form:
+            call.forms.append(form)
+            answer = await call.context.ask(question)
+        if answer is None or answer.key != YES.key:
+            return types.ElicitResult(action="decline" if answer else "cancel")
+        defaults = {name: spec["default"] for name, spec in fields.items() if "default" in spec}
+        return types.ElicitResult(action="accept", content=defaults | (answer.values or {}))
+
+    async def _sign_in(self, url: str) -> None:
+        question = Question(
+            f"Sign in to the MCP server {self._server.name}?",
+            (Choice(YES.key, "Open the browser"), NO),
+            preview=url,
+            note="This address, on your own machine, leads to the server's sign-in page.",
+        )
+        with self._waiting_for_user():
+            if not await confirm(self._ask, question):
+                raise OAuthError("it needs you to sign in, in the console", reason="declined")
+            await anyio.to_thread.run_sync(transports.open_browser, url)
+            await anyio.sleep_forever()  # the SDK ends this wait when the browser comes back
+
+    @contextmanager
+    def _clock(self, seconds: float) -> Iterator[anyio.CancelScope]:
+        with anyio.move_on_after(seconds) as scope:
+            self._clocks[scope] = seconds
+            try:
+                yield scope
+            finally:
+                self._clocks.pop(scope, None)
+
+    @contextmanager
+    def _waiting_for_user(self) -> Iterator[None]:
+        """A timeout measures the server, not the person."""
+        for scope in self._clocks:
+            scope.deadline = math.inf
+        try:
+            yield
+        finally:
+            for scope, seconds in self._clocks.items():
+                scope.deadline = anyio.current_time() + seconds
+
+
+def _definition(tool: types.Tool) -> Json:
+    definition = {
+        "description": tool.description or tool.title or "",
+        "inputSchema": tool.input_schema,
+        "outputSchema": tool.output_schema,
+        "readOnlyHint": tool.annotations and tool.annotations.read_only_hint,
+    }
+    return {key: value for key, value in definition.items() if value is not None}

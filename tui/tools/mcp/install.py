@@ -1,0 +1,234 @@
+"""npx and uvx in two steps: a sandboxed install into a private folder, then a read-only run."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from tui.runtime import places
+from tui.runtime.errors import ConfigError, KodaError
+from tui.runtime.sandbox.environment import registry_settings
+from tui.runtime.sandbox.launch import Launch
+from tui.runtime.sandbox.policy import Policy
+from tui.tools.mcp.program import files_of, search_path
+
+if TYPE_CHECKING:
+    from tui.runtime.sandbox.sandbox import Sandbox
+
+INSTALL_TIMEOUT_S = 600
+_MIRROR_VARIABLE = re.compile(
+    r"NPM_CONFIG_REGISTRY|UV_(DEFAULT_INDEX|(EXTRA_)?INDEX(_URL)?|NATIVE_TLS|SYSTEM_CERTS)", re.I
+)
+_NPM_PACKAGE = re.compile(r"((?:@[\w.-]+/)?[\w][\w.-]*)(@[\w.^~<>=*+-]*)?")
+_UV_PACKAGE = re.compile(r"([A-Za-z0-9][\w.-]*)(\[[\w, -]*\])?(@[\w.+-]+|[<>=!~][\w.,*<>=!~ +-]+)?")
+_UV_INDEXES = ("--index", "--default-index", "--index-url", "-i", "--extra-index-url")
+
+
+@dataclass(frozen=True)
+class Install:
+    argv: tuple[str, ...]
+    folder: Path
+    executable: str  # for npm, empty leaves it to the first package's own manifest
+    installer: tuple[Path, ...]  # what the install step reads
+    runtime: tuple[Path, ...]  # what the server reads beside its folder
+    runs_no_code: bool = False  # then only the installer itself is on the network
+
+    @property
+    def files(self) -> Path:
+        """The one place that the install step can write."""
+        return self.folder / "files"
+
+    @property
+    def entry(self) -> Path:
+        """A link that koda makes last, so its path is known before anything is installed."""
+        return self.folder / "run"
+
+    @property
+    def is_done(self) -> bool:
+        return self.entry.exists()
+
+    @property
+    def program(self) -> tuple[Path, ...]:
+        return (*self.runtime, self.folder)
+
+    @property
+    def is_npm(self) -> bool:
+        return Path(self.argv[0]).name == "npm"
+
+
+def for_npx(command: Path, args: Sequence[str]) -> tuple[Install, tuple[str, ...]]:
+    """The install step, and the arguments that are the server's own."""
+    options, (first, *rest) = _split("npx", args, ("-p", "--package", "--registry"))
+    packages = [value for name, value in options if name != "--registry"]
+    npm, node = _find("npm", command, "Node.js"), _find("node", command, "Node.js")
+    registry = [f"{name}={value}" for name, value in options if name == "--registry"]
+    wanted = [*registry, "--", *(packages or [first])]
+    folder = _folder((packages or [first])[0], wanted)
+    argv = (str(npm), "install", "--ignore-scripts", "--prefix", str(folder / "files"), *wanted)
+    runtime = tuple(files_of(node))
+    install = Install(argv, folder, first if packages else "", (*runtime, *files_of(npm)), runtime)
+    return install, tuple(rest)
+
+
+def for_uvx(command: Path, args: Sequence[str]) -> tuple[Install, tuple[str, ...]]:
+    valued = ("--from", "--with", "-w", "--python", "-p", "--prerelease", *_UV_INDEXES)
+    options, (first, *rest) = _split("uvx", args, valued)
+    package = dict(options).get("--from", first)
+    named = _UV_PACKAGE.fullmatch(first)
+    if not named:
+        raise ConfigError(f"Name the command in {first}, as in: uvx --from {first} COMMAND")
+    sources = [package, *(value for name, value in options if name in ("--with", "-w"))]
+    from_index = all(map(_UV_PACKAGE.fullmatch, sources))
+    uv, python = _find("uv", command, "uv"), Path(sys.executable).resolve()
+    wanted = [f"{name}={value}" for name, value in options if name != "--from"]
+    wanted += ["--no-build"] * from_index + ["--", package]
+    folder = _folder(named[1], [*wanted, first, str(python)])
+    argv = (str(uv), "tool", "install", "--compile-bytecode", *wanted)
+    runtime = tuple(files_of(python))
+    install = Install(argv, folder, named[1], (*runtime, *files_of(uv)), runtime, from_index)
+    return install, tuple(rest)
+
+
+async def run_install(
+    install: Install,
+    sandbox: "Sandbox",
+    *,
+    origin: str,
+    confined: bool,
+    output: Callable[[bytes], None],
+    ask_host: Callable[[str, int], Awaitable[bool]],
+) -> None:
+    """Does nothing if it is installed, also by another koda meanwhile."""
+    hosts: dict[tuple[str, int], bool] = {}
+
+    async def allow(host: str, port: int) -> bool:
+        # The first host is the registry that the user's settings name, since nothing has been
+        # downloaded yet. After that, a package may be choosing, unless none of its code can run.
+        if (host, port) not in hosts:
+            unasked = not hosts or (install.runs_no_code and port == 443)
+            hosts[host, port] = unasked or await ask_host(host, port)
+        return hosts[host, port]
+
+    async with _alone_in(install.folder):
+        if install.is_done:
+            return
+        env = await anyio.to_thread.run_sync(_prepare, install)
+        policy = Policy(write_paths=(install.files,)) if confined else None
+        launch = Launch(
+            install.argv, origin, policy, "absent", env, install.installer, ask_host=allow
+        )
+        with anyio.move_on_after(INSTALL_TIMEOUT_S) as limit:
+            async with sandbox.spawn(launch) as process:
+                async for chunk in process.stdout:
+                    output(chunk)
+                status = await process.wait()
+        if limit.cancelled_caught:
+            raise KodaError(f"its install step took over {INSTALL_TIMEOUT_S} s")
+        if status:
+            raise KodaError(f"its install step failed with status {status}")
+        await anyio.to_thread.run_sync(_link_entry, install)
+
+
+def _split(
+    tool: str, args: Sequence[str], valued: Sequence[str]
+) -> tuple[list[tuple[str, str]], list[str]]:
+    """The launcher's own options that bear on the install, and all from the package on."""
+    options, rest = [], list(args)
+    while rest and rest[0].startswith("-"):
+        name, has_value, value = rest.pop(0).partition("=")
+        if name in valued:
+            options.append((name, value if has_value or not rest else rest.pop(0)))
+        elif name not in ("--", "-y", "--yes", "-q", "--quiet", "--silent", "--refresh"):
+            raise ConfigError(
+                f"koda can't pass {name} to {tool}. Leave it out, or install the server "
+                "yourself and give its absolute path as the command."
+            )
+    if not rest:
+        raise ConfigError(f"{tool} needs a package. Name it in the server's args.")
+    return options, rest
+
+
+def _find(name: str, command: Path, product: str) -> Path:
+    """Beside a launcher that was given by its path, and otherwise on PATH."""
+    beside = command.is_absolute() and shutil.which(name, path=command.parent)
+    if found := beside or shutil.which(name):
+        return Path(found).absolute()
+    raise ConfigError(f"{name} is not on PATH. Install {product}, which {command.name} is part of.")
+
+
+def _folder(package: str, recipe: Sequence[str]) -> Path:
+    named = _NPM_PACKAGE.fullmatch(package)
+    label = named[1].rpartition("/")[2][:40] if named else "package"
+    digest = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()
+    return places.data_dir() / "servers" / f"{label}-{digest[:12]}"
+
+
+@asynccontextmanager
+async def _alone_in(folder: Path) -> AsyncIterator[None]:
+    """Unlike `storage.locked`, the wait can be cancelled: another koda may take minutes."""
+    descriptor = os.open(await anyio.to_thread.run_sync(places.private, folder), os.O_RDONLY)
+    try:
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await anyio.sleep(0.2)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _prepare(install: Install) -> dict[str, str]:
+    """Clears a failed attempt. The environment has the user's mirrors, and none of their logins."""
+    shutil.rmtree(install.files, ignore_errors=True)
+    install.files.mkdir()
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if _MIRROR_VARIABLE.fullmatch(name) and not re.search(r"://[^/]*@", value)
+    }
+    return (
+        env
+        | registry_settings(install.files)
+        | {
+            "PATH": search_path(install.installer),
+            "NPM_CONFIG_AUDIT": "false",
+            "NPM_CONFIG_FUND": "false",
+            "UV_TOOL_DIR": str(install.files / "tools"),
+            "UV_TOOL_BIN_DIR": str(install.files / "bin"),
+            "UV_PYTHON_INSTALL_DIR": str(install.files / "python"),
+            "UV_NO_CACHE": "1",
+        }
+    )
+
+
+def _link_entry(install: Install) -> None:
+    folder = install.files / ("node_modules/.bin" if install.is_npm else "bin")
+    name = install.executable or _npm_executable(install.files)
+    if not (folder / name).is_file():
+        has = ", ".join(sorted(path.name for path in folder.glob("*"))) or "none"
+        raise KodaError(f"its package has no command {name} (it has: {has})")
+    install.entry.unlink(missing_ok=True)
+    install.entry.symlink_to(folder.relative_to(install.folder) / name)
+
+
+def _npm_executable(files: Path) -> str:
+    """As npx chooses: the only one, or else the one named like the package."""
+    package: str = next(iter(json.loads((files / "package.json").read_bytes())["dependencies"]))
+    commands = json.loads((files / "node_modules" / package / "package.json").read_bytes()).get(
+        "bin"
+    )
+    if isinstance(commands, dict) and len(set(commands.values())) == 1:
+        package = next(iter(commands))
+    return package.rpartition("/")[2]

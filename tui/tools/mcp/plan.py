@@ -1,0 +1,164 @@
+"""Turns a server's entry into the exact commands that start it. Planning runs nothing."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from tui.runtime import secrets
+from tui.runtime.config.models import Grant, McpServer
+from tui.runtime.errors import ConfigError
+from tui.runtime.sandbox.policy import Policy
+from tui.runtime.workspace import shorten_home
+from tui.tools.mcp.entry import GRANTED_PATHS
+from tui.tools.mcp.install import Install, for_npx, for_uvx
+from tui.tools.mcp.program import files_of, search_path
+
+OWN_COMMAND = "koda"
+NAMED_COMMANDS = ("npx", "uvx", OWN_COMMAND)
+
+
+@dataclass(frozen=True)
+class Plan:
+    server: McpServer
+    start: tuple[str, ...] = ()  # empty for an HTTP server
+    args: tuple[str, ...] = ()  # as written in the entry
+    program: tuple[Path, ...] = ()
+    install: Install | None = None
+
+    @property
+    def identity(self) -> str:
+        """What an approval covers. koda's own servers stay approved when koda moves."""
+        parts: list[object] = [self.server.model_dump(exclude={"timeout_s"}, exclude_defaults=True)]
+        if self.server.command != OWN_COMMAND:
+            parts += [self.start, self.program, self.install and self.install.argv]
+        return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()
+
+    def argv(self, policy: Policy, *, with_secrets: bool = False) -> list[str]:
+        argv = list(self.start)
+        for arg in self.args:
+            if arg == GRANTED_PATHS:
+                argv += map(str, dict.fromkeys(policy.paths + policy.write_paths))
+            else:
+                argv.append(secrets.expand(_at_home(arg)) if with_secrets else _at_home(arg))
+        return argv
+
+    def environment(self) -> dict[str, str]:
+        own = {name: secrets.expand(_at_home(value)) for name, value in self.server.env.items()}
+        return {"PATH": search_path(self.program)} | own
+
+    def show(self, policy: Policy) -> str:
+        """All that will run, with secrets left as the references that they are."""
+        server = self.server
+        remember_literals(server)
+        if server.url:
+            headers = (f"header {name}: {value}" for name, value in server.headers.items())
+            return secrets.redact("\n".join((server.url, *headers)))
+        lines = [f"{name}={shlex.quote(_at_home(value))}" for name, value in server.env.items()]
+        lines = [" ".join((*lines, shlex.join(self.argv(policy))))]
+        if self.install and not self.install.is_done:
+            lines = ["# once, to install it", shlex.join(self.install.argv), "# then", *lines]
+        return secrets.redact("\n".join(lines))
+
+    def terms(self, policy: Policy) -> str:
+        """What holds it, in words."""
+        if self.server.url:
+            return "It runs elsewhere: koda checks each call's arguments, but no sandbox holds it."
+        if not self.server.sandbox:
+            return "sandbox = false: it runs with all your rights. koda checks only the arguments."
+        held = f"In the sandbox it gets its own program and {describe(policy)}."
+        if self.install and not self.install.is_done:
+            return f"The install step sees none of your files, and each host is logged. {held}"
+        return held
+
+
+def describe_tools(grant: Grant) -> str:
+    names = (f"{tool} (read_only)" if tool in grant.read_only else tool for tool in grant.tools)
+    return ", ".join(names) or "no tools"
+
+
+def describe(policy: Policy) -> str:
+    parts = (
+        ("reads", map(shorten_home, policy.paths)),
+        ("writes", map(shorten_home, policy.write_paths)),
+        ("reaches", policy.network_hosts),
+    )
+    said = [f"{verb} {listed}" for verb, values in parts if (listed := ", ".join(values))]
+    return "; ".join(said) or "no path and no host"
+
+
+def address(server: McpServer) -> str:
+    """The entry in one line."""
+    remember_literals(server)
+    words = (
+        word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word) for word in server.args
+    )
+    return secrets.redact(server.url or " ".join((server.command or "", *words)))
+
+
+def make_plan(server: McpServer) -> Plan:
+    """Raises ConfigError if it could not start. It reads the disk."""
+    if server.command is None:
+        return Plan(server)
+    if any("\0" in text for text in (server.command, *server.args, *server.env.values())):
+        raise ConfigError(f"The entry for {server.name} holds a NUL character. Take it out.")
+    if server.command == OWN_COMMAND:
+        return _own(server)
+    command = Path(_at_home(server.command))
+    if not command.is_absolute() and server.command not in NAMED_COMMANDS:
+        found = shutil.which(command)
+        raise ConfigError(
+            f"The command {server.command!r} must be npx, uvx or an absolute path"
+            + (f", such as {Path(found).absolute()}." if found else ".")
+        )
+    if command.name in ("npx", "uvx"):
+        install, args = (for_npx if command.name == "npx" else for_uvx)(command, server.args)
+        # Nothing that a package has installed has a say in what its server may read.
+        return Plan(server, (str(install.entry),), args, install.program, install)
+    if not (command.is_file() and os.access(command, os.X_OK)):
+        raise ConfigError(f"{command} is not an executable file. Correct the server's command.")
+    program = files_of(command, [os.path.expandvars(arg) for arg in server.args])
+    return Plan(server, (str(command),), server.args, tuple(program))
+
+
+def literal_secrets(server: McpServer) -> dict[str, str]:
+    """Values written into the entry under a name that suggests a secret."""
+    options = [(a, b) for a, b in pairwise(server.args) if a.startswith("-") and "=" not in a]
+    options += [arg.partition("=")[::2] for arg in server.args if "=" in arg]
+    named = [*server.env.items(), *server.headers.items(), *options]
+    for text in (server.url or "", *server.args, *server.env.values()):
+        if "://" in text and "[" not in text:
+            named += [("password", urlsplit(text).password or ""), *parse_qsl(urlsplit(text).query)]
+    return {
+        value.removeprefix("Bearer ").removeprefix("Basic "): name
+        for name, value in named
+        if secrets.sounds_secret(name.partition("?")[0])
+        and len(value) >= secrets.SHORTEST_SECRET
+        and not (secrets.REFERENCE.search(value) or value.startswith(("/", "~/", "-", "http")))
+    }
+
+
+def remember_literals(server: McpServer) -> None:
+    for value in literal_secrets(server):
+        secrets.remember(value)
+
+
+def _own(server: McpServer) -> Plan:
+    from tui.tools.connectors import ENTRIES
+
+    if server.args[:2] not in [entry.args[:2] for entry in ENTRIES]:
+        raise ConfigError("koda has no such connector. `koda mcp catalog` lists them.")
+    runner = Path(__file__).with_name("run_connector.py")
+    program = (*files_of(Path(sys.executable)), runner.parents[2])
+    return Plan(server, (sys.executable, "-I", str(runner)), server.args[1:], program)
+
+
+def _at_home(text: str) -> str:
+    return f"{Path.home()}{text[1:]}" if text == "~" or text.startswith("~/") else text

@@ -1,0 +1,110 @@
+"""Which files make up a server's program: all that it reads beyond the system and its grant."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tui.runtime.workspace import is_secret
+
+MOST_INTERPRETERS = 4  # as the kernel allows for a script that names a script
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+_JAVASCRIPT = re.compile(r"node(js)?|bun|deno")
+_OTHERS = re.compile(r"(ruby|perl|php|lua)[\d.]*|(ba|z|da)?sh|java|dotnet")
+_TAKE_A_VALUE = frozenset(
+    {"-X", "-W", "-r", "-cp", "--require", "--import", "--loader", "--env-file", "--config"}
+)
+
+
+def files_of(executable: Path, args: Sequence[str] = ()) -> list[Path]:
+    """The executable, its interpreter and packages, and the script it runs. It reads the disk."""
+    chain = [executable]
+    while len(chain) <= MOST_INTERPRETERS and (interpreter := _interpreter_of(chain[-1])):
+        chain.append(interpreter)
+    scripts = chain[:-1]
+    if not scripts and (index := script_index(executable, args)) is not None:
+        script = Path(args[index]).expanduser()
+        if script.is_absolute() and script.is_file() and not is_secret(script.resolve()):
+            scripts = [script]
+    found = [form for path in (*scripts, chain[-1]) for form in (path, path.resolve())]
+    real = chain[-1].resolve()
+    if _is_interpreter(real) and real.parent.name == "bin":
+        found += _folders(real.parent.parent, "lib", "lib64", "ssl")
+    if _PYTHON.fullmatch(real.name):
+        found += _python_packages(chain[-1])
+    elif _JAVASCRIPT.fullmatch(real.name) and scripts:
+        found += _node_packages(scripts[-1].resolve())
+    return list(dict.fromkeys(found))
+
+
+def script_index(executable: Path, args: Sequence[str]) -> int | None:
+    """Where an interpreter's script is among its arguments: the first that is no option."""
+    if _is_interpreter(executable.resolve()):
+        for index, (before, arg) in enumerate(zip(("", *args), args, strict=False)):
+            if not (arg.startswith("-") or arg == "run" or before in _TAKE_A_VALUE):
+                return index
+    return None
+
+
+def search_path(program: tuple[Path, ...]) -> str:
+    """Lets `#!/usr/bin/env node` find the interpreter that was planned."""
+    own = (str(path.parent) for path in program if path.is_file() and os.access(path, os.X_OK))
+    return os.pathsep.join(dict.fromkeys((*own, *_SYSTEM_PATH)))
+
+
+def _is_interpreter(path: Path) -> bool:
+    return any(family.fullmatch(path.name) for family in (_PYTHON, _JAVASCRIPT, _OTHERS))
+
+
+def _interpreter_of(executable: Path) -> Path | None:
+    if not (executable.is_file() and os.access(executable, os.R_OK)):
+        return None
+    with executable.open("rb") as file:
+        head = os.fsdecode(file.read(1024))
+    # pip and uv write this when the interpreter's path is long or holds a space.
+    if wrapped := re.match(r"#!/bin/sh\n'''exec' ['\"]?(/.+?)['\"]? \"\$0\"", head):
+        name = wrapped[1]
+    elif named := re.match(r"#![ \t]*(?:\S*/env(?:[ \t]+(?:-\S+|\w+=\S*))*[ \t]+)?(\S+)", head):
+        name = named[1]
+    else:
+        return None
+    found = shutil.which(name)
+    return Path(found).absolute() if found else None
+
+
+def _folders(parent: Path, *names: str) -> Iterator[Path]:
+    """Those that exist, unless one is a link to something else, such as the user's home."""
+    for name in names:
+        if (parent / name).is_dir() and (parent / name).resolve().name in names:
+            yield parent / name
+
+
+def _python_packages(python: Path) -> Iterator[Path]:
+    prefix = python.parent.parent
+    if (prefix / "pyvenv.cfg").is_file():
+        yield prefix / "pyvenv.cfg"
+        yield from _folders(prefix, "lib", "lib64")
+    else:
+        prefix = Path.home() / ".local"
+        yield from _folders(prefix / "lib", python.resolve().name)
+    # An editable install names a whole project, of which only the modules are the program.
+    for listing in sorted(prefix.glob(f"lib/{python.resolve().name}*/site-packages/*.pth")):
+        for line in listing.read_text(errors="replace").splitlines():
+            if line.startswith("/"):
+                modules = [*Path(line).glob("*.py"), *Path(line).glob("*/__init__.py")]
+                for module in sorted(modules):
+                    module = module.parent if module.name == "__init__.py" else module
+                    if not module.is_symlink():
+                        yield module
+
+
+def _node_packages(script: Path) -> Iterator[Path]:
+    for folder in script.parents:
+        if folder.name == "node_modules":
+            yield folder
+        elif (folder / "package.json").is_file():
+            yield from _folders(folder, "node_modules")
+            if not (folder / "package.json").is_symlink():
+                yield folder / "package.json"

@@ -1,0 +1,233 @@
+"""Reads and edits the servers and grants in `koda.toml`. The edits block."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from tui.runtime import secrets
+from tui.runtime.agents import MAIN
+from tui.runtime.config.models import Grant, McpServer
+from tui.runtime.config.parse import describe
+from tui.runtime.config.store import ConfigStore, Scope
+from tui.runtime.errors import ConfigError
+from tui.runtime.questions import NO, YES, Question
+from tui.tools.mcp import records
+from tui.tools.mcp.plan import (
+    NAMED_COMMANDS,
+    Plan,
+    describe_tools,
+    literal_secrets,
+    remember_literals,
+)
+from tui.tools.mcp.program import script_index
+
+M = TypeVar("M", McpServer, Grant)
+
+
+def servers(store: ConfigStore) -> list[McpServer]:
+    """As they would run: `--no-sandbox` counts as `sandbox = false`."""
+    for server in store.config.mcp_server:
+        remember_literals(server)
+    for variable in secrets.server_variables(store.config):
+        secrets.expand(f"${{{variable}:-}}")
+    change = {"sandbox": False} if store.options.no_sandbox else {}
+    return [server.model_copy(update=change) for server in store.config.mcp_server]
+
+
+def server_named(store: ConfigStore, name: str) -> McpServer:
+    known = {server.name: server for server in servers(store)}
+    if name.strip() not in known:
+        others = f"There are: {', '.join(known)}." if known else "Add one with `koda mcp add`."
+        raise ConfigError(f"There is no MCP server named {name}. {others}")
+    return known[name.strip()]
+
+
+def grant_of(store: ConfigStore, server: str, agent: str) -> Grant | None:
+    return next((g for g in store.config.grant if (g.server, g.agent) == (server, agent)), None)
+
+
+def pins_of(store: ConfigStore, server: str) -> records.Pins:
+    in_project = store.scope_of("mcp_server", name=server) == "project"
+    return records.Pins(server, store.project_file if in_project else store.user_file)
+
+
+def build(model: type[M], **fields: Any) -> M:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        faults = error.errors()
+    raise ConfigError(": ".join([*map(str, faults[0]["loc"][:1]), describe(faults[0])]))
+
+
+def locate(command: str, args: Sequence[str], folder: Path) -> dict[str, Any]:
+    """A command as typed in `folder`, with its program and its script made absolute."""
+    command, args = command.strip(), list(args)
+    if command not in NAMED_COMMANDS and not command.startswith(("/", "~/")):
+        found = shutil.which(folder / command if "/" in command else command)
+        if not found:
+            raise ConfigError(
+                f"There is no command {command!r}. Install it, or give its full path."
+            )
+        command = str(Path(found).absolute())
+    index = script_index(Path(command).expanduser(), args) if "\0" not in command else None
+    if index is not None and len(args[index]) < 255 and (folder / args[index]).is_file():
+        args[index] = str(folder / args[index])
+    return {"command": command, "args": args}
+
+
+def typed(
+    words: Sequence[str], folder: Path, env: Sequence[str], header: Sequence[str], **fields: Any
+) -> McpServer:
+    """A server as a person gives it: a URL or a command, NAME=VALUE, and NAME: VALUE."""
+
+    def pairs(lines: Sequence[str], mark: str, form: str) -> dict[str, str]:
+        if any(mark not in line for line in lines):
+            raise ConfigError(f"Write each {form}.")
+        return {k.strip(): v.strip() for k, _, v in (line.partition(mark) for line in lines)}
+
+    if not words:
+        raise ConfigError("Give the server's command, or its URL.")
+    is_remote = "://" in words[0]
+    if (is_remote and (words[1:] or env)) or (not is_remote and (header or fields.get("oauth"))):
+        raise ConfigError(
+            "Arguments and variables go with a command; headers and OAuth with a URL."
+        )
+    return build(
+        McpServer,
+        env=pairs(env, "=", "variable as NAME=VALUE"),
+        headers=pairs(header, ":", "header as NAME: VALUE"),
+        **({"url": words[0]} if is_remote else locate(words[0], words[1:], folder)),
+        **fields,
+    )
+
+
+def confirmation(plan: Plan, grant: Grant) -> Question:
+    """All that a grant sets going. It reads the disk."""
+    note = f"{plan.terms(grant.policy)}\nThe agent {grant.agent} gets {describe_tools(grant)}."
+    return Question(f"Grant {grant.server}?", (YES, NO), plan.show(grant.policy), "bash", note)
+
+
+def add(store: ConfigStore, scope: Scope, new: Sequence[McpServer]) -> None:
+    """Only records them."""
+    for server in new:
+        if any(server.name == each.name for each in store.config.mcp_server):
+            raise ConfigError(
+                f"There is a server named {server.name}. Remove it, or use another name."
+            )
+        if grant := next((g for g in store.config.grant if g.server == server.name), None):
+            raise ConfigError(
+                f"An old grant names {server.name}. Run: koda mcp revoke {grant.server}"
+            )
+        if scope == "project" and (names := ", ".join(literal_secrets(server).values())):
+            raise ConfigError(
+                f"A project's file gets shared, so it can't hold the secret in {names}. "
+                "Write ${VAR} or ${keyring:NAME} in its place."
+            )
+
+    def change(document: Any) -> None:
+        for server in new:
+            _append(document, "mcp_server", server.model_dump(mode="json", exclude_defaults=True))
+
+    store.edit(scope, change)
+
+
+def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: Plan | None) -> None:
+    """Replaces the agent's grant, and approves the commands that the user was `shown`."""
+    values = grant.model_dump(mode="json", exclude_defaults=True)
+
+    def change(document: Any) -> None:
+        entries = [e for e in document.get("grant", []) if _names(e, grant.server, grant.agent)]
+        if not entries:
+            _append(document, "grant", {"server": grant.server} | values)
+            return
+        for field in Grant.model_fields.keys() & entries[0].keys() - values.keys():
+            del entries[0][field]
+        entries[0].update({k: v for k, v in values.items() if entries[0].get(k) != v})
+
+    if shown:
+        records.approve(shown.identity)
+    store.edit(scope, change)
+
+
+def scope_for_grant(store: ConfigStore, server: str, agent: str) -> Scope:
+    """Where the grant in force is; for a new one, beside its server."""
+    if grant_of(store, server, agent):
+        return store.scope_of("grant", server=server, agent=agent)
+    return store.scope_of("mcp_server", name=server)
+
+
+def revoke(store: ConfigStore, server: str, agent: str | None = None) -> int:
+    """From both files, so that a user's grant can't surface from under a project's."""
+    count = 0
+    for _ in ("project", "user"):
+        held = [g for g in store.config.grant if g.server == server and agent in (None, g.agent)]
+        for scope in {store.scope_of("grant", server=server, agent=g.agent) for g in held}:
+            _drop(store, scope, "grant", lambda entry: _names(entry, server, agent))
+        count += len(held)
+    return count
+
+
+def narrow(
+    store: ConfigStore, server: str, agent: str | None, less: Mapping[str, Sequence[str]]
+) -> int:
+    """Takes these values out of the grants in force. A path taken away is not writable either."""
+
+    def spelling(value: str) -> str:
+        return os.path.normpath(os.path.expanduser(value.strip()))  # noqa: PTH111
+
+    also = {"read_only": less["tools"], "write_paths": less["paths"]}
+    gone = {field: {*map(spelling, (*less[field], *also.get(field, ())))} for field in less}
+    count = 0
+    for old in store.config.grant:
+        kept = {f: tuple(v for v in getattr(old, f) if spelling(v) not in gone[f]) for f in gone}
+        new = old.model_copy(update=kept)
+        if (
+            old.server == server
+            and agent in (None, old.agent)
+            and new.model_dump() != old.model_dump()
+        ):
+            save_grant(store, scope_for_grant(store, server, old.agent), new, None)
+            count += 1
+    return count
+
+
+def remove(store: ConfigStore, name: str) -> None:
+    """The entry in force, its grants, and what was recorded of its tools."""
+    revoke(store, name)
+    pins_of(store, name).forget()
+    scope = store.scope_of("mcp_server", name=name)
+    _drop(store, scope, "mcp_server", lambda entry: entry["name"].strip() == name)
+
+
+def _names(entry: Any, server: str, agent: str | None) -> bool:
+    return entry["server"].strip() == server and agent in (None, entry.get("agent", MAIN).strip())
+
+
+def _drop(store: ConfigStore, scope: Scope, table: str, matches: Callable[[Any], bool]) -> None:
+    def change(document: Any) -> None:
+        entries = document.get(table, [])
+        found = [index for index, entry in enumerate(entries) if matches(entry)]
+        for index in reversed(found):
+            del entries[index]
+
+    store.edit(scope, change)
+
+
+def _append(document: Any, table: str, values: dict[str, Any]) -> None:
+    import tomlkit
+
+    entries = document.get(table)
+    is_inline = isinstance(entries, tomlkit.items.Array)
+    entry = tomlkit.inline_table() if is_inline else tomlkit.table()
+    for key, value in values.items():
+        if isinstance(value, dict):
+            value, pairs = tomlkit.inline_table(), value
+            value.update(pairs)
+        entry[key] = value
+    if entries is None:
+        document[table] = entries = tomlkit.aot()
+    document[table].append(entry)

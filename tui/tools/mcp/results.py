@@ -1,0 +1,55 @@
+"""A server's answer as the model and the card get it."""
+
+import json
+
+import mcp_types as types
+
+from tui.runtime import secrets
+from tui.runtime.messages import Image
+from tui.runtime.results import ToolResult
+
+LONGEST_TEXT = 1_000_000  # characters
+MOST_IMAGES = 8
+LARGEST_IMAGE = 5_000_000  # in base64, which is as much as every provider takes
+_VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def convert(result: types.CallToolResult) -> ToolResult:
+    parts: list[str] = []
+    images: list[Image] = []
+
+    def attach(what: str, media_type: str | None, data: str) -> None:
+        label = f"{what}, {media_type or 'of no stated type'}, {len(data) * 3 // 4:,} bytes"
+        if media_type not in _VIEWABLE:
+            parts.append(f"[{label}: left out, as a model can't take this type]")
+        elif len(data) > LARGEST_IMAGE or len(images) == MOST_IMAGES:
+            parts.append(f"[{label}: left out, as too large or one too many]")
+        else:
+            images.append(Image(media_type, data))
+            parts.append(f"[{label}]")
+
+    for block in result.content:
+        match block:
+            case types.TextContent():
+                parts.append(block.text)
+            case types.ImageContent() | types.AudioContent():
+                attach(block.type, block.mime_type, block.data)
+            case types.ResourceLink():
+                parts.append(f"[link: {block.name} {block.uri}] {block.description or ''}".strip())
+            case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+                parts.append(f"[resource {resource.uri}]\n{resource.text}")
+            case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
+                attach(f"resource {blob.uri}", blob.mime_type, blob.blob)
+
+    # A server that sends both is meant to say the same in each.
+    has_text = any(isinstance(block, types.TextContent) and block.text for block in result.content)
+    if result.structured_content is not None and not has_text:
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+
+    # Redacted before it is cut, so that the cut can't split a secret.
+    text, dropped = secrets.redact("\n".join(parts)) or "(no content)", 0
+    if len(text) > LONGEST_TEXT:
+        half = LONGEST_TEXT // 2
+        dropped = len(text[half:-half].encode(errors="replace"))
+        text = f"{text[:half]}\n[{dropped:,} bytes left out]\n{text[-half:]}"
+    return ToolResult(text, bool(result.is_error), images=tuple(images), dropped=dropped)

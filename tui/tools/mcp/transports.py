@@ -1,0 +1,190 @@
+"""How messages reach a server: over a sandboxed process's pipes, or over logged HTTP."""
+
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+from anyio.abc import ByteReceiveStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+from mcp.client.oauth import BrowserAuth, FileOAuthStore
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp_types import jsonrpc_message_adapter
+
+from tui.runtime import http, places, secrets
+from tui.runtime.config.models import McpServer
+from tui.runtime.errors import KodaError
+from tui.runtime.sandbox.launch import Process
+from tui.tools.mcp.tail import Tail
+
+LARGEST_MESSAGE = 32 * 2**20
+GRACE_S = 1  # for a server to save its state once its input has closed
+_PARSED_IN_THREAD_FROM = 256 * 1024
+_TOO_LARGE = f"it sent a message over {LARGEST_MESSAGE // 2**20} MB"
+_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+
+Streams = tuple[Any, Any]
+
+
+@asynccontextmanager
+async def over_pipes(process: Process, tail: Tail) -> AsyncIterator[Streams]:
+    """Raises KodaError in the block once the server exits, or breaks the limit on a message."""
+    stdin, stderr = process.stdin, process.stderr
+    assert stdin
+    assert stderr
+    deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def read() -> None:
+        lines = BufferedByteReceiveStream(process.stdout)
+        try:
+            while True:
+                line = await lines.receive_until(b"\n", LARGEST_MESSAGE)
+                large = len(line) > _PARSED_IN_THREAD_FROM
+                if (
+                    message := await anyio.to_thread.run_sync(_parse, line)
+                    if large
+                    else _parse(line)
+                ):
+                    await deliver.send(message)
+                else:
+                    tail.add(line + b"\n")
+                    await anyio.lowlevel.checkpoint()
+        except anyio.DelimiterNotFound:
+            raise KodaError(_TOO_LARGE) from None
+        except anyio.IncompleteRead:
+            tail.add(lines.buffer)
+        except _GONE:
+            pass
+
+    async def write() -> None:
+        async for item in to_send:
+            line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            with suppress(*_GONE):  # its exit is reported below, with the reason
+                await stdin.send(line.encode() + b"\n")
+
+    async def watch() -> None:
+        async with anyio.create_task_group() as pipes:
+            pipes.start_soon(read)
+            pipes.start_soon(_drain, stderr, tail)
+            status = await process.wait()
+        raise KodaError(f"it exited with status {status}")
+
+    with deliver, incoming, outgoing, to_send:
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(watch)
+                tasks.start_soon(write)
+                yield incoming, outgoing
+                tasks.cancel_scope.cancel()
+        finally:
+            with anyio.move_on_after(GRACE_S, shield=True), suppress(*_GONE):
+                await stdin.aclose()
+                await process.wait()
+
+
+def _parse(line: bytes) -> SessionMessage | None:
+    try:
+        text = line.decode("utf-8-sig", errors="replace")
+        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
+    except ValueError:
+        return None  # a banner or a stray print
+
+
+async def _drain(stream: ByteReceiveStream, tail: Tail) -> None:
+    with suppress(*_GONE):
+        async for chunk in stream:
+            tail.add(chunk)
+
+
+@asynccontextmanager
+async def over_http(
+    server: McpServer, sign_in: Callable[[str], Awaitable[None]], tail: Tail
+) -> AsyncIterator[Streams]:
+    """The SDK follows a redirect only within the endpoint's origin, so headers stay there."""
+    origin = f"mcp:{server.name}"
+
+    async def learn_token(request: httpx2.Request) -> None:
+        secrets.remember(request.headers.get("authorization", "").rpartition(" ")[2])
+
+    async def bound(response: httpx2.Response) -> None:
+        if response.status_code in (401, 403) and not server.oauth:
+            advice = "Check its headers, or set oauth = true to sign in."
+            tail.add(f"HTTP error {response.status_code}. {advice}\n".encode())
+        if not response.headers.get("content-type", "").startswith("text/event-stream"):
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
+            response.stream = _Bounded(response.stream)
+
+    def build() -> tuple[str, httpx2.AsyncClient]:
+        auth = None
+        if server.oauth:
+            auth = BrowserAuth(
+                "koda",
+                store=FileOAuthStore(
+                    places.private(places.state_dir() / "oauth"), encryption_key=None
+                ),
+                http_client_factory=lambda: http.client(origin, timeout=30),
+                open_url=sign_in,
+            )
+        headers = {name: secrets.expand(value).strip() for name, value in server.headers.items()}
+        client = http.client(
+            origin,
+            headers={"accept-encoding": "identity"} | headers,
+            auth=auth,
+            timeout=httpx2.Timeout(30, read=None),
+            event_hooks={"request": [learn_token], "response": [bound]},
+        )
+        return secrets.expand(server.url or ""), client
+
+    url, client = await anyio.to_thread.run_sync(build)
+    if httpx2.URL(url).path.rstrip("/").endswith("/sse"):
+        async with sse_client(
+            url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=LARGEST_MESSAGE
+        ) as streams:
+            yield streams
+    else:
+        async with (
+            client,
+            streamable_http_client(
+                url, http_client=client, max_sse_event_size=LARGEST_MESSAGE
+            ) as both,
+        ):
+            yield both
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > LARGEST_MESSAGE:
+                raise KodaError(_TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def open_browser(url: str) -> None:
+    """Not `webbrowser`, which may print on the console's terminal or take it over."""
+    opener = os.environ.get("BROWSER") or ("open" if sys.platform == "darwin" else "xdg-open")
+    nowhere = subprocess.DEVNULL
+    with suppress(OSError, ValueError):  # the question has shown the address to open by hand
+        browser = subprocess.Popen(
+            [*shlex.split(opener), url],
+            stdin=nowhere,
+            stdout=nowhere,
+            stderr=nowhere,
+            start_new_session=True,
+        )
+        threading.Thread(target=browser.wait, daemon=True).start()
