@@ -1,0 +1,186 @@
+"""Wires the terminal, the chat screen and the runtime together."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from textual import events as ui
+from textual.app import App
+from textual.notifications import SeverityLevel
+
+from tui.driver import TerminalDriver
+from tui.runtime import events
+from tui.runtime.errors import KodaError, explain, first_of
+from tui.runtime.options import Options
+from tui.runtime.places import private, state_dir
+from tui.runtime.text import one_line, visible
+from tui.screens.chat import ChatScreen
+from tui.screens.preferences import Preferences
+from tui.widgets import themes
+from tui.widgets.hints import Hints
+from tui.widgets.keys import is_modifier
+
+if TYPE_CHECKING:
+    from anyio import CancelScope
+
+    from tui.assembly import Koda
+
+
+def build(options: Options) -> Koda:
+    from tui.assembly import Koda
+
+    return Koda(options)
+
+
+class KodaApp(App[None], inherit_bindings=False):
+    """Draws its first frame before the runtime is imported. `factory` is called in a thread."""
+
+    TITLE = "koda"
+    CSS_PATH = "screens/chat.tcss"
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(
+        self, options: Options, typed: str = "", factory: Callable[[Options], Koda] = build
+    ) -> None:
+        super().__init__(driver_class=TerminalDriver)
+        self.animation_level = "none"
+        themes.install(self)
+        self.chat = ChatScreen(typed)
+        self.failure: BaseException | None = None
+        self._build = lambda: factory(options)
+        self._preferences = Preferences(self.chat)
+        self._serving: asyncio.Task[None] | None = None
+        self._scope: CancelScope | None = None
+
+    def get_default_screen(self) -> ChatScreen:
+        return self.chat
+
+    def on_mount(self) -> None:
+        self.chat.call_after_refresh(self._start)
+
+    def _start(self) -> None:
+        # Not a Textual worker: those are cancelled in a way that cuts short shielded clean-up.
+        self._serving = asyncio.create_task(self._serve())
+        self.run_worker(self.chat.composer.load_history())
+
+    async def _serve(self) -> None:
+        try:
+            koda = self.chat.koda = await asyncio.to_thread(self._build)
+            from anyio import CancelScope
+
+            with CancelScope() as self._scope:
+                if self.is_running:
+                    koda.runtime.subscribe(self._hear)
+                    await koda.run()
+        except Exception as error:
+            self._handle_exception(error)
+
+    async def on_unmount(self) -> None:
+        if self._scope:
+            self._scope.cancel()
+        if self._serving:
+            await self._serving
+
+    def _hear(self, event: events.Event) -> None:
+        if not self.is_running or self._exit:
+            return
+        try:
+            for screen in self.screen_stack:
+                if (apply := getattr(screen, "apply", None)) and screen.is_mounted:
+                    apply(event)
+            self._preferences.apply(event)
+        except (
+            Exception
+        ) as error:  # the screen's fault, which the runtime must not take for its own
+            self._handle_exception(error)
+
+    async def on_event(self, event: ui.Event) -> None:
+        if not isinstance(event, ui.Key | ui.Paste) or event.is_forwarded:
+            return await super().on_event(event)
+        if isinstance(event, ui.Key) and is_modifier(event.key):
+            return None
+        self.app_focus = True
+        for passed in self.chat.asker.sift(event) if self.chat.asker else [event]:
+            if not await self.chat.keyboard.take(passed):
+                await super().on_event(passed)
+        return None
+
+    def notify(self, message: str, *, severity: SeverityLevel = "information", **_: Any) -> None:
+        """In the hint row and as literal text: a toast could cover a question."""
+
+        def flash() -> None:
+            (self.screen.query(Hints) or [self.chat.hints])[0].flash(message, severity)
+
+        self.call_later(flash)
+
+    def copy_to_clipboard(self, text: str) -> None:
+        from tui.widgets.desktop import copy_with_tools
+
+        text = text.encode(errors="replace").decode()
+        super().copy_to_clipboard(text)
+        if not self.is_headless:
+            self.run_worker(asyncio.to_thread(copy_with_tools, text))
+        self.notify(f"Copied {len(text):,} characters.")
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own prints a traceback with local variables, which may hold keys."""
+        self.failure = self.failure or first_of(getattr(error, "error", error))
+        self._exception = self._exception or error
+        self._exception_event.set()
+        self.panic()
+
+
+def _crash_line(error: BaseException) -> str:
+    from tui.runtime.secrets import redact
+
+    line = f"koda stopped on an internal error: {one_line(redact(explain(error)))}"
+    try:
+        path = private(state_dir()) / time.strftime("crash-%Y%m%d-%H%M%S.txt")
+        path.write_text(redact("".join(traceback.format_exception(error))), errors="replace")
+    except OSError as failure:
+        return f"{line}\nIts trace could not be saved. {explain(failure)}"
+    return f"{line}\nThe trace is in {path}"
+
+
+def run_console(
+    options: Options, typed: str = "", factory: Callable[[Options], Koda] = build
+) -> int:
+    """The exit status. `typed` starts the draft."""
+
+    def build_and_settle(options: Options) -> Koda:
+        koda = factory(options)
+        gc.freeze()  # so that no collection walks the imported modules between two keys
+        return koda
+
+    app = KodaApp(options, typed, build_and_settle)
+    signals: list[int] = []
+
+    def end(number: int) -> None:
+        if not (number == signal.SIGINT and app.chat.keyboard.in_editor):
+            signals.append(number)
+            app.exit()
+
+    async def run() -> None:
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, end, number)
+        await app.run_async()
+
+    asyncio.run(run())
+    status, lines = 128 + signals[0] if signals else 0, []
+    if isinstance(app.failure, KodaError):
+        status, lines = 2, [f"koda: {app.failure}"]
+    elif app.failure:
+        status, lines = 1, [_crash_line(app.failure)]
+    if app.chat.status and (runtime := app.chat.koda.runtime).prompts():
+        lines.append(f"To resume this conversation: koda --resume {runtime.session_id}")
+    with suppress(OSError):  # the terminal may be gone
+        sys.stderr.write("".join(f"{visible(line)}\n" for line in lines))
+    return status

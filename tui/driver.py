@@ -1,0 +1,71 @@
+"""Textual's terminal driver, with a prompt Esc and an end when the terminal goes away."""
+
+import codecs
+import os
+import re
+import select
+import sys
+from contextlib import suppress
+from typing import IO, Any, cast
+
+from textual import constants, events
+from textual._xterm_parser import XTermParser
+from textual.drivers.linux_driver import LinuxDriver
+from textual.message import Message
+
+ESCAPE_WAIT_S = 0.03  # for the rest of a sequence; $ESCDELAY, in milliseconds, overrides it
+_IDLE_POLL_S = 0.1
+# Late answers to another program's colour query, and broken mouse reports, would be typed.
+_NOISE = re.compile(r"\x1b\]\d+;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[<\d+;NaN;NaN[Mm]")
+
+
+class _Output:
+    """Textual's writer thread dies of a closed terminal, and the app then hangs on its queue."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            self._file.write(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._file.flush()
+
+
+class TerminalDriver(LinuxDriver):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # stdout rather than Textual's stderr, so that `koda 2>log` still has a screen.
+        self._file = cast(Any, _Output(cast(IO[str], sys.__stdout__)))
+        if "ESCDELAY" not in os.environ:
+            constants.ESCAPE_DELAY = ESCAPE_WAIT_S  # type: ignore[misc]
+
+    def run_input_thread(self) -> None:
+        parser = XTermParser()
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        wait = _IDLE_POLL_S
+        while not self.exit_event.is_set():
+            if not select.select([self.fileno], [], [], wait)[0]:
+                messages, wait = parser.tick(), _IDLE_POLL_S
+            elif data := self._read():
+                # Alt+Enter, which is also what terminals are commonly set to send for Shift+Enter.
+                text = _NOISE.sub("", decode(data)).replace("\x1b\r", "\n")
+                messages, wait = parser.feed(text) if text else (), constants.ESCAPE_DELAY
+            else:
+                self._loop.call_soon_threadsafe(self._app.exit)
+                return
+            for message in messages:
+                self.process_message(message)
+
+    def _read(self) -> bytes:
+        try:
+            return os.read(self.fileno, 1 << 16)
+        except OSError:
+            return b""
+
+    def process_message(self, message: Message) -> None:
+        if isinstance(message, events.AppFocus):
+            self._enable_mouse_support()  # a terminal that has just attached to tmux has it off
+        super().process_message(message)

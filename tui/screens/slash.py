@@ -1,0 +1,104 @@
+"""Slash commands. Completion, the palette and /help all read this table and the one in `views`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tui.runtime.commands import Compact, OpenSession, Redo, Reload, Undo
+from tui.runtime.errors import KodaError
+from tui.runtime.workspace import shorten_home
+from tui.widgets.themes import theme_name
+
+if TYPE_CHECKING:
+    from tui.screens.chat import ChatScreen
+
+
+@dataclass(frozen=True)
+class Slash:
+    """`run` gets the text after the name. A KodaError or OSError from it is shown to the user."""
+
+    name: str
+    summary: str
+    run: Callable[[ChatScreen, str], Awaitable[object] | None]
+    argument: str = ""  # how help writes what may follow the name; empty if nothing may
+
+
+def _help(chat: ChatScreen, _: str) -> None:
+    from tui.screens.help import HelpScreen
+
+    chat.app.push_screen(HelpScreen(chat.slash_commands(), chat.keys))
+
+
+def _mcp(chat: ChatScreen, _: str) -> None:
+    from tui.screens.servers import ServersScreen
+
+    chat.app.push_screen(ServersScreen(chat.koda))
+
+
+def _plan(chat: ChatScreen, task: str) -> None:
+    if not task or chat.mode != "plan":
+        chat.toggle_mode("plan")
+    if task:
+        chat.prompt(task)
+
+
+async def _export(chat: ChatScreen, path: str) -> None:
+    written = await chat.koda.runtime.export(chat.koda.workspace.resolve(path) if path else None)
+    chat.notice(f"Saved the conversation as {shorten_home(written)}")
+
+
+def _copy(chat: ChatScreen, which: str) -> None:
+    if not which:
+        if not (reply := chat.transcript.last_reply()):
+            raise KodaError("There is no reply to copy yet.")
+        return chat.app.copy_to_clipboard(reply)
+    blocks = {str(n): code for n, code in enumerate(chat.transcript.code_blocks(), 1)}
+    if not blocks:
+        raise KodaError("No reply has a code block yet. /copy alone copies the last reply.")
+    if (code := blocks.get(str(len(blocks)) if which.lower() == "code" else which)) is None:
+        raise KodaError(f"Write /copy code for the last block, or a number up to {len(blocks)}.")
+    return chat.app.copy_to_clipboard(code)
+
+
+async def _theme(chat: ChatScreen, name: str) -> None:
+    from anyio import to_thread
+
+    from tui.screens.help import ThemePicker
+
+    chosen: str | None = name.lower()
+    if not chosen:
+        chosen = await chat.app.push_screen_wait(ThemePicker(chat.app))
+    if not chosen:
+        return
+    if theme_name(chosen) not in chat.app.available_themes:
+        raise KodaError(f"There is no theme {name!r}. /theme alone lists them.")
+    chat.app.theme = theme_name(chosen)
+    await to_thread.run_sync(lambda: chat.koda.store.set_values("user", theme=chosen))
+
+
+COMMANDS = (
+    Slash("help", "List the commands and keys", _help),
+    Slash("plan", "Turn plan mode on or off: read, think, change nothing", _plan, "[task]"),
+    Slash(
+        "auto",
+        "Turn auto mode on or off: no asking for what undo covers",
+        lambda c, _: c.toggle_mode("auto"),
+    ),
+    Slash("new", "Start a new conversation", lambda c, _: c.send(OpenSession())),
+    Slash(
+        "compact",
+        "Summarise the conversation to free context",
+        lambda c, focus: c.send(Compact(focus)),
+        "[focus]",
+    ),
+    Slash("undo", "Take back the last turn's changes to files", lambda c, _: c.send(Undo())),
+    Slash("redo", "Bring back what /undo took", lambda c, _: c.send(Redo())),
+    Slash("copy", "Copy the last reply, or one of its code blocks", _copy, "[code|N]"),
+    Slash("export", "Save the conversation as Markdown", _export, "[file]"),
+    Slash("mcp", "Manage MCP servers and their grants", _mcp),
+    Slash("reload", "Read koda.toml again", lambda c, _: c.send(Reload())),
+    Slash("theme", "Choose the colours", _theme, "[name]"),
+    Slash("quit", "Leave koda", lambda c, _: c.app.exit()),
+)

@@ -1,0 +1,1 @@
+"""Puts a `Question` to the user: an approval, a choice or a form."""

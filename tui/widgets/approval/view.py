@@ -1,0 +1,128 @@
+"""The box that shows a question. It fits itself to the terminal, down to ten rows."""
+
+from collections.abc import Callable
+
+from textual import events
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.widget import Widget
+
+from tui.runtime.questions import Choice
+from tui.widgets.approval.choices import Choices
+from tui.widgets.approval.preview import Preview, spell_padding
+from tui.widgets.hints import Hint, hint_row
+from tui.widgets.keys import Keys
+from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows, wrapped
+
+_LEAST_PREVIEW = 3  # with the row that says how much is hidden
+_ROWS_FOR_THE_REST = 7  # the composer, the status bar and the end of the conversation
+
+
+class _Lines(Rows):
+    _shown: list[Content] = []
+
+    def show(self, rows: list[Content]) -> None:
+        self._shown = rows
+        self.redraw()
+
+    def draw(self, width: int) -> list[Content]:
+        return self._shown
+
+
+class Approval(Widget):
+    DEFAULT_CSS = """
+    Approval {
+        height: auto;
+        padding: 0 1;
+        background: $background;
+        border: round $border-blurred;
+        border-title-style: bold;
+        border-title-color: $foreground;
+        border-subtitle-color: $foreground;
+        border-subtitle-align: left;
+    }
+    Approval.-armed { border: round $warning; border-title-color: $text-warning; }
+    Approval.-docked { dock: bottom; }
+    """
+
+    def __init__(
+        self, choices: Choices, keys: Keys, escape: str, clicked: Callable[[Choice], None]
+    ) -> None:
+        """`escape` says what Esc does."""
+        super().__init__()
+        self._choices, self._keys, self._escape, self._clicked = choices, keys, escape, clicked
+        self.preview = Preview(choices.question, self._say_what_is_hidden)
+        self._title, self._more, self._note, self._answers = (_Lines() for _ in range(4))
+        self._targets: list[Choice | None] = []
+        self.overflows = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self._title, self.preview, self._more, self._note, self._answers)
+
+    def on_mount(self) -> None:
+        self.fit()
+
+    def on_resize(self) -> None:
+        self.fit()
+
+    def fit(self) -> None:
+        """The answers get rows first, then the preview. Title and note are pinned if they fit."""
+        if not self._answers.is_attached:
+            return
+        question, (width, height) = self._choices.question, self.app.size
+        width = max(width - 4, 10)
+        room = height - 2 - (1 if height < SHORT_SCREEN else _ROWS_FOR_THE_REST)
+        title, note = spell_padding(question.title), spell_padding(question.note)
+        if "\n" not in title and Content(title).cell_length <= width - 2:
+            self.border_title, title = Content(title), ""
+        else:
+            self.border_title = Content("Question")
+        titles = wrapped(title, width, "bold") if title else []
+        notes = wrapped(note, width, MUTED) if note else []
+        wanted = self.preview.measure(width, "", "")
+        least = min(wanted + len(titles) + len(notes), _LEAST_PREVIEW)
+
+        answers = self._choices.rows(width, max(room - least, 2))
+        room -= len(answers)
+        if len(titles) + len(notes) + min(wanted, 2 * _LEAST_PREVIEW) > room:
+            wanted, titles, notes = self.preview.measure(width, title, note), [], []
+        room -= len(titles) + len(notes)
+        if (wanted or titles or notes) and room > min(wanted, 3 * _LEAST_PREVIEW):
+            answers, room = [(None, Content()), *answers], room - 1
+
+        self.overflows = wanted > room
+        self.preview.display = wanted > 0
+        self.preview.styles.height = max(room - 1, 1) if self.overflows else wanted
+        self._title.show(titles)
+        self._note.show(notes)
+        self._targets = [choice for choice, _ in answers]
+        self._answers.show([row for _, row in answers])
+        self.set_class(self._choices.armed, "-armed")
+        self.border_subtitle = hint_row(self._hints(), width - 2)
+        self._say_what_is_hidden()
+        self.preview.draw()
+
+    def _hints(self) -> list[Hint]:
+        send, escape = self._keys.label("send"), self._keys.label("interrupt")
+        if self._choices.opened and self._choices.form:
+            return [(send, "next"), (escape, "back"), ("Space", "tick"), ("↑↓", "move")]
+        if self._choices.opened:
+            return [(send, "send"), (escape, "back")]
+        if not self._choices.armed:
+            return [("Pause", "typing to answer"), (escape, self._escape)]
+        return [(escape, self._escape), (f"↑↓ {send}", "or a key to answer")]
+
+    def _say_what_is_hidden(self) -> None:
+        if not self.overflows:
+            return self._more.show([])
+        above, below = self.preview.hidden_rows if self.preview.size else (0, 0)
+        down, up = self._keys.label("page_down"), self._keys.label("page_up")
+        parts = [(f"↓ {below:,} more below · {down}  ", "bold $text-warning")] if below else []
+        if above:
+            parts.append((f"↑ {above:,} above · {up}", MUTED if below else "$text-warning"))
+        return self._more.show([Content.assemble(*parts)])
+
+    def on_click(self, event: events.Click) -> None:
+        row = event.screen_y - self._answers.region.y
+        if 0 <= row < len(self._targets) and (choice := self._targets[row]):
+            self._clicked(choice)

@@ -1,0 +1,71 @@
+"""`@file`: finding a path from a few of its letters, and the files that a prompt names."""
+
+import heapq
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+MAX_SUGGESTIONS = 50
+_MENTION = re.compile(r'(?<![^\s(])@("(?:[^"\\\n]|\\.)+"|[^\s"]+)')
+_BEING_TYPED = re.compile(r'(?<![^\s(])@([^\s"@]{0,200})\Z')
+
+
+def being_typed(before_cursor: str) -> str | None:
+    match = _BEING_TYPED.search(before_cursor, max(0, len(before_cursor) - 201))
+    return match[1] if match else None
+
+
+def mention(path: str) -> str:
+    if not path.isprintable():
+        return "@" + json.dumps(path)
+    return "@" + (json.dumps(path, ensure_ascii=False) if re.search(r'[ "]', path) else path)
+
+
+def mentioned(text: str, root: Path) -> tuple[str, ...]:
+    """Blocking. Only what names a file counts, so `@decorator` is just text."""
+    files = {}
+    for written in dict.fromkeys(_MENTION.findall(text)):
+        with suppress(OSError, ValueError, RuntimeError):
+            quoted = written.startswith('"')
+            for name in [json.loads(written)] if quoted else [written, written.rstrip(".,;:!?)'")]:
+                if (root / Path(name).expanduser()).is_file():
+                    files[name] = True
+                    break
+    return tuple(files)
+
+
+class FileIndex:
+    """Blocking throughout: build and search it in a thread."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._paths = [(path.lower(), path) for path in sorted(paths, key=len)]
+        self._narrowed = "", self._paths
+
+    def search(self, query: str) -> list[str]:
+        """Paths that hold the query's letters in order; a match in the name comes first."""
+        query = query.lower().removeprefix("./")
+        if not query:
+            return [path for _, path in self._paths[:MAX_SUGGESTIONS]]
+        earlier, among = self._narrowed
+        # Possessive, so a failing match is one pass over the path.
+        holds = re.compile("".join(f"[^{c}]*+{c}" for c in map(re.escape, query))).match
+        found = [p for p in (among if query.startswith(earlier) else self._paths) if holds(p[0])]
+        self._narrowed = query, found
+
+        def rank(paths: tuple[str, str]) -> int:
+            path = paths[0]
+            name = path.rfind("/") + 1
+            if query in path:
+                return (
+                    0
+                    if query == path
+                    else 1
+                    if path.startswith(query, name)
+                    else 2
+                    if path.find(query, name) >= 0
+                    else 3
+                )
+            return 4 if holds(path, name) else 5
+
+        return [path for _, path in heapq.nsmallest(MAX_SUGGESTIONS, found, key=rank)]
