@@ -72,7 +72,7 @@ class Job:
             self._ended.set()
             self._news.set()
 
-    async def read(self, wait_s: float = NEW_OUTPUT_WAIT_S) -> ToolResult:
+    async def read(self, wait_s: float) -> ToolResult:
         """What it has written since the last read."""
         if self.state == "running" and self._capture.is_empty:
             self._news = anyio.Event() if self._news.is_set() else self._news

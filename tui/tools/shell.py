@@ -20,7 +20,7 @@ from tui.runtime.tool import Action, CallContext, Reach, Refusal, Tool, ToolErro
 from tui.tools.builtin import Arguments, builtin
 from tui.tools.custom import custom_tool, describe_grant
 from tui.tools.execution import settle
-from tui.tools.jobs import Jobs
+from tui.tools.jobs import NEW_OUTPUT_WAIT_S, Jobs
 from tui.tools.outcomes import Command
 
 MAX_TIMEOUT_S = 86_400
@@ -143,7 +143,7 @@ class Shell:
         async def run() -> ToolResult:
             if arguments.action == "stop":
                 await job.stop()
-            return await job.read()
+            return await job.read(NEW_OUTPUT_WAIT_S)
 
         return Action(None, run)
 

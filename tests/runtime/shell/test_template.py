@@ -97,7 +97,7 @@ def quoted(quotes, *texts):
 
 
 pieces = st.one_of(
-    quoted(("", ""), ("k", "k"), ("\\'", "'"), ("/", "/"), ("é", "é"), ("=", "=")),
+    quoted(("", ""), ("k", "k"), ("\\'", "'"), ("/", "/"), ("é", "é"), ("k=", "k=")),
     quoted("''", (" ", " "), ('"', '"'), ("\\", "\\"), ("$", "$"), ("#", "#"), ("\n", "\n")),
     quoted('""', (" ", " "), ("'", "'"), ('\\"', '"'), ("\\\\", "\\"), ("\\$", "$"), ("*", "*")),
     quoted(("$'", "'"), ("\\t", "\t"), ("\\'", "'"), ('"', '"')),
@@ -210,6 +210,8 @@ awk '/{x}/ {print}' a
 awk -F, -v n=1 {x} a
 sed 's/{x}/b/' a
 sed -n -e 1p -e '{x}p' a
+sed -i '' 's/{x}/b/' a
+echo {x} | sudo -s
 sed -i a --expression={x}
 ssh host ls {x}
 ssh -o ProxyCommand={x} host ls
@@ -331,6 +333,8 @@ def test_an_ordinary_template_is_accepted(command):
         ("  ", [], "empty"),
         ("ls \0", [], "NUL"),
         ("ls " + "a" * 20_000, [], "over 20,000 characters"),
+        ("ls && " * 200 + "ls", [], "or 200 commands"),
+        ("echo {1..{x}}", ["x"], "Use seq"),
         ("echo '{x}", ["x"], "can't be read as shell syntax"),
         ("cat <<'E'\n{x}\nE", ["x"], "Remove the delimiter's quotes"),
         ("echo ${s/a/{x}}", ["x"], "as a pattern or as code"),

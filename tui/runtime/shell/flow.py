@@ -10,14 +10,14 @@ from tree_sitter import Node
 from tui.runtime.shell import programs
 from tui.runtime.shell.programs import ASSIGNMENT, code_in, invocations, split_options
 from tui.runtime.shell.syntax import (
+    SimpleCommand,
     Word,
     ancestors,
+    commands_in,
     parse,
-    redirects_of,
     source,
     unquote,
     walk,
-    words_of,
 )
 
 Origins = Mapping[str, set[str]]  # a shell variable, and the arguments that may be in it
@@ -80,6 +80,7 @@ class Flow:
 
     def __init__(self, root: Node, origins: Origins) -> None:
         self._nodes = list(walk(root))
+        self._commands = {command.node: command for command in commands_in(root)}
         self._origins = {variable: set(names) for variable, names in origins.items()}
         self._functions = {
             source(name)
@@ -95,8 +96,8 @@ class Flow:
         guards: list[Guard] = []
         for node in self._nodes:
             self._check_syntax(node)
-            if node.type == "command":
-                guards += self._check_command(node)
+        for command in self._commands.values():
+            guards += self._check_command(command)
         for variable, names in self._origins.items():
             if _RUN_VARIABLE.fullmatch(variable):
                 _reject(names, f"would be run as code, or choose what is run, through {variable}")
@@ -122,9 +123,9 @@ class Flow:
         bare = (name for node in nodes for name in re.findall(r"[A-Za-z_]\w*", source(node)))
         return self._held(nodes).union(*(self._origins.get(name, ()) for name in bare))
 
-    def _piped_to(self, command: Node) -> set[str]:
-        feeds = redirects_of(command)
-        for node in ancestors(command):
+    def _piped_to(self, command: SimpleCommand) -> set[str]:
+        feeds = list(command.redirects)
+        for node in ancestors(command.node):
             if (parent := node.parent) is None:
                 break
             if parent.type == "pipeline":
@@ -156,14 +157,14 @@ class Flow:
                 held = self._origins.get(_POSITIONAL, set())
             if target:
                 yield source(target).partition("[")[0], held
-        elif node.type == "command":
-            for call in invocations(words_of(node)):
+        elif command := self._commands.get(node):
+            for call in invocations(command.words):
                 name = call[0].text
                 if name == "set" or name in self._functions:
                     yield _POSITIONAL, self._in(call)
                 elif name in _READERS:
                     for variable in ("REPLY", "MAPFILE", *(word.text for word in call[1:])):
-                        yield variable, self._piped_to(node)
+                        yield variable, self._piped_to(command)
                 elif name == "printf" and len(call) > 2 and call[1].text == "-v":
                     yield call[2].text, self._in(call[3:])
                 elif programs.wrapped(call):
@@ -213,8 +214,8 @@ class Flow:
             scalars = (part for part in parts if all(n.type != "array" for n in part.children))
             _reject(self._held(scalars), _AS_ARITHMETIC)
 
-    def _check_command(self, command: Node) -> Iterator[Guard]:
-        words = words_of(command)
+    def _check_command(self, command: SimpleCommand) -> Iterator[Guard]:
+        words = command.words
         calls = list(invocations(words))
         piped = self._piped_to(command)
         for call in calls:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tui.runtime.shell.programs import GIT_VALUED, invocations, shell_script, split_options
-from tui.runtime.shell.syntax import Word, commands_in, parse, unquote, walk, words_of
+from tui.runtime.shell.syntax import Word, commands_in, parse, unquote, walk
 from tui.runtime.workspace import Workspace, is_secret, is_secret_name
 
 MAX_NESTED_SHELLS = 4
@@ -22,7 +22,7 @@ _LISTING = frozenset(("-a", "-r", "-v", "-vv", "-l", "--list", "--all", "--show-
 
 def _calls(script: str, depth: int = 0) -> Iterator[Sequence[Word]]:
     for command in commands_in(parse(script)):
-        for call in invocations(words_of(command)):
+        for call in invocations(command.words):
             yield call
             if depth < MAX_NESTED_SHELLS and (inner := shell_script(call)):
                 yield from _calls(inner, depth + 1)

@@ -51,7 +51,7 @@ _WRAPPERS: dict[str, tuple[str, int]] = {
     **dict.fromkeys(("bundle exec", "pipenv run", "poetry run", "pdm run", "hatch run"), ("", 0)),
     **dict.fromkeys(("caffeinate", "unbuffer", "valgrind", "xvfb-run", "cross-env"), ("", 0)),
     **dict.fromkeys(("npx", "bunx", "npm exec", "pnpm exec", "pnpm dlx"), ("-p --package -w", 0)),
-    **dict.fromkeys(("yarn exec", "yarn dlx", "pipx run"), ("-p --package --spec", 0)),
+    **dict.fromkeys(("yarn exec", "yarn dlx", "pipx run", "deno run"), ("-p --package --spec", 0)),
     **dict.fromkeys(("uv run", "uvx", "uv tool run"), (_UV, 0)),
     **dict.fromkeys(("conda run", "micromamba run"), ("-n --name -p --prefix", 0)),
     **dict.fromkeys(("sudo", "doas"), ("-u --user -g --group -C -D --chdir -h -p -R -T -U", 0)),
@@ -206,6 +206,8 @@ def code_in(words: Sequence[Word]) -> Code:
             return Code(command) if split_options(command, "-j")[1] else Code(arguments, True)
         case "at" | "batch" | "crontab" | "ed":
             return Code(from_stdin=True)
+        case "sudo" | "doas":
+            return Code(from_stdin=not wrapped(words))
         case "env":
             options, _ = split_options(arguments, _WRAPPERS[name][0])
             return Code(_values(options, "-S --split-string"))
@@ -235,6 +237,7 @@ def _interpreted(interpreter: _Interpreter, words: Sequence[Word]) -> Code:
         return Code(program + loaded)
     if words[0].program in SHELLS and _values(options, "-s"):
         return Code(loaded, from_stdin=True)
+    operands = [word for word in operands if word.text]  # BSD's sed -i ''
     return Code(operands[:1] + loaded, not operands or operands[0].text in _STDIN)
 
 

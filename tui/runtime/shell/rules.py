@@ -9,7 +9,7 @@ from itertools import pairwise
 from tree_sitter import Node
 
 from tui.runtime.shell.programs import code_in, invocations, wrapped
-from tui.runtime.shell.syntax import Word, commands_in, parse, source, walk, words_of
+from tui.runtime.shell.syntax import SimpleCommand, Word, commands_in, parse, source, walk
 
 MAX_RULES = 12  # for one command; nobody would read more of them in an approval
 MAX_RULED_CHARACTERS = 10_000  # a longer command is asked about every time
@@ -62,8 +62,8 @@ def propose(command: str) -> tuple[Rule, ...]:
     if not _is_plain(root, command):
         return ()
     rules: dict[Rule, None] = {}
-    for node in commands_in(root):
-        if (rule := _rule_for(node)) is None:
+    for each in commands_in(root):
+        if (rule := _rule_for(each)) is None:
             return ()
         rules[rule] = None
     return tuple(rules) if len(rules) <= MAX_RULES else ()
@@ -111,14 +111,14 @@ def _spelling(word: Word) -> str:
     return source(word.node) if expands else shlex.quote(word.text)
 
 
-def _rule_for(command: Node) -> Rule | None:
-    words = words_of(command)
+def _rule_for(command: SimpleCommand) -> Rule | None:
+    words = command.words
     if not words or any(
         inner[0].program in ("xargs", "eval", "alias", "hash", "trap") or code_in(inner).from_stdin
         for inner in invocations(words)
     ):
         return None  # what it runs is decided elsewhere, or it changes what other commands run
-    front = [source(node) for node in command.children if node.type == "variable_assignment"]
+    front = [source(node) for node in command.node.children if node.type == "variable_assignment"]
     kept = 0 if any(_CHANGES_THE_JOB.match(word.text) for word in words) else _job_length(words)
     return Rule((*front, *map(_spelling, words[:kept] if kept else words)), exact=not kept)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -62,36 +62,42 @@ def unquote(node: Node) -> str:
 
 @dataclass(frozen=True)
 class Word:
-    text: str
     node: Node
+
+    @cached_property
+    def text(self) -> str:
+        return unquote(self.node)
 
     @property
     def program(self) -> str:
         return self.text.rpartition("/")[2]
 
 
-def words_of(command: Node) -> list[Word]:
-    """The program and its arguments, for a node of type `command`."""
-    nodes = command.children_by_field_name("name") + command.children_by_field_name("argument")
-    for redirect in redirects_of(command):
-        # The grammar files the `b` of `a >log b` under the redirection.
-        nodes += redirect.children_by_field_name("destination")[1:]
-        nodes += redirect.children_by_field_name("argument")
-    return [Word(unquote(node), node) for node in nodes]
+@dataclass(frozen=True)
+class SimpleCommand:
+    node: Node
+    words: list[Word]  # the program and its arguments
+    redirects: list[Node]
 
 
-def redirects_of(command: Node) -> list[Node]:
-    """The grammar hangs those of `a | b >log` on the whole pipeline; they belong to `b`."""
-    found: list[Node] = []
-    for node in ancestors(command):
-        if node.type == "redirected_statement" or node == command:
-            found += (child for child in node.children if child.type.endswith("_redirect"))
-        elif node.type not in ("pipeline", "list") or node.end_byte > max(
-            part.end_byte for part in (command, *found)
-        ):
-            break
+def commands_in(root: Node) -> Iterator[SimpleCommand]:
+    """Every one, however deep in pipelines, functions and substitutions."""
+    trailing: dict[Node, list[Node]] = {}
+    for node in walk(root):
+        if node.type == "redirected_statement" and (owner := node.child_by_field_name("body")):
+            # The grammar hangs the redirection of `a | b >log` on the pipeline; it belongs to `b`.
+            while owner.type in ("pipeline", "list", "negated_command"):
+                owner = owner.children[-1]
+            trailing[owner] = _redirects(node)
+        elif node.type == "command":
+            redirects = _redirects(node) + trailing.get(node, [])
+            parts = node.children_by_field_name("name") + node.children_by_field_name("argument")
+            for redirect in redirects:  # and it files the `b` of `a >log b` under the redirection
+                parts += redirect.children_by_field_name("destination")[1:]
+                parts += redirect.children_by_field_name("argument")
+            yield SimpleCommand(node, [Word(part) for part in parts], redirects)
+
+
+def _redirects(node: Node) -> list[Node]:
+    found = [child for child in node.children if child.type.endswith("_redirect")]
     return found + [inner for outer in found for inner in outer.children_by_field_name("redirect")]
-
-
-def commands_in(root: Node) -> Iterator[Node]:
-    return (node for node in walk(root) if node.type == "command")

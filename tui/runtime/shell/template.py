@@ -15,9 +15,10 @@ from tree_sitter import Node
 from tui.runtime.shell.flow import Flow, Guard, Misplaced
 from tui.runtime.shell.limits import check_passable
 from tui.runtime.shell.programs import code_in, invocations
-from tui.runtime.shell.syntax import ancestors, commands_in, parse, source, words_of
+from tui.runtime.shell.syntax import ancestors, commands_in, parse, source
 
 MAX_TEMPLATE_CHARACTERS = 20_000
+MAX_TEMPLATE_COMMANDS = 200
 
 _LONE = re.compile(r"(?:[\w-]+=)?(\{[A-Za-z_][\w-]*\})")
 _CLOSED_EXPANSION = re.compile(r"\\.|\$\([^()]*\)|\$\{[^{}]*\}|`[^`]*`", re.DOTALL)
@@ -62,9 +63,13 @@ def compile_template(command: str, args: Sequence[str]) -> Template:
 def _compile(command: str, args: tuple[str, ...]) -> Template:
     if not command:
         raise ValueError("the command is empty")
-    if len(command) > MAX_TEMPLATE_CHARACTERS:
+    if (
+        len(command) > MAX_TEMPLATE_CHARACTERS
+        or len(list(commands_in(parse(command)))) > MAX_TEMPLATE_COMMANDS
+    ):
         raise ValueError(
-            f"the command is over {MAX_TEMPLATE_CHARACTERS:,} characters. Move it into a script"
+            f"the command is over {MAX_TEMPLATE_CHARACTERS:,} characters or "
+            f"{MAX_TEMPLATE_COMMANDS} commands. Move it into a script"
         )
     check_passable(command, "the command")
     variables: dict[str, str] = {}
@@ -137,6 +142,8 @@ def _reference(name: str, variable: str, leaf: Node, before: bytes) -> str | Non
         return backslash + variable
     if backslash:
         raise Misplaced(name, "follows a backslash. Remove it, or write two for a literal one")
+    if re.search(rb"\{\w+\.\.\Z", before):
+        raise Misplaced(name, "can't end a {1..n} range, which takes no values. Use seq")
     return f'"{variable}"'
 
 
@@ -183,7 +190,7 @@ def _check_here_document(name: str, body: Node, before: str) -> None:
 
 def _reject_undeclared(root: Node, unused: Sequence[str]) -> None:
     for command in commands_in(root):
-        words = words_of(command)
+        words = command.words
         calls = list(invocations(words))
         if any(call[0].program in ("xargs", "jq", "yq", "hg") for call in calls):
             words = [word for word in words if source(word.node)[0] != "'"]
