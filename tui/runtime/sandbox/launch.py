@@ -31,6 +31,7 @@ class Launch:
     writes_git: bool = False
     background: bool = False  # later write calls and the user's browser can reach its ports
     ask_host: Callable[[str, int], Awaitable[bool]] | None = None  # for a host not in the policy
+    private_mirrors: bool = False  # a host that it may reach may be on a private network
     keep_git_change: Callable[[str], Awaitable[bool]] | None = None  # gets a diff; else reverted
 
 
@@ -66,4 +67,7 @@ class Process(Protocol):
         """End it and all its descendants now."""
 
     async def report(self, output: str) -> Report:
-        """After `wait` or `stop`. Paths that `output` complains of are checked for denials."""
+        """What is known so far. Paths that `output` complains of are checked for denials.
+
+        After the end, this is where `keep_git_change` is asked.
+        """

@@ -1,0 +1,109 @@
+"""Finds, in a command's output, the paths that the sandbox kept from it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tui.runtime.sandbox.helper.wire import within
+from tui.runtime.sandbox.launch import Denial, Launch
+from tui.runtime.sandbox.layout import Layout, own_folders
+from tui.runtime.sandbox.view import VISIBLE
+from tui.runtime.workspace import Workspace
+
+SEARCHED_CHARACTERS = 100_000  # from each end of the output
+LONGEST_LINE = 2000
+MOST_COMPLAINTS = 200
+_MISSING = r"no such file|\bENOENT\b|can(not|'t) (open|find|access)|does not exist|nonexistent"
+_REFUSED = (
+    r"permission denied|read-only file|not permitted|resource busy|\bE(ACCES|ROFS|PERM|BUSY)\b"
+)
+_COMPLAINT = re.compile(rf"{_MISSING}|{_REFUSED}|(?<!command) not found", re.IGNORECASE)
+_REFUSAL = re.compile(_REFUSED, re.IGNORECASE)
+_ABOUT_WRITING = re.compile(
+    r"read-only|EROFS|busy|(cannot|n't|not|unable to|failed to) (create|touch|write|remove|lock)"
+    r"|\bmkdir\b|changing permissions",
+    re.IGNORECASE,
+)
+_SPEAKER = re.compile(r"^\S+: ((line )?\d+: )?")
+_PATH = re.compile(
+    r"""(?<!\w)['"`‘]([^'"`’]+)['"`’]"""  # in quotes
+    r"""|^([^:'"]+)(?=: )"""  # as a shell or `cat` names it
+    r"""|([^\s'"`‘’:,()]*/[^\s'"`‘’:,()]*)"""  # any word with a slash
+)
+_NO_NAME_LOOKUP = re.compile(r"failure in name resolution|could not resolve host|EAI_AGAIN", re.I)
+
+
+class Explainer:
+    """Blocking."""
+
+    def __init__(self, workspace: Workspace, launch: Launch, layout: Layout) -> None:
+        self._workspace = workspace
+        self._launch = launch
+        self._layout = layout
+
+    def explain(self, output: str) -> tuple[list[Denial], list[str]]:
+        """The denials, and the secret files that the output complains of."""
+        if len(output) > 2 * SEARCHED_CHARACTERS:
+            output = f"{output[:SEARCHED_CHARACTERS]}\n{output[-SEARCHED_CHARACTERS:]}"
+        lines = dict.fromkeys(line[:LONGEST_LINE] for line in output.splitlines())
+        denials, secrets = list(self._general(output)), []
+        for line in list(filter(_COMPLAINT.search, lines))[:MOST_COMPLAINTS]:
+            for groups in _PATH.findall(_SPEAKER.sub("", line)):
+                with suppress(OSError, ValueError, RuntimeError):
+                    path = Path(self._layout.cwd, Path("".join(groups)).expanduser()).resolve()
+                    if self._layout.view.at(str(path)) == "mask":
+                        secrets.append(str(path))
+                    elif denial := self._judge(path, line, "".join(groups)):
+                        denials.append(denial)
+        return list(dict.fromkeys(denials)), secrets
+
+    def _general(self, output: str) -> Iterator[Denial]:
+        if _NO_NAME_LOOKUP.search(output):
+            yield Denial(None, "DNS", "is not available; only programs that use a proxy get out")
+        if "not a git repository" in output and self._launch.workspace != "absent":
+            for above in self._workspace.root.parents:
+                if os.path.lexists(above / ".git") and not self._layout.view.at(str(above)):
+                    yield Denial("paths", str(above), "holds the repository, and is not granted")
+                    break
+
+    def _was_writing(self, path: Path, line: str) -> bool:
+        redirected = re.search(rf">\s*\S*{re.escape(path.name)}", " ".join(self._launch.argv))
+        is_readable = self._layout.view.at(str(path)) in VISIBLE
+        if not _REFUSAL.search(line):
+            return not is_readable and bool(redirected or _ABOUT_WRITING.search(line))
+        return is_readable or not path.exists() or bool(redirected or _ABOUT_WRITING.search(line))
+
+    def _judge(self, path: Path, line: str, named: str) -> Denial | None:
+        kind, exists = self._layout.view.at(str(path)), path.exists()
+        if not exists and " " in named and not named.startswith("/"):
+            return None  # words, not a path
+        writing = self._was_writing(path, line)
+        is_lost_anyway = not exists and not (writing and path.parent.is_dir())
+        if is_lost_anyway or path.is_socket() or kind in ("write", "overlay"):
+            return None
+        if within(str(path), "/proc") or str(path) in ("/", "/dev/tty"):
+            return None
+        if self._layout.tmp and path.parent == Path("/tmp") and not exists:
+            return None
+        if kind in VISIBLE and not writing:
+            return None
+        if not os.access(path if exists else path.parent, os.W_OK if writing else os.R_OK):
+            return None  # it would fail outside too
+        if any(within(str(path), folder) for folder in own_folders()):
+            return Denial(None, str(path), "is koda's own, which no command may use")
+        if kind == "read" and self._is_protected(path):
+            in_git = ".git" in path.parts
+            why = "only an approved git command may change" if in_git else "no command may change"
+            return Denial(None, str(path), f"is protected: {why} it")
+        if kind == "read" and self._workspace.contains(path) and self._launch.workspace != "absent":
+            return Denial(None, str(path), "is in the workspace, which a read call can't change")
+        if not writing:
+            return Denial("paths", str(path), "is outside what it may read")
+        is_settings_folder = path.parent == Path.home() and not path.suffix
+        target = path if exists or is_settings_folder else path.parent
+        return Denial("write_paths", str(target), "is outside what it may write")
+
+    def _is_protected(self, path: Path) -> bool:
+        return self._launch.workspace != "throwaway" and self._workspace.is_protected(path)

@@ -1,0 +1,257 @@
+"""Takes back changes to protected files, where the kernel could not refuse them.
+
+That is: an absent `koda.toml` or `.koda`, which no mount can cover; a `.git` that an approved git
+command may write; and all of them on the Landlock tier. Nothing is deleted: what is taken back is
+moved into koda's state folder, since the user may have written it meanwhile.
+"""
+
+import difflib
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tui.runtime import places
+from tui.runtime.errors import KodaError
+from tui.runtime.workspace import Workspace
+
+LARGEST_FILE_BYTES = 16 * 2**20
+LONGEST_DIFF_BYTES = 200_000
+_STEER_GIT = ("config", "config.worktree", "commondir", "hooks")
+_AS_GIT_INIT_WRITES_IT = re.compile(
+    rb"(\[(core|extensions)\]\n|\t(repositoryformatversion|filemode|bare|logallrefupdates|symlinks"
+    rb"|ignorecase|precomposeunicode|objectformat|refstorage) = \w+\n)*"
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    mode: int
+    content: bytes = b""  # a link's target, or a file's bytes up to just past the limit
+
+
+Files = dict[Path, Entry]
+Vouched = dict[Path, Entry | None]  # states that the user or koda itself brought about
+
+
+@dataclass(frozen=True)
+class Change:
+    path: Path
+    before: Entry | None
+    after: Entry | None
+
+
+def read_entry(path: Path) -> Entry | None:
+    try:
+        mode = path.lstat().st_mode
+    except OSError:
+        return None
+    with suppress(OSError):
+        if stat.S_ISLNK(mode):
+            return Entry(mode, os.fsencode(path.readlink()))
+        if stat.S_ISREG(mode):
+            with os.fdopen(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                return Entry(mode, file.read(LARGEST_FILE_BYTES + 1))
+    return Entry(mode)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _inside(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        if not os.access(folder, os.R_OK | os.X_OK):  # git would still run a hook hidden so
+            folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
+        return list(folder.iterdir())
+    return []
+
+
+def _leaves(path: Path) -> Iterator[Path]:
+    ahead = [path]
+    while ahead:
+        if _is_folder(path := ahead.pop()):
+            ahead += _inside(path)
+        else:
+            yield path
+
+
+def _steering(git: Path) -> Iterator[Path]:
+    """The files that decide what git runs, those of worktrees and submodules included."""
+    ahead = [git]
+    while ahead:
+        if not _is_folder(path := ahead.pop()):
+            yield path
+            continue
+        names = {child.name: child for child in _inside(path)}
+        if path != git and not (names.keys() & {"HEAD"} and not _is_folder(names["HEAD"])):
+            ahead += names.values()
+            continue
+        ahead += [names[name] for name in ("worktrees", "modules") if name in names]
+        for name in names.keys() & _STEER_GIT:
+            yield from (leaf for leaf in _leaves(names[name]) if leaf.suffix != ".sample")
+
+
+def _read(paths: Iterator[Path]) -> Files:
+    return {path: entry for path in paths if (entry := read_entry(path))}
+
+
+def _differences(before: Files, after: Files) -> list[Change]:
+    changes = (
+        Change(path, before.get(path), after.get(path)) for path in sorted({*before, *after})
+    )
+    return [change for change in changes if change.before != change.after]
+
+
+def _write(path: Path, entry: Entry) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if stat.S_ISLNK(entry.mode):
+        path.symlink_to(os.fsdecode(entry.content))
+    elif stat.S_ISREG(entry.mode):
+        with path.open("xb") as file:
+            file.write(entry.content)
+            os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
+    if os.geteuid() == 0 and os.path.lexists(path):
+        owner = path.parent.stat()
+        os.lchown(path, owner.st_uid, owner.st_gid)
+
+
+class Guard:
+    """Blocking. Make it just before the launch."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        repositories: Callable[[], list[str]],
+        held: Collection[str],
+        vouched: Vouched,
+    ) -> None:
+        """`held`: the paths that the kernel keeps read-only, where any change is the user's."""
+        self._workspace = workspace
+        self._repositories = repositories
+        self._vouched = vouched
+        self._aside: Path | None = None
+        roots = [workspace.root / name for name in ("koda.toml", ".koda")]
+        self._config_roots = [root for root in roots if str(root) not in held]
+        self._config_roots += [
+            root.resolve()
+            for root in roots
+            if root.is_symlink() and str(root.resolve()) not in held
+        ]
+        self._config = self._read_config()
+        found = self._find_repositories()
+        self._held = {inode for path, inode in found.items() if str(path) in held}
+        self._paths = {inode: path for path, inode in found.items()}
+        self._git = {
+            p: _read(_steering(p)) for p, inode in found.items() if inode not in self._held
+        }
+        for files in (self._config, *self._git.values()):
+            for path, entry in files.items():
+                if len(entry.content) > LARGEST_FILE_BYTES:
+                    raise KodaError(
+                        f"{workspace.show(path)} is over {LARGEST_FILE_BYTES >> 20} MiB, too large "
+                        "to guard against changes. Move it elsewhere and link to it."
+                    )
+
+    def revert(self) -> tuple[list[Change], list[Change]]:
+        """Returns what was taken back: of koda's configuration, and of git's."""
+        config = self._unvouched(_differences(self._config, self._read_config()))
+        if config and self._is_trusted():
+            config = []
+        git = self._unvouched(list(self._git_changes()))
+        for change in (*config, *git):
+            self._put(change.path, change.before)
+        return config, git
+
+    def restore(self, changes: list[Change]) -> None:
+        for change in changes:
+            self._vouched[change.path] = change.after
+            self._put(change.path, change.after)
+
+    def diff(self, changes: list[Change]) -> str | None:
+        """None if it is too long to be read, and so to be accepted."""
+
+        def lines(entry: Entry | None) -> list[str]:
+            text = entry.content.decode(errors="replace") if entry else ""
+            return [f"({stat.filemode(entry.mode)})", *text.split("\n")] if entry else []
+
+        sides = [side for change in changes for side in (change.before, change.after) if side]
+        if sum(len(side.content) for side in sides) > LONGEST_DIFF_BYTES:
+            return None
+        parts: list[str] = []
+        for change in changes:
+            name = self._workspace.show(change.path)
+            parts += difflib.unified_diff(
+                lines(change.before), lines(change.after), f"a/{name}", f"b/{name}", lineterm=""
+            )
+        return "\n".join(parts) + "\n"
+
+    def _unvouched(self, changes: list[Change]) -> list[Change]:
+        return [c for c in changes if self._vouched.get(c.path, c.before) != c.after]
+
+    def _is_trusted(self) -> bool:
+        """So it is koda's own edit, such as a grant that was added while the command ran."""
+        from tui.runtime.config import trust
+
+        with suppress(KodaError, OSError):
+            return trust.is_trusted(trust.read_project(self._workspace.root))
+        return False
+
+    def _read_config(self) -> Files:
+        files = _read(leaf for root in self._config_roots for leaf in _leaves(root))
+        toml = self._workspace.root / "koda.toml"
+        return files | (_read(iter([toml])) if toml in self._config_roots else {})
+
+    def _find_repositories(self) -> dict[Path, int]:
+        found = {}
+        for path in map(Path, self._repositories()):
+            with suppress(OSError):
+                found[path] = path.lstat().st_ino
+        return found
+
+    def _git_changes(self) -> Iterator[Change]:
+        for path, inode in self._find_repositories().items():
+            if inode in self._held:
+                continue
+            was = path if path in self._git else self._paths.get(inode, path)  # it may have moved
+            before = {path / p.relative_to(was): e for p, e in self._git.get(was, {}).items()}
+            for change in _differences(before, _read(_steering(path))):
+                is_plain_init = (
+                    change.path.name == "config"
+                    and change.before is None
+                    and change.after
+                    and _AS_GIT_INIT_WRITES_IT.fullmatch(change.after.content)
+                )
+                parent = change.path.parent
+                went_whole = parent.name != "hooks" and not os.path.lexists(parent)
+                if not (is_plain_init or went_whole):
+                    yield change
+
+    def _put(self, path: Path, entry: Entry | None) -> None:
+        with suppress(OSError):
+            if path.parent.resolve() != path.parent:  # never through a link that it planted
+                return
+            if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
+                path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
+            if os.path.lexists(path):
+                self._set_aside(path)
+            if entry:
+                _write(path, entry)
+            elif path.is_relative_to(folder := self._workspace.root / ".koda") and not self._config:
+                for above in (above for above in path.parents if above.is_relative_to(folder)):
+                    above.rmdir()
+
+    def _set_aside(self, path: Path) -> None:
+        try:
+            if self._aside is None:
+                shelf = places.private(places.private(places.state_dir()) / "reverted")
+                self._aside = Path(tempfile.mkdtemp(prefix=time.strftime("%F-%H%M%S-"), dir=shelf))
+            shutil.move(path, Path(tempfile.mkdtemp(dir=self._aside)) / path.name)
+        except OSError:  # it must go all the same
+            shutil.rmtree(path) if _is_folder(path) else path.unlink()

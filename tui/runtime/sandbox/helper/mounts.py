@@ -1,0 +1,259 @@
+"""The namespace tier's file tree: an empty root, with only the layers mounted into it."""
+# ruff: noqa: PTH101, PTH102, PTH103, PTH115, PTH123, PTH211
+
+import os
+import stat
+import struct
+from contextlib import suppress
+
+from tui.runtime.sandbox.helper import kernel
+from tui.runtime.sandbox.helper.landlock import DEVICES
+from tui.runtime.sandbox.helper.wire import Kind, Layers, Spec, within
+
+MEMORY_LIMIT = "size=25%"  # of RAM, for a throwaway view's writes and for each in-memory folder
+MOST_DISCARDED = 1000
+_STAGE = "/tmp"  # covered only in this namespace, and only once every source is open
+_ROOT = f"{_STAGE}/root"
+_BLANKS = "/dev/.masks"
+_READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8
+_RECURSIVE, _PRIVATE_TREE, _DETACH, _IN_OPEN = 0x8000, 0x44000, 2, 0x20
+_DEV_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
+    name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
+}
+
+
+def _restrict(mount: int, attributes: int, flags: int = 0) -> None:
+    change = struct.pack("4Q", attributes, 0, 0, 0)
+    kernel.call("mount_setattr", mount, "", kernel.AT_EMPTY_PATH | flags, change, len(change))
+
+
+def _copy_of(source: int, attributes: int) -> int:
+    flags = 1 | os.O_CLOEXEC | kernel.AT_EMPTY_PATH | _RECURSIVE
+    tree = kernel.call("open_tree", source, "", flags)
+    _restrict(tree, attributes | _NO_SUID, _RECURSIVE)
+    return tree
+
+
+def _attach(tree: int, point: int) -> None:
+    kernel.call("move_mount", tree, "", point, "", 0x44)
+    os.close(tree)
+    os.close(point)
+
+
+def _mount(kind: str, target: str, options: str, flags: int = _NO_SUID | _NO_DEVICES) -> None:
+    kernel.call("mount", kind, target, kind, flags, options)
+
+
+def _is_folder(descriptor: int) -> bool:
+    return stat.S_ISDIR(os.fstat(descriptor).st_mode)
+
+
+def _point(path: str, folder: bool = True) -> int:
+    """Open a place in the new root, making it if need be. No link is followed on the way."""
+    with suppress(FileNotFoundError):
+        return kernel.open_exactly(_ROOT + path.rstrip("/"))
+    above, _, name = path.rpartition("/")
+    parent = _point(above)
+    with suppress(FileExistsError):
+        if folder:
+            os.mkdir(name, 0o755, dir_fd=parent)
+        else:
+            os.mknod(name, dir_fd=parent)
+    os.close(parent)
+    return kernel.open_exactly(_ROOT + path)
+
+
+class Tree:
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._layers = spec["layers"]
+        self._tmp = ""
+        if spec["tmp"] and "/tmp" not in self._layers:
+            self._tmp, self._layers["/tmp"] = spec["tmp"]
+        self._to_seal: list[int] = []
+        self._upper: int | None = None  # where writes to the workspace's view land
+        self._seeded: dict[str, int] = {}
+        self._masks: dict[int, str] = {}
+        self._blanks = -1
+        self._opens: int | None = None
+
+    def build(self) -> None:
+        kernel.call("mount", None, "/", None, _PRIVATE_TREE, None)
+        sources, trees = self._open_sources()
+        _mount("tmpfs", _STAGE, MEMORY_LIMIT)
+        os.mkdir(_ROOT)
+        self._blank_folder("/")
+        if "/" not in self._layers:
+            self._system_folders(trees)
+        for path in sorted(self._layers):
+            self._shield_from_tmp(path)
+            if path in trees:
+                _attach(trees[path], _point(path, _is_folder(trees[path])))
+            elif path in sources:
+                self._overlay(path, sources[path])
+            elif self._layers[path] == "memory":
+                self._memory(path, "mode=700")
+            elif self._layers[path] in ("hide", "mask"):
+                self._hide(_ROOT, path)
+            if path == "/":
+                self._system_folders(trees)
+        for link, target in self._spec["links"].items():
+            self._shield_from_tmp(link)
+            with suppress(OSError):  # it came with a mounted folder
+                above, _, name = link.rpartition("/")
+                os.symlink(target, name, dir_fd=_point(above))
+        for mount in self._to_seal:
+            _restrict(mount, _READ_ONLY)
+        os.chdir(_ROOT)
+        kernel.call("pivot_root", ".", ".")
+        kernel.call("umount2", ".", _DETACH)
+
+    def cover(self, layers: Layers) -> None:
+        """Mask and protect files that the host has made, or replaced by rename, since the start."""
+        for path, kind in layers.items():
+            with suppress(OSError):
+                if kind == "mask":
+                    self._hide("", path)
+                elif kind == "read":
+                    point = kernel.open_exactly(path)
+                    _attach(_copy_of(point, _READ_ONLY | _NO_DEVICES), point)
+
+    def opened_masks(self) -> list[str]:
+        if self._opens is None:
+            return list(self._masks.values())
+        with suppress(BlockingIOError):
+            watches = kernel.watched(os.read(self._opens, 2**20))
+            return [path for watch, path in self._masks.items() if watch in watches]
+        return []
+
+    def discarded(self) -> list[str]:
+        found: list[str] = []
+        if self._upper is None:
+            return found
+        with suppress(OSError):
+            for folder, _, names, descriptor in os.fwalk(dir_fd=self._upper):
+                for name in names:
+                    path = f"{folder}/{name}"[2:]
+                    if self._seeded.get(path) != os.lstat(name, dir_fd=descriptor).st_mtime_ns:
+                        found.append(path)
+                if len(found) >= MOST_DISCARDED:
+                    break
+        return sorted(found[:MOST_DISCARDED])
+
+    def _open_sources(self) -> tuple[dict[str, int], dict[str, int]]:
+        sources, trees = {}, {}
+        for device in filter(os.path.exists, DEVICES):
+            trees[device] = _copy_of(os.open(device, os.O_PATH), _READ_ONLY)
+        for path, kind in self._layers.items():
+            if kind in ("read", "write", "socket", "overlay"):
+                with suppress(FileNotFoundError, PermissionError):
+                    source = kernel.open_exactly(
+                        self._tmp if self._tmp and path == "/tmp" else path
+                    )
+                    if kind == "overlay":
+                        sources[path] = source
+                    else:
+                        trees[path] = _copy_of(source, self._attributes(path, kind))
+                        os.close(source)
+        return sources, trees
+
+    @staticmethod
+    def _attributes(path: str, kind: Kind) -> int:
+        return (kind != "write") * _READ_ONLY | (not within(path, "/dev")) * _NO_DEVICES
+
+    def _shield_from_tmp(self, path: str) -> None:
+        """Keep the way to a layer below /tmp out of the conversation's folder, and read-only."""
+        top = "/".join(path.split("/")[:3])
+        if top != path and within(top, "/tmp") and top not in self._layers and self._tmp:
+            self._layers[top] = "read"
+            self._blank_folder(top)
+
+    def _system_folders(self, trees: dict[str, int]) -> None:
+        _mount("proc", kernel.handle(_point("/proc")), "", _READ_ONLY | _NO_SUID | _NO_EXEC)
+        self._blank_folder("/dev")
+        for device in trees.keys() & DEVICES:
+            _attach(trees.pop(device), _point(device, folder=False))
+        for name, target in _DEV_LINKS.items():
+            os.symlink(target, f"{_ROOT}/dev/{name}")
+        _mount("devpts", kernel.handle(_point("/dev/pts")), "ptmxmode=666", _NO_SUID)
+        self._memory("/dev/shm", "mode=1777")
+        # The keeper goes on making blanks through a writable mount that the command never sees.
+        os.mkdir(f"{_STAGE}/blanks")
+        self._blanks = os.open(f"{_STAGE}/blanks", os.O_PATH)
+        _attach(_copy_of(self._blanks, _READ_ONLY), _point(_BLANKS))
+
+    def _memory(self, path: str, mode: str) -> None:
+        _mount("tmpfs", kernel.handle(_point(path)), f"{mode},{MEMORY_LIMIT}")
+
+    def _blank_folder(self, path: str) -> None:
+        self._memory(path, "mode=755")
+        self._to_seal.append(_point(path))
+
+    def _hide(self, root: str, path: str) -> None:
+        try:
+            point = kernel.open_exactly(root + path)
+        except (FileNotFoundError, PermissionError):
+            return None
+        if _is_folder(point):
+            os.close(point)
+            return self._blank_folder(path) if root else None
+        name = os.urandom(8).hex()
+        os.mknod(name, 0o444, dir_fd=self._blanks)
+        blank = os.open(f"{root}{_BLANKS}/{name}", os.O_PATH)
+        if self._layers.get(path) != "hide":
+            self._masks[self._watch(blank)] = path
+        _attach(_copy_of(blank, _READ_ONLY), point)
+        return os.close(blank)
+
+    def _watch(self, blank: int) -> int:
+        """So that the result can name just the secret files that the command tried to read."""
+        with suppress(OSError):
+            if not self._masks:
+                self._opens = kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+            if self._opens is not None:
+                once = _IN_OPEN | 1 << 31
+                return kernel.call("inotify_add_watch", self._opens, kernel.handle(blank), once)
+        self._opens = None
+        return -2 - len(self._masks)
+
+    def _overlay(self, path: str, source: int) -> None:
+        upper, work = f"{_STAGE}/upper{source}", f"{_STAGE}/work{source}"
+        os.mkdir(upper)
+        os.mkdir(work)
+        is_workspace = path == self._spec["cwd"]
+        if is_workspace:
+            self._seed(source, upper)
+        options = f"lowerdir={kernel.handle(source)},upperdir={upper},workdir={work},userxattr"
+        try:
+            _mount("overlay", kernel.handle(_point(path)), options)
+        except OSError:  # it holds other mounts, or its file system can't be a lower layer
+            _attach(_copy_of(source, _READ_ONLY | _NO_DEVICES), _point(path))
+            if is_workspace:
+                self._spec["env"] |= self._spec["read_only_env"]
+        else:
+            if is_workspace:
+                self._upper = os.open(upper, os.O_RDONLY)
+
+    def _seed(self, lower: int, upper: str) -> None:
+        """Copy up in advance what has an owner or group that this namespace can't name."""
+        base = os.readlink(kernel.handle(lower))
+        for name in self._spec["seeds"]:
+            with suppress(OSError):
+                source = os.open(name, os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=lower)
+                try:
+                    if os.readlink(kernel.handle(source)) == f"{base}/{name}":
+                        self._copy_up(source, upper, name)
+                finally:
+                    os.close(source)
+
+    def _copy_up(self, source: int, upper: str, name: str) -> None:
+        facts, copy = os.fstat(source), f"{upper}/{name}"
+        if stat.S_ISDIR(facts.st_mode):
+            os.makedirs(copy, exist_ok=True)
+        elif stat.S_ISREG(facts.st_mode):
+            os.makedirs(copy.rpartition("/")[0], exist_ok=True)
+            with open(copy, "wb") as out:
+                os.sendfile(out.fileno(), source, 0, facts.st_size)
+            os.chmod(copy, facts.st_mode & 0o777)
+            os.utime(copy, ns=(facts.st_atime_ns, facts.st_mtime_ns))
+            self._seeded[name] = facts.st_mtime_ns

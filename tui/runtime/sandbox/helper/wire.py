@@ -1,0 +1,65 @@
+"""What koda and a keeper say to each other, over a unix socket.
+
+koda sends a `Spec`, then any of ("dial", family) and ("cover", layers). Closing its side, which
+the kernel does if koda is killed, ends the launch. The keeper sends ("started",) or
+("failed", why), then "connect", "listen", "bridge" and "socket" events, and last ("ended", ...).
+"""
+
+import marshal
+import socket
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
+
+# overlay: writes succeed and are dropped. memory: an empty folder to write in.
+# hide: must not be seen. mask: a secret file, hidden wherever the tier can do so.
+Kind = Literal["read", "write", "overlay", "memory", "socket", "hide", "mask"]
+Layers = dict[str, Kind]  # by real path; the deepest layer over a path decides
+IN_NAMESPACES, ON_HOST = b"n", b"h"  # requests to the fork server
+HEADER_BYTES = 4
+MOST_DESCRIPTORS = 4
+
+
+class Spec(TypedDict):
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    tier: str
+    layers: Layers
+    links: dict[str, str]  # symbolic links on the way to the layers
+    tmp: tuple[str, Kind] | None  # the folder to show as /tmp, and how
+    seeds: list[str]  # what an overlay could not copy up by itself
+    read_only_env: dict[str, str]  # added if the workspace can't be overlaid
+    proxy_port: int
+    scratch: list[str]  # folders to remove at the end
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def kind_at(layers: Layers, path: str) -> Kind | None:
+    while path not in layers:
+        if path == "/" or not path.startswith("/"):
+            return None
+        path = path.rpartition("/")[0] or "/"
+    return layers[path]
+
+
+def pack(message: Any) -> bytes:
+    body = marshal.dumps(message)
+    return len(body).to_bytes(HEADER_BYTES) + body
+
+
+def send(channel: socket.socket, message: Any, descriptors: Sequence[int] = ()) -> None:
+    data = pack(message)
+    sent = socket.send_fds(channel, [data], descriptors) if descriptors else 0
+    if sent < len(data):
+        channel.sendall(data[sent:])
+
+
+def receive(channel: socket.socket) -> tuple[Any, list[int]]:
+    """Raises EOFError once the other side has gone."""
+    header, descriptors, _, _ = socket.recv_fds(channel, HEADER_BYTES, MOST_DESCRIPTORS)
+    if not header:
+        raise EOFError
+    return marshal.loads(channel.recv(int.from_bytes(header), socket.MSG_WAITALL)), descriptors

@@ -1,0 +1,266 @@
+"""Turns a launch into what it may see and what it starts with. All of it blocks."""
+# Paths are strings here: pathlib would cost more than the launch itself.
+# ruff: noqa: PTH110, PTH112, PTH113, PTH114
+
+import os
+import re
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tui.runtime import places
+from tui.runtime.errors import KodaError
+from tui.runtime.sandbox import environment, git, toolchains
+from tui.runtime.sandbox.helper.wire import Kind, Layers, within
+from tui.runtime.sandbox.launch import Launch, Tier
+from tui.runtime.sandbox.policy import Policy
+from tui.runtime.sandbox.survey import Findings, Survey
+from tui.runtime.sandbox.view import VISIBLE, View, trace
+
+MOST_MASKS = 10_000
+MOST_SEEDS = 2000
+MOST_SEED_BYTES = 64 * 2**20
+_CACHE = re.compile(r"cache|\.tsbuildinfo$|\.coverage$", re.IGNORECASE)
+_NOT_FILES = ("/proc", "/sys", "/dev")
+
+
+@dataclass
+class Layout:
+    cwd: str
+    view: View = field(default_factory=View)
+    env: dict[str, str] = field(default_factory=dict)
+    read_only_env: dict[str, str] = field(default_factory=dict)
+    tmp: tuple[str, Kind] | None = None
+    seeds: list[str] = field(default_factory=list)
+    scratch: list[str] = field(default_factory=list)
+    surveyed: list[str] = field(default_factory=list)
+    unmasked: set[str] = field(default_factory=set)
+    repositories: list[str] = field(default_factory=list)  # outside the workspace
+
+
+def own_folders() -> list[str]:
+    return [os.path.realpath(folder) for folder in places.own_dirs()]
+
+
+class Planner:
+    def __init__(self, workspace: Path, scratch: Path) -> None:
+        self._workspace = workspace
+        self._root = str(workspace)
+        self._scratch = scratch
+        self._lock = threading.Lock()
+        self._surveys: dict[str, Survey] = {}
+        self._own = own_folders()
+        self._home = os.path.realpath(Path.home())
+        self._tools: tuple[object, View] | None = None
+        self._settings = places.private(scratch / "settings")
+        self._registries: dict[str, str] = {}
+        self._cache = places.cache_dir().resolve() / "sandbox" / places.folder_key(workspace)
+        self.tmp = self.new_tmp()
+
+    def new_tmp(self) -> str:
+        self._tools = None
+        self.tmp = tempfile.mkdtemp(prefix="t", dir=self._scratch)
+        return self.tmp
+
+    def close(self) -> None:
+        for survey in self._surveys.values():
+            survey.close()
+
+    def survey(self, root: str, tier: Tier) -> Survey:
+        with self._lock:
+            if root not in self._surveys:
+                owners = root == self._root and tier == Tier.NAMESPACES and os.geteuid() != 0
+                skipped = (*self._own, str(self._scratch), *_NOT_FILES)
+                self._surveys[root] = Survey(root, skipped, owners=owners)
+            return self._surveys[root]
+
+    def plan(self, launch: Launch, policy: Policy, tier: Tier) -> Layout:
+        is_server = launch.workspace == "absent"
+        layout = Layout(self._root, self._system() if is_server else self._toolchains())
+        if is_server:
+            self._furnish_server(layout, tier)
+        else:
+            self._furnish_command(layout, launch, tier)
+        self._grant(layout, policy)
+        for folder in (*self._own, str(self._scratch)):
+            if layout.view.at(folder) == "write":
+                places.private(Path(folder))  # or the command could make it, and fill it
+            layout.view.hide(folder)
+        layout.view.show(launch.program)
+        layout.view.layers |= self.covers(layout, launch, tier)
+        if tier == Tier.SEATBELT:  # its rules are by name, so they hold for what isn't there yet
+            names = (f"{self._root}/{name}" for name in ("koda.toml", ".koda"))
+            layout.view.layers |= {n: "read" for n in names if layout.view.at(n) == "write"}
+        masks = [path for path, kind in layout.view.layers.items() if kind == "mask"]
+        if masks and tier == Tier.NAMESPACES:
+            layout.view.show([self._settings])
+            layout.env |= git.ignoring(masks, self._settings)
+        return layout
+
+    def covers(self, layout: Layout, launch: Launch, tier: Tier) -> Layers:
+        """The secret and protected files, as they are now."""
+        view, covers = layout.view, Layers()
+        for root in layout.surveyed:
+            found = self.survey(root, tier).current()
+            if len(found.secrets) > MOST_MASKS:
+                raise KodaError(
+                    f"{root} has over {MOST_MASKS:,} files named like keys or credentials, too "
+                    "many to mask. Work in, or grant, a smaller folder."
+                )
+            for path in found.protected:
+                covers |= self._protection(view, path, launch)
+            for path in found.secrets:
+                real = os.path.realpath(path)
+                is_secret = os.path.isfile(real) or (real == path and os.path.isdir(real))
+                is_shown = view.at(real) in ("read", "write", "overlay", "mask")
+                if is_secret and is_shown and real not in layout.unmasked:
+                    covers[real] = "hide" if os.path.isdir(real) else "mask"
+            if view.layers.get(root) == "overlay" and not layout.seeds:
+                self._seed(layout, found)
+        return covers
+
+    def _protection(self, view: View, path: str, launch: Launch) -> Layers:
+        is_git = path.lower().endswith("/.git")
+        wanted: dict[str, Kind] = {path: "read", os.path.realpath(path): "read"}
+        if is_git and os.path.isdir(path) and not os.path.islink(path):
+            if launch.workspace == "absent":  # granted to write there, with no one to ask later
+                wanted = {path: "write", f"{path}/hooks": "read", f"{path}/config": "read"}
+            elif launch.writes_git:
+                return {}
+        return {
+            place: kind
+            for place, kind in wanted.items()
+            if view.at(place) == "write" or view.layers.get(place) == "read"
+        }
+
+    def _system(self) -> View:
+        view = View()
+        view.show(toolchains.SYSTEM)
+        for path in (*toolchains.private_system_files(), self._home, self._root):
+            if path not in view.layers:  # home or the workspace may lie below /usr or /opt
+                view.hide(path)
+        view.show(toolchains.certificates())
+        return view
+
+    def _toolchains(self) -> View:
+        with self._lock:
+            fingerprint = toolchains.fingerprint(self._workspace)
+            if self._tools is None or self._tools[0] != fingerprint:
+                view = self._system()
+                wanted = (*toolchains.toolchains(self._workspace), *git.user_config())
+                view.show(path for path in wanted if self._may_show_unasked(str(path)))
+                self._registries = environment.registry_settings(self._settings)
+                view.show([self._settings])
+                self._tools = fingerprint, view
+            return self._tools[1].copy()
+
+    def _may_show_unasked(self, path: str) -> bool:
+        real, links = trace(path)
+        is_planted = any(within(link, self._root) for link in links) and self._root != self._home
+        is_own = any(within(real, folder) for folder in self._own)
+        return not (is_planted or is_own or within(self._home, real))
+
+    def _furnish_server(self, layout: Layout, tier: Tier) -> None:
+        if tier == Tier.NAMESPACES:
+            layout.cwd = self._home if self._home != "/" else "/tmp"
+            layout.view.layers |= {"/tmp": "memory", layout.cwd: "memory"}
+            layout.view.links |= trace(str(Path.home()))[1]
+        else:
+            in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else self._scratch
+            layout.cwd = self._private_folder(layout, in_memory)
+            layout.env |= {"HOME": layout.cwd, "TMPDIR": layout.cwd}
+
+    def _furnish_command(self, layout: Layout, launch: Launch, tier: Tier) -> None:
+        view, writes = layout.view, launch.workspace == "writable"
+        kind: Kind = "write" if writes else "overlay" if tier == Tier.NAMESPACES else "read"
+        packages, cargo = self._package_cache()
+        view.layers |= {str(packages): kind, str(cargo): kind}
+        layout.env |= self._registries | environment.package_caches(packages)
+        layout.env["CARGO_HOME"] = str(cargo)
+        users_cargo = toolchains.folder_from("CARGO_HOME", ".cargo")
+        if not writes and not (cargo / "registry").exists() and (users_cargo / "registry").exists():
+            view.show([users_cargo / "registry"])  # with no network, it needs what the user fetched
+            layout.env["CARGO_HOME"] = str(users_cargo)
+        if tier == Tier.NAMESPACES:
+            layout.tmp = self.tmp, kind
+            layout.read_only_env = environment.caches_out_of_workspace("/tmp")
+        else:
+            view.layers[self.tmp] = kind
+            layout.env["TMPDIR"] = self.tmp
+            if not writes:
+                own = layout.env["TMPDIR"] = self._private_folder(layout, self._scratch)
+                layout.env |= environment.package_caches(Path(own))
+                layout.env |= environment.caches_out_of_workspace(own)
+                layout.env["GOPATH"] = f"{packages}/gopath"
+        view.place(self._root, kind)
+        layout.surveyed.append(self._root)
+        if repository := git.outside_repository(self._workspace):
+            layout.repositories.append(str(repository))
+            view.layers[str(repository)] = kind if launch.writes_git or not writes else "read"
+
+    def _private_folder(self, layout: Layout, inside: Path | str) -> str:
+        folder = os.path.realpath(tempfile.mkdtemp(prefix="koda-", dir=inside))
+        layout.scratch.append(folder)
+        layout.view.layers[folder] = "write"
+        return folder
+
+    def _package_cache(self) -> tuple[Path, Path]:
+        packages, cargo = self._cache / "packages", self._cache / "cargo"
+        if not (packages.is_dir() and cargo.is_dir()):
+            places.private(places.cache_dir())
+            places.private(packages)
+            places.private(cargo)
+            settings = toolchains.folder_from("CARGO_HOME", ".cargo") / "config.toml"
+            with suppress(FileExistsError):
+                if settings.exists() and not toolchains.holds_credential(
+                    toolchains.read_settings(settings)
+                ):
+                    (cargo / "config.toml").symlink_to(settings)
+        return packages, cargo
+
+    def _grant(self, layout: Layout, policy: Policy) -> None:
+        view = layout.view
+        changeable = [self._root, *map(os.path.realpath, policy.write_paths)]
+        for path in (*policy.write_paths, *policy.paths):
+            real, links = trace(str(path))
+            # A link that a command could have planted grants only what lies in the same folder.
+            if any(within(a, f) and not within(real, f) for a in links for f in changeable):
+                continue
+            if any(
+                within(real, os.path.realpath(f)) for f in (places.config_dir(), places.state_dir())
+            ):
+                continue
+            writes = path in policy.write_paths
+            if writes and not path.suffix:
+                with suppress(OSError):
+                    Path(real).mkdir(parents=True, exist_ok=True)
+            if not os.path.exists(real):
+                continue
+            view.links |= links
+            layout.unmasked.add(real)
+            if path.is_socket():
+                view.layers[real] = "socket"
+            elif writes:
+                view.place(real, "write")
+            elif view.at(real) not in VISIBLE:
+                view.layers[real] = "read"
+            is_covered = any(within(real, root) for root in layout.surveyed)
+            is_koda_made = any(within(real, folder) for folder in self._own)
+            if path.is_dir() and not (is_covered or is_koda_made or within(real, "/dev")):
+                layout.surveyed.append(real)
+
+    def _seed(self, layout: Layout, found: Findings) -> None:
+        """Caches first, since they are what a read command rewrites; then from the top down."""
+        names = [path[len(self._root) + 1 :] for path in found.foreign]
+        names.sort(key=lambda name: (not _CACHE.search(name), name.count("/")))
+        room = MOST_SEED_BYTES
+        for name in names[:MOST_SEEDS]:
+            with suppress(OSError):
+                size = (self._workspace / name).lstat().st_size
+                if size <= room:
+                    room -= size
+                    layout.seeds.append(name)
+        if len(layout.seeds) < len(names):
+            layout.env |= layout.read_only_env

@@ -1,0 +1,45 @@
+"""What the user is told about the tier in force."""
+
+import sys
+
+from tui.runtime.sandbox.helper import landlock
+from tui.runtime.sandbox.launch import Tier
+
+_GAPS = {
+    Tier.NAMESPACES: (),
+    Tier.LANDLOCK: (
+        "A write call can read the workspace's secret files.",
+        "A write call can change .git, koda.toml and .koda while it runs. Changes to koda's files "
+        "and to git's hooks and config are taken back when it ends.",
+        "A command can see that files outside the grant exist, and list other processes.",
+    ),
+    Tier.SEATBELT: (
+        "This tier has not been run on a Mac.",
+        "A process that starts a session of its own can outlive its command, still confined.",
+        "A command can see that files outside the grant exist.",
+    ),
+    Tier.NONE: ("Nothing confines a command: it can read, change and reach whatever you can.",),
+}
+_FOR_NAMESPACES = (
+    "On Ubuntu 24.04 and later, allow user namespaces with an AppArmor profile or "
+    "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. "
+    "In Docker, pass `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`."
+)
+
+
+def candidates() -> tuple[Tier, ...]:
+    """Best first."""
+    return {"linux": (Tier.NAMESPACES, Tier.LANDLOCK), "darwin": (Tier.SEATBELT,)}.get(
+        sys.platform, ()
+    )
+
+
+def gaps(tier: Tier) -> tuple[str, ...]:
+    if tier == Tier.LANDLOCK and landlock.abi() < landlock.SIGNAL_ABI:
+        return (*_GAPS[tier], "Before Linux 6.12, a command can signal your other processes.")
+    return _GAPS[tier]
+
+
+def advice(failures: dict[Tier, str]) -> str:
+    lines = [f"The {tier} sandbox did not start ({why})." for tier, why in failures.items()]
+    return " ".join([*lines, _FOR_NAMESPACES] if Tier.NAMESPACES in failures else lines)
