@@ -17,7 +17,8 @@ from tui.widgets.transcript import Transcript
 
 PANE_WIDTH = 38  # the narrowest that still reads well
 PANE_HEIGHT = 10
-ROOMY_HEIGHT = 8  # below this, each list of tools gets one row
+LEAST_HEIGHT = 4  # below this, the panes scroll
+ROOMY_HEIGHT = 7  # below this, each list of tools gets one row
 
 _STATES = {
     "running": ("●", "$text-primary"),
@@ -44,9 +45,9 @@ class SubagentPane(Vertical):
         glyph, colour = _STATES[state]
         role = self._started.role if self._started.role not in ("", MAIN) else "subagent"
         self.border_title = Content.assemble(
-            (f"{glyph} {state} ", colour),
+            (f" {glyph} {state} ", colour),
             (one_line(role, 30), "bold"),
-            f": {one_line(self._started.task)}",
+            f": {one_line(self._started.task)} ",
         )
 
     def on_resize(self) -> None:
@@ -107,7 +108,8 @@ class SubagentPanes(Widget):
         if panes := list(self._panes.values()):
             self._current = (self._current + direction) % len(panes)
             self._arrange()
-            panes[self._current].transcript.focus()
+            panes[self._current].transcript.focus(scroll_visible=False)
+            panes[self._current].scroll_visible(animate=False)
 
     def action_zoom(self) -> None:
         self._zoomed = not self._zoomed
@@ -151,6 +153,8 @@ class SubagentPanes(Widget):
         rows = -(-len(shown) // columns)
         columns = -(-len(shown) // rows)
         self.styles.grid_size_columns = columns
+        cramped = self.outer_size.height < LEAST_HEIGHT * rows
+        self.styles.grid_rows = str(LEAST_HEIGHT) if cramped else "1fr"
         self.styles.max_height = None if self._zoomed else PANE_HEIGHT * rows
         for pane in panes:
             pane.display = pane in shown

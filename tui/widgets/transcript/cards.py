@@ -14,8 +14,9 @@ OUTPUT_ROWS = 5
 DIFF_LINES = 24
 NAMED_FILES = 5
 # One line each, unless they fail.
-QUIET_TOOLS = frozenset(
-    ("read_file", "list_dir", "find_files", "search", "skill", "todo", "web_search", "web_fetch")
+QUIET_TOOLS = (
+    *("read_file", "list_dir", "find_files", "search", "skill", "web_search", "web_fetch"),
+    *("todo", "delegate"),  # each has a place of its own on the screen
 )
 
 # A glyph, its style, and the words that say the same without colour.
@@ -57,7 +58,7 @@ class Card(Block):
 
     def __init__(self, call: CallOpened) -> None:
         self.call = call
-        self.quiet = call.tool in QUIET_TOOLS
+        self.quiet = call.tool in QUIET_TOOLS and not call.by_user
 
     def stream(self, text: str) -> None:
         self._live = (self._live + text)[-LIVE_OUTPUT_CHARS:]
@@ -121,12 +122,12 @@ class Card(Block):
     def _heading(self, width: int) -> list[Row]:
         call = self.call
         glyph, style, _ = _STATES[self.state]
-        subdued = self.quiet and self.state in ("opened", "running", "done")
+        subdued = self.quiet and self.state in ("opened", "done")
         name = call.tool
         if call.source == "mcp":
             name = name.removeprefix("mcp__").replace("__", "/", 1)
         tags = _TAGS[call.source] + (" [by you]" if call.by_user else "")
-        title = [(one_line(name, 80), "muted" if subdued else "bold"), (tags, "accent")]
+        title = [(one_line(name, 80), "muted bold" if subdued else "bold"), (tags, "accent")]
         status = [span for part in self._status() for span in ((" · ", "muted"), part)]
         summary = call.summary
         if not self.expanded:
@@ -144,9 +145,7 @@ class Card(Block):
         if result and result.diff:
             return self._diff(width)
         output = self.output.strip("\r\n").rstrip()
-        # A subagent's report is in its own pane, and the agent goes on to say what it found.
-        folded = self.state == "done" and (self.quiet or self.call.tool == "delegate")
-        if not output or (folded and not self.call.by_user and not self.expanded):
+        if not output or (self.quiet and self.state == "done" and not self.expanded):
             return []
         if self.expanded:
             return wrap([(output.replace("\r\n", "\n"), "")], width, BAR)

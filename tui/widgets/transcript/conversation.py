@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 from tui.runtime import events
+from tui.runtime.agents import MAIN
 from tui.runtime.messages import AssistantMessage
 from tui.widgets.transcript.blocks import (
     Block,
@@ -12,6 +13,7 @@ from tui.widgets.transcript.blocks import (
     Reasoning,
     Reply,
     Streamed,
+    Welcome,
 )
 from tui.widgets.transcript.cards import Card, duration
 
@@ -25,9 +27,9 @@ _STOPS = {
 
 
 class Conversation:
-    def __init__(self, agent: str, *first: Block) -> None:
+    def __init__(self, agent: str) -> None:
         self.agent = agent
-        self.blocks = list(first)
+        self.blocks: list[Block] = [Welcome()] if agent == MAIN else []
         self.expand_cards = False
         self._cards: dict[str, Card] = {}
         self._questions: dict[int, Card] = {}
@@ -49,6 +51,8 @@ class Conversation:
             case events.ReplyFinished():
                 self._finish_reply(event.message)
             case events.PromptSubmitted():
+                if self.blocks and isinstance(self.blocks[0], Welcome):
+                    del self.blocks[0]
                 self._add(Prompt(event.text, event.shown, event.turn))
             case events.CallOpened():
                 self._open_card(event)

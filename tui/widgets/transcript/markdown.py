@@ -8,7 +8,7 @@ from markdown_it.token import Token
 
 from tui.runtime.text import one_line
 from tui.widgets.transcript.code import code_rows
-from tui.widgets.transcript.rows import INDENT, Row, Span, Spans, cells, wrap
+from tui.widgets.transcript.rows import INDENT, Row, Span, Spans, cells, shorten, wrap
 
 _EMPHASIS = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 _HEADINGS = {"h1": "primary bold underline", "h2": "primary bold"}
@@ -120,7 +120,7 @@ class Renderer:
                 return [Row(lead=(("─" * width, "faint"),))]
 
     def _code(self, token: Token, width: int) -> list[Row]:
-        language = one_line(token.info, 30).partition(" ")[0]
+        language = shorten(one_line(token.info).partition(" ")[0], width - 1)
         edge = ((" ", "code"),)
         label = [Row(lead=(*edge, (language, "code muted italic")), fill="code", joint="")]
         code = code_rows(token.content, language, width, edge, "code") if token.content else []

@@ -53,7 +53,7 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         scrollbar-background: transparent;
         scrollbar-background-hover: transparent;
         scrollbar-background-active: transparent;
-        scrollbar-color: $foreground 20%;
+        scrollbar-color: $foreground 14%;
     }
     BlockPane:focus { scrollbar-color: $primary; }
     """

@@ -124,10 +124,13 @@ def _fit(text: str, start: int, room: int) -> int:
 
 
 def _fold(line: Spans, room: int) -> Iterator[tuple[Spans, str]]:
-    text = plain(line)
-    if cell_len(text) <= room:
+    if cells(line) <= room:
         yield line, "\n"
         return
+    # A break swallows a space, which must not be part of a tab.
+    text = "".join(
+        "_" * len(part) if style.endswith((" tab", " pad")) else part for part, style in line
+    )
     start, joint = 0, "\n"
     index = at = 0  # the first span that is not used up, and where it begins
     while start < len(text):

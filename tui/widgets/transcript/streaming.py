@@ -11,6 +11,7 @@ from tui.widgets.transcript.markdown import Renderer, parse
 from tui.widgets.transcript.rows import Row
 
 DRAFT_AFTER = 600  # characters of an open element
+LONGEST_MARKER = 14  # of a list item: three spaces, nine digits, a stop and a space
 
 
 def _offset(text: str, line: int) -> int:
@@ -22,14 +23,17 @@ def _line(token: Token) -> int:
 
 
 def _open_element(tokens: list[Token], text: str) -> int:
-    """The index before which nothing can change.
-
-    A line shows for certain what it begins only when the next is complete too, since that
-    one can make it a table's heading.
-    """
-    complete = text.count("\n")
-    starts = (i for i, t in enumerate(tokens) if t.level == 0 and t.map and _line(t) + 1 < complete)
-    return max(starts, default=0)
+    """The index before which nothing can change."""
+    lines = text.split("\n")
+    for index in reversed(range(len(tokens))):
+        if tokens[index].level == 0 and (line := _line(tokens[index])):
+            # The next line can make this one a table's heading, so it must be complete too.
+            if line + 2 < len(lines):
+                return index
+            # After a blank line, the only doubt is whether a list goes on.
+            if not lines[line - 1].strip(" \r") and len(lines[line]) > LONGEST_MARKER:
+                return index
+    return 0
 
 
 class GrowingMarkdown:
@@ -86,9 +90,9 @@ class GrowingMarkdown:
         if first.type == "paragraph_open":
             # Cut where the last row begins, so that the break falls where a wrap would.
             last_row = rows[-1].text if len(rows) > 2 else ""
-            if not last_row[:1].isalpha() or not text.endswith(last_row):
+            if not last_row[:1].isalnum() or not text.rstrip().endswith(last_row):
                 return
-            end, drafted = len(text) - len(last_row), rows[:-1]
+            end, drafted = len(text.rstrip()) - len(last_row), rows[:-1]
         else:
             line = min(text.count("\n"), ends) - 1
             if first.type in ("fence", "table_open"):

@@ -9,7 +9,7 @@ from textual.timer import Timer
 
 from tui.runtime import events
 from tui.runtime.agents import MAIN
-from tui.widgets.transcript.blocks import Block, Reply, Welcome
+from tui.widgets.transcript.blocks import Block, Reply
 from tui.widgets.transcript.cards import Card
 from tui.widgets.transcript.conversation import Conversation
 from tui.widgets.transcript.pane import BlockPane, Line, scroll_bindings
@@ -58,7 +58,7 @@ class Transcript(BlockPane):
         id: str | None = None,  # noqa: A002
         classes: str | None = None,
     ) -> None:
-        self._conversation = _begin(agent, welcome=agent == MAIN)
+        self._conversation = Conversation(agent)
         super().__init__(self._conversation.blocks, id, classes)
         self._cursor = 0  # the block that the keys act on
         self._search: Search | None = None
@@ -84,9 +84,7 @@ class Transcript(BlockPane):
             self._draw_queued = self.call_later(self._draw_frame)
 
     def _open(self, past: tuple[events.Stored, ...]) -> None:
-        agent = self._conversation.agent
-        begun = any(isinstance(event, events.PromptSubmitted) for event in past)
-        self._conversation = _begin(agent, welcome=agent == MAIN and not begun)
+        self._conversation = Conversation(self._conversation.agent)
         for event in past:
             self._conversation.apply(event)
         self._search = None
@@ -234,7 +232,3 @@ class Transcript(BlockPane):
             self._cursor = search.block
         self.draw()
         return position, total
-
-
-def _begin(agent: str, *, welcome: bool) -> Conversation:
-    return Conversation(agent, Welcome()) if welcome else Conversation(agent)
