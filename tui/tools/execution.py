@@ -73,7 +73,7 @@ class Execution:
         async with anyio.create_task_group() as group:
             group.start_soon(keep_showing)
             try:
-                ending = await self.perform(capture, live.write)
+                ending = await self.perform(capture, live.write, anyio.CancelScope())
             finally:
                 live.flush(final=True)
                 group.cancel_scope.cancel()
@@ -82,8 +82,10 @@ class Execution:
     def result(self, capture: Capture, ending: Ending) -> ToolResult:
         return result_of(self.command, capture, ending, self.secrets, self.context)
 
-    async def perform(self, capture: Capture, watch: Callable[[bytes], None]) -> Ending:
-        """Runs it to its end or its timeout. Cancelling ends all of its processes."""
+    async def perform(
+        self, capture: Capture, watch: Callable[[bytes], None], stop: anyio.CancelScope
+    ) -> Ending:
+        """Runs it to its end, its timeout or `stop`. Cancelling ends all its processes too."""
         timeout = _Timeout(self.command.timeout_s)
         status = None
 
@@ -92,16 +94,17 @@ class Execution:
                 capture.write(chunk)
                 watch(chunk)
 
-        async with self.sandbox.spawn(self._launch(timeout)) as process:
+        async with self.sandbox.spawn(self._launch(timeout, stop)) as process:
             async with anyio.create_task_group() as group:
                 group.start_soon(drain, process)
-                with timeout.start():
+                with stop, timeout.start():
                     status = await process.wait()
                 if status is None:
                     await process.stop()
-            return Ending(status, await process.report(capture.recent))
+            report = await process.report(capture.sample)
+        return Ending(status, report, stopped=status is None and stop.cancel_called)
 
-    def _launch(self, timeout: _Timeout) -> Launch:
+    def _launch(self, timeout: _Timeout, stop: anyio.CancelScope) -> Launch:
         command, policy = self.command, self.effect.policy
         if policy and self.effect.unmask:  # the approval may have added one of those lines
             granted = _table(self.store, command).policy.paths
@@ -130,8 +133,7 @@ class Execution:
                 "diff",
                 "Git's hooks and config can run programs later, outside the sandbox.",
             )
-            with timeout.paused():
-                return await confirm(self.context.ask, question)
+            return not stop.cancel_called and await confirm(self.context.ask, question)
 
         reads = command.access == "read"
         return Launch(

@@ -38,7 +38,7 @@ class Job:
         self._ending: Ending | None = None
         self._started_at = time.monotonic()
         self._ended_at: float | None = None
-        self._scope = anyio.CancelScope()
+        self._stop = anyio.CancelScope()
         self._ended = anyio.Event()
         self._news = anyio.Event()
 
@@ -53,21 +53,19 @@ class Job:
 
     async def stop(self) -> None:
         """Returns once all of its processes have ended."""
-        self._scope.cancel()
+        self._stop.cancel()
         await self._ended.wait()
 
     async def run(self) -> None:
         try:
-            with self._scope:
-                self._ending = await self._execution.perform(
-                    self._capture, lambda _: self._news.set()
-                )
-                self.state, self.status = "exited", self._ending.summary
+            ending = await self._execution.perform(
+                self._capture, lambda _: self._news.set(), self._stop
+            )
+            self._ending, self.status = ending, ending.summary
+            self.state = "stopped" if ending.stopped else "exited"
         except Exception as error:  # one job's fault must not end the others, or koda
             self.state, self.status = "failed", redact(explain(error))
         finally:
-            if self.state == "running":
-                self.state = self.status = "stopped"
             self._ended_at = time.monotonic()
             self._ended.set()
             self._news.set()

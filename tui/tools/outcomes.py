@@ -48,13 +48,14 @@ class Command:
 
 @dataclass(frozen=True)
 class Ending:
-    status: int | None  # None: its time ran out
+    status: int | None  # None: it was ended
     report: Report
+    stopped: bool  # on request, and not because its time ran out
 
     @property
     def summary(self) -> str:
         if self.status is None:
-            return "timed out"
+            return "stopped" if self.stopped else "timed out"
         number = -self.status if self.status < 0 else self.status - 128
         names = {known.value: known.name for known in signal.Signals}
         return f"exit {self.status}" + (f" ({names[number]})" if number in names else "")
@@ -69,7 +70,7 @@ def result_of(
 ) -> ToolResult:
     text, dropped = capture.take()
     closing = ending.summary
-    if ending.status is None:
+    if ending.status is None and not ending.stopped:
         more = (
             "The tool's timeout_s sets that"
             if command.tool
@@ -88,7 +89,7 @@ def result_of(
     )
     return ToolResult(
         f"{text.rstrip()}\n[{closing}]".lstrip("\n"),
-        is_error=ending.status != 0,
+        is_error=ending.status != 0 and not ending.stopped,
         outcome=ending.summary,
         exit_code=ending.status,
         dropped=dropped,
@@ -113,7 +114,7 @@ def _grant_for(command: Command, denial: Denial) -> GrantLine | None:
 
 
 def _denial_note(command: Command, denial: Denial) -> str:
-    note = f"The sandbox denied {one_line(denial.target)}: {denial.reason.rstrip('.')}."
+    note = f"Denied by the sandbox: {one_line(denial.target)} {denial.reason}."
     if _needs_write_access(command, denial):
         return f'{note} No grant gives that to access="read"; it takes access="write".'
     if line := _grant_for(command, denial):

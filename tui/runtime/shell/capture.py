@@ -47,6 +47,11 @@ class Capture:
         """The end of all output, taken or not."""
         return readable(self._recent)
 
+    @property
+    def sample(self) -> str:
+        """Enough of both ends to find a command's complaints in."""
+        return f"{readable(self._kept[: 4 * RECENT_BYTES])}\n{self.recent}"
+
     def write(self, chunk: bytes) -> None:
         self._recent += chunk[-RECENT_BYTES:]
         del self._recent[:-RECENT_BYTES]
