@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from tui.runtime import places
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.store import ConfigStore, Scope
 from tui.runtime.errors import ConfigError
@@ -113,7 +112,5 @@ def suggest(entry: Entry, workspace: Path) -> tuple[McpServer, Grant]:
 
 def install(store: ConfigStore, scope: Scope, shown: Plan, grant: Grant) -> None:
     """Saves an entry with the grant that the user has confirmed. Its first start downloads it."""
-    for folder in set(find(grant.server).write_paths) & set(grant.write_paths):
-        places.private(Path(folder).expanduser())
     registry.add(store, scope, [shown.server])
     registry.save_grant(store, scope, grant, shown)

@@ -62,7 +62,7 @@ class Connection:
         self._again, self._over = anyio.Event(), anyio.Event()
         self._link: Link | None = None
         self._process: Process | None = None
-        self._refused_hosts: dict[str, None] = {}
+        self._denied: set[Denial] = set()
         self._told: set[str] = set()
 
     @property
@@ -118,11 +118,8 @@ class Connection:
                         f"{name} was stopped, or its grant changed, mid-call."
                     ) from None
                 break
-            complaints = (
-                f"{result.text[-20_000:]}\n{self.tail.text(mark)}" if result.is_error else ""
-            )
-            denials = await self._denials(complaints)
-            notes += [f"The sandbox denied {d.target}: {d.reason}" for d in denials]
+            denials = await self._denials(result, arguments, self.tail.text(mark))
+            notes += [f"Denied by the sandbox: {d.target} {d.reason}." for d in denials]
             return replace(result, notes=tuple(notes), grants=self._lines(denials))
         raise ToolError(f"{name} gave no answer: {self.problem or 'the connection was lost.'}")
 
@@ -197,7 +194,6 @@ class Connection:
             plan.environment(),
             plan.program,
             pipes=True,
-            ask_host=self._refuse_host,
         )
 
     async def _require_sandbox(self) -> None:
@@ -245,22 +241,17 @@ class Connection:
         )
         return await confirm(self._host.ask, question)
 
-    async def _refuse_host(self, host: str, port: int) -> bool:
-        """A server never gets to ask. The refusal is kept for the call's result."""
-        if len(self._refused_hosts) < MOST_DENIALS:
-            address = ledger.address(host, port)
-            self._refused_hosts[address.removesuffix(":443").removesuffix(":80")] = None
-        return False
-
-    async def _denials(self, complaints: str) -> list[Denial]:
-        denials = [
-            Denial("network_hosts", host, "it is not granted") for host in self._refused_hosts
-        ]
-        self._refused_hosts.clear()
-        if complaints and self._process and self.is_sandboxed:
-            report = await self._process.report(complaints)
-            denials += [d for d in report.denials if d.field in ("paths", "write_paths")]
-        return denials[:MOST_DENIALS]
+    async def _denials(self, result: ToolResult, arguments: Json, stderr: str) -> list[Denial]:
+        """The paths that a failed call complains of, and the hosts refused on its account."""
+        if not self._process:
+            return []
+        complaints = f"{result.text}\n{stderr}" if result.is_error else ""
+        found = (await self._process.report(complaints)).denials
+        named = f"{complaints} {arguments}" if complaints else ""
+        # The report keeps every host that was refused since the server started.
+        mine = [d for d in found if d not in self._denied or d.target.partition(":")[0] in named]
+        self._denied = set(found)
+        return mine[:MOST_DENIALS]
 
     def _lines(self, denials: list[Denial]) -> tuple[GrantLine, ...]:
         name, agent = self.server.name, self.grant.agent

@@ -15,4 +15,4 @@ class Entry:
     asking: tuple[str, ...] = ()  # suggested tools that ask
     env: dict[str, str] = field(default_factory=dict)
     locations: tuple[str, ...] = ()  # the first that exists is suggested; "." is the workspace
-    write_paths: tuple[str, ...] = ()  # folders of its own, made when it is granted
+    write_paths: tuple[str, ...] = ()  # folders of its own

@@ -10,6 +10,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -109,15 +110,13 @@ async def run_install(
     ask_host: Callable[[str, int], Awaitable[bool]],
 ) -> None:
     """Does nothing if it is installed, also by another koda meanwhile."""
-    hosts: dict[tuple[str, int], bool] = {}
+    turns = count()
 
     async def allow(host: str, port: int) -> bool:
         # The first host is the registry that the user's settings name, since nothing has been
         # downloaded yet. After that, a package may be choosing, unless none of its code can run.
-        if (host, port) not in hosts:
-            unasked = not hosts or (install.runs_no_code and port == 443)
-            hosts[host, port] = unasked or await ask_host(host, port)
-        return hosts[host, port]
+        is_expected = next(turns) == 0 or (install.runs_no_code and port == 443)
+        return is_expected or await ask_host(host, port)
 
     async with _alone_in(install.folder):
         if install.is_done:
@@ -125,7 +124,14 @@ async def run_install(
         env = await anyio.to_thread.run_sync(_prepare, install)
         policy = Policy(write_paths=(install.files,)) if confined else None
         launch = Launch(
-            install.argv, origin, policy, "absent", env, install.installer, ask_host=allow
+            install.argv,
+            origin,
+            policy,
+            "absent",
+            env,
+            install.installer,
+            ask_host=allow,
+            private_mirrors=True,
         )
         with anyio.move_on_after(INSTALL_TIMEOUT_S) as limit:
             async with sandbox.spawn(launch) as process:

@@ -59,8 +59,12 @@ def build(model: type[M], **fields: Any) -> M:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        faults = error.errors()
-    raise ConfigError(": ".join([*map(str, faults[0]["loc"][:1]), describe(faults[0])]))
+        raise ConfigError(_first_fault(error)) from None
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    return ": ".join([*map(str, fault["loc"][:1]), describe(fault)])
 
 
 def locate(command: str, args: Sequence[str], folder: Path) -> dict[str, Any]:
