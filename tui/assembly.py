@@ -6,8 +6,10 @@ from tui.runtime.bus import Bus
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.errors import ConfigError, explain, first_of
 from tui.runtime.options import Options
+from tui.runtime.providers.presets import key_variables
 from tui.runtime.runtime import Runtime
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.secrets import server_variables
 from tui.runtime.workspace import Workspace
 from tui.tools.registry import Registry
 
@@ -22,10 +24,15 @@ class Koda:
             self.store = ConfigStore(self.workspace, options)
         except OSError as error:
             raise ConfigError(f"Can't read the configuration. {explain(error)}") from None
-        self.sandbox = sandbox or Sandbox(self.workspace, enabled=not options.no_sandbox)
+        self.sandbox = sandbox or Sandbox(
+            self.workspace, enabled=not options.no_sandbox, withheld=self._secret_variables
+        )
         bus = Bus(attended=options.attended)
         self.toolbox = Registry(self.store, self.sandbox, bus)
         self.runtime = Runtime(self.store, self.sandbox, self.toolbox, bus)
+
+    def _secret_variables(self) -> set[str]:
+        return key_variables(self.store.config) | server_variables(self.store.config)
 
     async def run(self) -> None:
         """Until cancelled. Raises ConfigError if koda can't start."""

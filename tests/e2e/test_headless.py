@@ -38,7 +38,7 @@ def test_the_answer_goes_to_stdout_and_progress_to_stderr(ask, model, project):
     assert (done.returncode, done.stdout) == (0, "One ␛]0;x␇TODO.\n")
     assert "Looking.\n> grep_todos" in done.stderr
     assert model.requests[0].user_texts == ["Which?\n\npiped words"]
-    assert model.last_tool_result == "src/a.py:1:# TODO: auth"
+    assert model.last_tool_result == "src/a.py:1:# TODO: auth\n[exit 0]"
 
 
 def test_json_prints_events(ask):
@@ -169,7 +169,7 @@ def test_a_project_with_its_own_tui_package_is_no_trouble(ask, model, project):
         (project / name).write_text("raise SystemExit('shadowed')")
     model.script(call("run_command", command="echo $PYTHONPATH"))
     done = ask("--yes", "-p", "Go", env=os.environ | {"PYTHONPATH": "."})
-    assert (done.stdout, model.last_tool_result) == ("Done.\n", ".")
+    assert (done.stdout, model.last_tool_result) == ("Done.\n", ".\n[exit 0]")
 
 
 def test_a_home_that_cannot_be_written_still_gets_its_answer(ask, home):

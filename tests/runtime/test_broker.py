@@ -135,7 +135,7 @@ async def test_with_no_sandbox_a_read_command_asks_like_any_other(koda):
     agent = await koda(no_sandbox=True)
     ending = await agent.call("run_command", "y", command="echo hi", access="read")
     assert "No sandbox" in agent.questions[0].note
-    assert ending.result.text.strip() == "hi"
+    assert ending.result.text.startswith("hi\n")
 
 
 async def test_full_access_asks_every_time(koda):
@@ -177,7 +177,7 @@ async def test_auto_mode_stops_asking_only_for_what_undo_covers(
         (raw_call("write_file", "[" * 100_000), "not JSON"),
         (raw_call("write_file", '{"path": "a", "content": "b"}', stop="length"), "cut off"),
         (call("write_file", path="a"), "content: Field required"),
-        (call("write_file", path="a\0b", content=""), "NUL"),
+        (call("write_file", path="a\0b", content=""), "null byte"),
     ],
 )
 async def test_bad_arguments_run_nothing_and_tell_the_model(koda, model, project, made, told):
@@ -193,7 +193,7 @@ async def test_a_cut_result_can_be_paged_unasked(koda, model):
     text = (await agent.call("run_command", command="seq 50000")).result.text
     assert len(text) < 31_000
     assert text.startswith("1\n2\n")
-    assert text.rstrip().endswith("\n50000")
+    assert text.endswith("\n50000\n[exit 0]")
     *_, path, _, _, offset = text[: text.index(".]")].split()
     page = await agent.call("read_file", path=path, offset=int(offset), limit=1)
     shown_last = int(text[: text.index("[")].split()[-1])
@@ -205,7 +205,7 @@ async def test_a_known_secret_reaches_neither_model_nor_session(koda, model, pro
     (project / "notes").write_text(f"key {secret}\n")
     agent = await koda(no_sandbox=True, yes=True)
     await agent.call("run_command", command="cat notes")
-    assert model.last_tool_result == "key [redacted]"
+    assert model.last_tool_result == "key [redacted]\n[exit 0]"
     assert secret not in repr(agent.events)
     assert secret not in agent.runtime.session.conversation.file.path.read_text()
 

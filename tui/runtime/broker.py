@@ -16,6 +16,7 @@ from tui.runtime.consent import Approval, Consent
 from tui.runtime.effects import CallsServer, Effect, ReadsPath, RunsCommand, WritesFile
 from tui.runtime.errors import explain
 from tui.runtime.messages import Json, ToolCall
+from tui.runtime.offer import Offer
 from tui.runtime.questions import NO, Answer, Choice, Question
 from tui.runtime.results import ToolResult
 from tui.runtime.secrets import redact
@@ -42,6 +43,13 @@ def arguments_of(call: ToolCall) -> Json:
     return arguments
 
 
+def is_parallel(offered: Offer, call: ToolCall) -> bool:
+    tool = offered.find(call.name)
+    with suppress(ToolError):
+        return tool is not None and tool.parallel(arguments_of(call))
+    return False
+
+
 class Broker:
     def __init__(self, stage: Stage, delegate: Delegate) -> None:
         self._stage = stage
@@ -55,24 +63,22 @@ class Broker:
         if self._asking:
             self._asking.cancel()
 
-    def is_parallel(self, agent: Agent, call: ToolCall) -> bool:
-        tool = self._stage.offer(agent).find(call.name)
-        with suppress(ToolError):
-            return tool is not None and tool.parallel(arguments_of(call))
-        return False
-
     async def run(
         self,
         agent: Agent,
         call: ToolCall,
         budget: int,
         *,
-        by_user: bool = False,
+        offered: Offer | None = None,
         own: Tool | None = None,
     ) -> Ending:
-        """Opens the call and ends it, whatever happens. `own` is a tool for the user alone."""
+        """Opens the call and ends it, whatever happens.
+
+        `offered` is what the model had when it made the call; without it, the call is the user's.
+        `own` is a tool for the user alone.
+        """
         emit = self._stage.emit
-        self._open(agent, call, own, by_user)
+        self._open(agent, call, own, by_user=offered is None)
         live = output.LiveOutput(lambda text: emit(events.OutputStreamed(agent.id, call.id, text)))
         clock: list[float] = []
         ending: Ending
@@ -82,7 +88,8 @@ class Broker:
             return events.CallFinished(agent.id, call.id, result, seconds)
 
         try:
-            result = await self._perform(agent, call, own, budget, live, clock)
+            tool = own or self._offered(agent, call, offered)
+            result = await self._perform(agent, call, tool, budget, live, clock)
             with anyio.CancelScope(shield=True):  # it has happened, so its result must be told
                 ending = finished(await output.fit(result, budget, self._stage.saved_results))
         except anyio.get_cancelled_exc_class():
@@ -115,13 +122,12 @@ class Broker:
         self,
         agent: Agent,
         call: ToolCall,
-        own: Tool | None,
+        tool: Tool,
         budget: int,
         live: output.LiveOutput,
         clock: list[float],
     ) -> ToolResult:
         stage = self._stage
-        tool = own or self._offered(agent, call)
 
         async def ask(question: Question) -> Answer | None:
             return await stage.bus.ask(replace(question, agent=agent.id, call_id=call.id))
@@ -141,20 +147,23 @@ class Broker:
         if action.effect:
             await self._permit(agent, call, action.effect)
         async with self._covering(call, action.effect):
-            if not own:  # a checkpoint takes time, in which the user may have changed the mode
+            if action.effect:  # a checkpoint takes time, in which the mode may have changed
                 self._still_allowed(agent, call, action.effect)
             stage.emit(events.CallStarted(agent.id, call.id))
             clock.append(time.monotonic())
             result = await action.run()
         if isinstance(action.effect, ReadsPath | WritesFile):
             with anyio.CancelScope(shield=True):
+                if isinstance(action.effect, WritesFile):
+                    await stage.sandbox.vouch([action.effect.path])
                 if guidance := await stage.toolbox.guidance(agent, action.effect.path):
                     stage.pending_context(agent).append(guidance)
         return result
 
-    def _offered(self, agent: Agent, call: ToolCall) -> Tool:
+    def _offered(self, agent: Agent, call: ToolCall, then: Offer | None = None) -> Tool:
+        """The tool as the model knew it, provided that it is still on offer."""
         offer = self._stage.offer(agent)
-        if tool := offer.find(call.name):
+        if offer.find(call.name) and (tool := (then or offer).find(call.name)):
             return tool
         name = one_line(call.name, 80) or "A call with no name"
         if not any(tool.name == call.name for tool in offer.withheld):
@@ -200,8 +209,7 @@ class Broker:
             case Answer("a") if approval.always:
                 self.consent.rules.update(approval.rules)
             case Answer("s") if approval.save:
-                await to_thread.run_sync(self._stage.store.add_grants, approval.grants)
-                self._stage.emit(events.ToolsChanged())
+                await self._stage.add_grants(approval.grants)
             case None if not self._stage.bus.attended:
                 wanted = f"{approval.title} {approval.note}".strip()
                 hint = " --yes would allow it." if approval.by_yes else ""

@@ -92,7 +92,7 @@ async def compact(
     """None if no summary would be smaller than what it replaces."""
     kept = _recent(history.messages, min(room, history.estimate))
     old = history.messages[: len(history.messages) - kept]
-    if all(isinstance(message, UserMessage) for message in old) and len(old) < 2:
+    if len(history.messages) < 2 or (history.typed_earlier and len(old) == 1):  # only a summary
         return None
     said = [m.text for m in old if isinstance(m, UserMessage) and m.typed]
     typed = _typed([*history.typed_earlier, *said], int(room * TYPED_SHARE))

@@ -35,9 +35,8 @@ def tokens_of_tools(specs: Iterable[ToolSpec]) -> int:
 
 def as_told(result: ToolResult) -> str:
     """A result in the words that the model gets."""
-    status = f"[exit status {result.exit_code}]" if result.exit_code else ""
     notes = (f"[{note}]" for note in result.notes)
-    return "\n".join(filter(None, (result.text.rstrip("\n"), status, *notes))) or "(no output)"
+    return "\n".join(filter(None, (result.text.rstrip("\n"), *notes))) or "(no output)"
 
 
 def recap(summary: str, typed: Iterable[str]) -> UserMessage:

@@ -10,10 +10,11 @@ import anyio
 
 from tui.runtime import compaction, events
 from tui.runtime.agents import Agent
-from tui.runtime.broker import Broker, Ending
+from tui.runtime.broker import Broker, Ending, is_parallel
 from tui.runtime.errors import KodaError
 from tui.runtime.history import BYTES_PER_TOKEN, History, tokens_in, tokens_of_tools
 from tui.runtime.messages import AssistantMessage, ToolCall, ToolSpec
+from tui.runtime.offer import Offer
 from tui.runtime.providers.base import ContextOverflow, Provider, Request
 from tui.runtime.stage import Stage
 
@@ -64,6 +65,7 @@ class Loop:
     history: History
     provider: Provider
     window: int | None = None  # what the provider says, or what an overflow has shown
+    _offered: Offer = field(default=Offer((), ()))  # in the latest request
     _overhead: tuple[str, Sequence[ToolSpec], int] = ("", (), 0)
 
     async def run(
@@ -83,7 +85,7 @@ class Loop:
         raise KodaError(f"Stopped after {max_steps} steps with no answer. Give it a narrower task.")
 
     def request(self) -> Request:
-        offer = self.stage.offer(self.agent)
+        offer = self._offered = self.stage.offer(self.agent)
         system = self.stage.system_prompt(self.agent, offer)
         specs = [tool.spec for tool in offer.tools]
         if (system, specs) != self._overhead[:2]:
@@ -164,14 +166,15 @@ class Loop:
 
     async def _run_calls(self, calls: Sequence[ToolCall], repeats: "Repeats") -> None:
         """Neighbouring reads run together; everything else runs in order."""
-        budget = self.budget(len(calls))
+        budget, offered = self.budget(len(calls)), self._offered
         limiter = anyio.Semaphore(MAX_PARALLEL_CALLS, fast_acquire=True)
 
         async def run(call: ToolCall, kind: Literal["read", "write"]) -> None:
             async with limiter:
-                repeats.note(call, kind, await self.broker.run(self.agent, call, budget))
+                ending = await self.broker.run(self.agent, call, budget, offered=offered)
+                repeats.note(call, kind, ending)
 
-        for parallel, group in groupby(calls, lambda c: self.broker.is_parallel(self.agent, c)):
+        for parallel, group in groupby(calls, lambda call: is_parallel(offered, call)):
             if parallel:
                 async with anyio.create_task_group() as reads:
                     for call in group:

@@ -157,11 +157,8 @@ class Runtime:
             case commands.Reload():
                 await self._reload()
             case commands.AddGrants(grants):
-                await to_thread.run_sync(self._store.add_grants, grants)
+                await session.stage.add_grants(grants)
                 await session.reload_tools()
-                for line in grants:
-                    where = "the project's" if self._store.scope_for(line) == "project" else "your"
-                    self.emit(events.Noticed(f"Added to {where} koda.toml: {line}"))
             case commands.RunTool():
                 await session.run_for_user(command.call, tell_model=command.tell_model)
             case commands.RunShell():
@@ -183,7 +180,7 @@ class Runtime:
 
     async def _reload(self) -> None:
         try:
-            await to_thread.run_sync(self._store.load)
+            await to_thread.run_sync(self._store.reload)
             await gates.check_trust(self._store, self._bus)
         except ConfigError as error:
             raise KodaError(f"{error}\nThe settings in force are unchanged.") from None

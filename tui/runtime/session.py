@@ -33,7 +33,6 @@ from tui.runtime.undo import Undo
 class Session:
     def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
         self._store = store
-        self._sandbox = sandbox
         self._emit = bus.emit
         self._models = ModelChoice(store, bus.ask)
         self._warmed = False
@@ -42,7 +41,9 @@ class Session:
         self.undo = Undo(store.workspace, bus.emit, bus.ask)
         self.conversation = Conversation(sessions.SessionFile(store.workspace), (), bus.emit)
         mode: Mode = "plan" if store.options.plan else "ask"
-        self.stage = Stage(store, toolbox, bus, self.undo, self.conversation.file.results, mode)
+        self.stage = Stage(
+            store, sandbox, toolbox, bus, self.undo, self.conversation.file.results, mode
+        )
         self._broker = Broker(self.stage, self._delegate)
         bus.subscribe(self._record)
 
@@ -80,7 +81,7 @@ class Session:
         with anyio.CancelScope(shield=True):  # half a change of conversation is neither one
             await self._open(wanted)
             await self.stage.toolbox.forget()
-            await self._sandbox.reset()
+            await self.stage.sandbox.reset()
             self._connect()
 
     async def close(self) -> None:
@@ -228,7 +229,7 @@ class Session:
     ) -> None:
         call = replace(call, id=f"user-{os.urandom(4).hex()}")
         budget = self.loop.budget(share) if self.loop else MAX_RESULT_CHARS
-        ending = await self._broker.run(self.agent, call, budget, by_user=True, own=own)
+        ending = await self._broker.run(self.agent, call, budget, own=own)
         if tell_model and isinstance(ending, events.CallFinished):
             did = "their own shell" if own else call.name
             self._tell(

@@ -4,12 +4,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from anyio import to_thread
+
 from tui.runtime.agents import Agent, Mode
 from tui.runtime.bus import Bus
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.events import ContextAdded, Event
+from tui.runtime.events import ContextAdded, Event, Noticed, ToolsChanged
 from tui.runtime.offer import Offer, offer
 from tui.runtime.prompt import system_prompt
+from tui.runtime.results import GrantLine
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.tool import Toolbox
 from tui.runtime.undo import Undo
 from tui.runtime.workspace import Workspace
@@ -18,6 +22,7 @@ from tui.runtime.workspace import Workspace
 @dataclass
 class Stage:
     store: ConfigStore
+    sandbox: Sandbox
     toolbox: Toolbox
     bus: Bus
     undo: Undo
@@ -38,6 +43,16 @@ class Stage:
     def system_prompt(self, agent: Agent, offered: Offer) -> str:
         briefing = self.toolbox.briefing(offered.tools)
         return system_prompt(self.workspace, agent, self.mode, offered, briefing)
+
+    async def add_grants(self, lines: tuple[GrantLine, ...]) -> None:
+        await to_thread.run_sync(self.store.add_grants, lines)
+        for line in lines:
+            in_project = self.store.scope_for(line) == "project"
+            if in_project:  # or a command that is running would be blamed, and the edit taken back
+                await self.sandbox.vouch([self.store.project_file])
+            whose = "the project's" if in_project else "your"
+            self.emit(Noticed(f"Added to {whose} koda.toml: {line}"))
+        self.emit(ToolsChanged())
 
     def pending_context(self, agent: Agent) -> list[str]:
         """What the agent is told at its next step: nothing may part a call from its result."""

@@ -19,6 +19,7 @@ from tui.tools.mcp.servers import Servers
 from tui.tools.search import SEARCH_TOOLS
 from tui.tools.shell import Shell
 from tui.tools.steering import ASK_USER, TODO, delegate_tool
+from tui.tools.web.tools import web_tools
 
 # At the console a late server just joins a later step; a headless run has no second chance.
 SERVER_WAIT_S = {True: 3, False: 120}
@@ -28,6 +29,7 @@ class Registry:
     def __init__(self, store: ConfigStore, sandbox: Sandbox, bus: Bus) -> None:
         self._bus = bus
         self._own: tuple[Tool, ...] = ()
+        self._web = web_tools(store)
         self._waited = False
         self._problems_told = 0
         self.library = Library(store)
@@ -75,7 +77,7 @@ class Registry:
         await to_thread.run_sync(self.library.load)
         self._problems_told = 0
         skill = (skill_tool(self.library.skills),) if self.library.skills else ()
-        self._own = (delegate_tool(self.roles.values()), TODO, ASK_USER, *skill)
+        self._own = (delegate_tool(self.roles.values()), TODO, ASK_USER, *skill, *self._web)
         self._tell_problems()
         await self.servers.reload()
 

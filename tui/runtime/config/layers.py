@@ -11,8 +11,6 @@ from tui.runtime.errors import ConfigError
 from tui.runtime.options import Options
 from tui.runtime.providers.endpoints import provider_names
 
-# These describe one endpoint. Above all, its key must not follow a later layer to another.
-_OF_THE_ENDPOINT = ("api", "api_key_env", "context_window")
 _VARIABLES = {name: f"KODA_{name.upper()}" for name in ("model", "base_url", "api", "api_key_env")}
 _FLAGS = {"model": "--model", "base_url": "--base-url", "api": "--api"}
 
@@ -36,7 +34,12 @@ def merge(under: Config, over: Config) -> Config:
         if table in changes:
             changes[table] = tuple({entry_key(e): e for e in changes[table]}.values())
     if over.base_url not in (None, under.base_url):
-        changes = dict.fromkeys(_OF_THE_ENDPOINT) | changes
+        # A key never follows a later layer to another endpoint, nor do facts about the old one.
+        stale = [
+            "api_key_env",
+            *(["api", "context_window"] if under.base_url or under.model else []),
+        ]
+        changes = dict.fromkeys(stale) | changes
         if _names_its_provider(under.model, under):  # it would take the prompts there instead
             changes.setdefault("model", None)
     return under.model_copy(update=changes)

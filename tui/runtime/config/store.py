@@ -51,6 +51,11 @@ class ConfigStore:
         self.config = config
         self.project, self.project_trusted, self._project_layer = project, trusted, own
 
+    def reload(self) -> None:
+        """Like `load`, but a mistake in the project's file doesn't cost the settings in force."""
+        self._read_project().config()
+        self.load()
+
     def trust(self, shown: ProjectFiles) -> None:
         """Trust the content that the user was shown, whatever the disk holds by now."""
         self._trusted_for_this_run = shown.digest
