@@ -282,7 +282,8 @@ async def test_the_diff_is_the_net_change_and_applies_in_reverse(rig):
 async def test_the_console_can_undo_the_agent_but_not_the_users_own_command(koda, project):
     agent = await koda()
     await agent.call("write_file", "y", path="d/f", content="x")
-    await agent.call("run_command", "y", command="echo y > d/f", access="full")
+    await agent.call("run_command", "y", command="echo y > d/f")
+    assert [change.path for change in agent.all(events.FilesChanged)[-1].changes] == ["d/f"]
     await agent.do(commands.RunShell("echo mine > mine"))
     await agent.do(commands.Undo())
     assert (project / "d/f").read_text() == "x"

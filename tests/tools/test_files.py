@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.support.calls import context_for, run_tool
 from tests.support.files import file_size_limit, picture, plant
-from tests.support.model import call, say
+from tests.support.model import call, calls, say
 from tui.runtime import commands, events
 from tui.runtime.effects import ReadsPath
 from tui.runtime.questions import Answer
@@ -251,7 +251,7 @@ async def test_a_failed_edit_reveals_nothing_of_a_file_that_may_not_be_read(work
 async def test_two_edits_in_one_reply_both_apply_in_order(koda, model, project):
     plant(project, {"f": "one"})
     first = call("edit_file", path="f", old="one", new="two")
-    model.script(first + call("edit_file", path="f", old="two", new="three"), say("Done."))
+    model.script(calls(first, call("edit_file", path="f", old="two", new="three")), say("Done."))
     await (await koda()).prompt(answers="yy")
     assert (project / "f").read_text() == "three"
 
