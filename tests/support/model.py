@@ -38,7 +38,7 @@ class Said:
 @dataclass(frozen=True)
 class Raw:
     parts: tuple  # bytes to send, or a threading.Event to wait for
-    status: int = 200
+    status: int = 200  # 0 hangs up without a word
     headers: dict = field(default_factory=dict)
 
 
@@ -137,7 +137,7 @@ def text_of(content):
 
 
 class ScriptedModel:
-    def __init__(self, window=None):
+    def __init__(self, window=None, tls=None):
         self.window = window  # in tokens of four bytes; a larger request overflows
         self.respond: Callable = lambda request: say("Done.")  # when the script is empty
         self.requests: list[Received] = []
@@ -151,7 +151,9 @@ class ScriptedModel:
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.port = self._server.server_address[1]
-        self.url = f"http://127.0.0.1:{self.port}/v1"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
@@ -211,7 +213,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def handle(self):
         self.server.model.connections.add(self.connection)
-        with suppress(ConnectionError):
+        with suppress(OSError):
             super().handle()
         self.server.model.connections.discard(self.connection)
 
@@ -247,6 +249,8 @@ class _Handler(BaseHTTPRequestHandler):
         return {name.lower(): value for name, value in self.headers.items()}
 
     def _send(self, reply):
+        if not reply.status:
+            raise ConnectionError("Dropped on purpose.")
         self.send_response(reply.status)
         for name, value in {**reply.headers, "transfer-encoding": "chunked"}.items():
             self.send_header(name, value)

@@ -5,6 +5,7 @@ import json
 import re
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+VERSIONS = ("2023-06-01", "2026-10-21")
 ADAPTIVE = re.compile(r"claude-(opus-4-[7-9]|\w+-[5-9])")
 BOUND = re.compile(r"claude-\w+-(5-[1-9]|[6-9])")
 
@@ -137,7 +138,7 @@ def _responses(request):
 def _anthropic(request):
     body, waiting, seen = request.body, set(), set()
     thinking = body.get("thinking", {})
-    need(request.headers.get("anthropic-version") == "2023-06-01", "anthropic-version is required")
+    need(request.headers.get("anthropic-version") in VERSIONS, "anthropic-version is required")
     need(body.get("max_tokens", 0) > 0, "max_tokens is required")
     need(json.dumps(body).count('"cache_control": {') <= 4, "at most 4 cache_control blocks")
     need(all(block["text"].strip() for block in body.get("system", ())), "empty system block")

@@ -12,7 +12,12 @@ from tui.runtime.providers.history import Round, is_own
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 FEWEST_THINKING_TOKENS = 1_024
-STOPS: dict[str, Stop] = {"max_tokens": "length", "pause_turn": "length", "refusal": "refusal"}
+STOPS: dict[str, Stop] = {
+    "max_tokens": "length",
+    "pause_turn": "length",
+    "schema_enforcement_failed": "length",
+    "refusal": "refusal",
+}
 
 
 class AnthropicReader(Reader):

@@ -69,7 +69,7 @@ class ChatReader(Reader):
         """The call that a delta belongs to. Servers omit, repeat and reuse both id and index."""
         call = self._by_id.get((call_id, index))
         if call is None and (call := self._by_index.get(index)):
-            if call_id and (call.id or (name and call.name)):
+            if call_id and (call.id or (name and call.name and call.fragments)):
                 call = None
             elif not call.id and call.name and _starts_another(call, name, fragment):
                 call = self.draft.open_call(name=name or call.name)
@@ -155,6 +155,8 @@ class Chat(Dialect):
         if parts:
             parts += [{"type": "text", "text": text} for text in round_.texts]
         if parts or round_.texts:
+            if round_.results and not self.quirks.user_after_tool:
+                yield {"role": "assistant", "content": "I have the results."}
             yield {"role": "user", "content": parts or "\n\n".join(round_.texts)}
 
     def _assistant(self, reply: AssistantMessage) -> Json:

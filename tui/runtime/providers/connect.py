@@ -4,6 +4,7 @@ from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
 from tui.runtime.providers.base import Provider
 from tui.runtime.providers.endpoints import provider_names, resolve
+from tui.runtime.providers.local import is_local
 from tui.runtime.providers.remote import RemoteProvider
 from tui.runtime.questions import Ask
 
@@ -14,7 +15,7 @@ def connect(config: Config, ask: Ask, model: str | None = None) -> Provider:
     if not name:
         raise ConfigError("No model is chosen. Pass --model, or set model in koda.toml.")
     if _is_built_in(config, name.lower()):
-        from tui.runtime.providers.local import LocalProvider
+        from tui.runtime.providers.local.provider import LocalProvider
 
         return LocalProvider(name, config, ask)
     endpoint, served = resolve(config, name)
@@ -27,4 +28,4 @@ def _is_built_in(config: Config, name: str) -> bool:
     served = name.partition(":")[0] in provider_names(config) or (
         config.base_url and not name.startswith(("/", "~", "."))
     )
-    return name == "local" or (name.endswith(".gguf") and not served)
+    return name == "local" or (is_local(name) and not served)

@@ -32,7 +32,8 @@ class Reader(ABC):
 class _Encoded:
     """The settled start of a conversation, so that a step encodes only what is new."""
 
-    messages: list[Message] = field(default_factory=list)  # and the reply that opens the next round
+    messages: list[Message] = field(default_factory=list)  # what a later request must start with
+    open_from: int | None = None
     rounds: list[bytes] = field(default_factory=list)
     call_ids: set[str] = field(default_factory=set)
     tools: Sequence[ToolSpec] = ()
@@ -69,15 +70,14 @@ class Dialect(ABC):
         """The request's body, and the call ids in it."""
         messages = list(request.messages)
         done = self._recall(messages)
-        ids = set(done.call_ids)
-        start = len(done.messages) - 1 if done.messages else None
+        ids, start = set(done.call_ids), done.open_from
         rounds = list(repair(messages, self.origin, ids, images=self.quirks.images, start=start))
         settled, recent = rounds[:-OPEN_ROUNDS], rounds[-OPEN_ROUNDS:]
         for round_ in settled:
             done.rounds.append(_elements(list(self.items(round_, recent=False))))
             done.call_ids.update(result.call_id for result in round_.results)
         if settled:
-            done.messages = messages[: recent[0].start + 1]
+            done.messages, done.open_from = messages[: recent[-1].start + 1], recent[0].start
         if done.tools != (tools := tuple(request.tools)):
             specs = [self.tool(portable(one, plain=self.quirks.plain_schemas)) for one in tools]
             done.tools, done.tools_json = tools, b'"tools":%b,' % _dump(specs) if specs else b""

@@ -133,14 +133,13 @@ def _endpoint(
         raise ConfigError(f"{shown} is not a URL. Write it as http://host:port/v1") from None
     secrets.remember(parts.password or "")
     path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
+    api = api or ("anthropic" if path.endswith("/anthropic") else None)
     for preset in PRESETS.values():
         own = urlsplit(preset.url)
         if (parts.scheme, parts.hostname, port or 443) == ("https", own.hostname, 443):
             key_variable = key_variable or preset.key_variable or preset.key_variables[0]
             api, path = api or preset.api, path or own.path
-    if port == OLLAMA_PORT:
-        api = "ollama"
-    api = api or ("anthropic" if path.endswith("/anthropic") else "chat")
+    api = "ollama" if port == OLLAMA_PORT else api or "chat"
     if not path.endswith("/v1") and (api == "anthropic" or (not path and parts.scheme == "http")):
         path += "/v1"
     url = parts._replace(path=path, fragment="").geturl()

@@ -67,7 +67,7 @@ PRESETS = {
         "https://api.deepseek.com",
         key_variables=("DEEPSEEK_API_KEY",),
         serves=r"deepseek-[^:/]*$",
-        models=("deepseek-v4-pro", "deepseek-v4-flash"),
+        models=("deepseek-v4-pro", "deepseek-flash"),
     ),
     "openrouter": Preset(
         "OpenRouter",

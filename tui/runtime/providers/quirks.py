@@ -17,6 +17,7 @@ class Quirks:
     always_reasoning_content: bool = False
     signs_calls: bool = False
     no_effort_with_tools: bool = False
+    user_after_tool: bool = True
     # Responses
     reasons: bool = False
     summaries: bool = True
@@ -43,7 +44,7 @@ KNOWN: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"[ /]gemini-", {"window": 1_048_576, "plain_schemas": True}),
     (r" (models/)?gemini-(?![12])", {"signs_calls": True}),
     (r" deepseek-", {"always_reasoning_content": True}),
-    (r"^api\.deepseek\.com ", {"window": 128_000, "images": False}),
+    (r"^api\.deepseek\.com ", {"window": 1_000_000}),
 )
 
 # What a rejection says, what to do differently, and what the user is told.
@@ -60,6 +61,11 @@ LESSONS: tuple[tuple[str, dict[str, Any], str], ...] = (
         r"tools with reasoning_effort",
         {"no_effort_with_tools": True},
         'The model can\'t reason with tools unless api = "responses"',
+    ),
+    (
+        r"roles must alternate|role .user. after role .tool",
+        {"user_after_tool": False},
+        "The model wants turns to alternate",
     ),
     (r"reasoning.summar", {"summaries": False}, "The model's reasoning can't be shown"),
     (

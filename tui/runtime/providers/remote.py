@@ -118,7 +118,7 @@ class RemoteProvider:
         meaning = rejection.meaning(self.endpoint)
         if isinstance(meaning, ContextOverflow):
             self._window = meaning.window or self._window
-        elif rejection.status in (200, 400, 404, 415, 422, 500):
+        elif rejection.status == 500 or not isinstance(meaning, Transient):  # llama.cpp says 500
             sent = used.encode(request, {})[0]
             for other, reason in self._alternatives(rejection, used):
                 if other.encode(request, {})[0] != sent:
@@ -131,7 +131,7 @@ class RemoteProvider:
     def _alternatives(self, rejection: Rejection, used: Dialect) -> Iterator[tuple[Dialect, str]]:
         for changed, reason in quirks.lessons(used.quirks, rejection.text):
             yield type(used)(self.model, changed, used.origin), reason
-        if rejection.status != 500 and rejection.says(STALE_REASONING):
+        if rejection.status in (200, 400, 404, 422) and rejection.says(STALE_REASONING):
             # Under a new origin, all reasoning so far counts as another model's and is left out.
             fresh = type(used)(self.model, used.quirks, uuid4().hex)
             yield fresh, "The model can't read its earlier reasoning, so that is left out"

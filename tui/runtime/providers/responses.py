@@ -18,7 +18,7 @@ class ResponsesReader(Reader):
         super().__init__(draft)
         self._calls: dict[object, DraftCall] = {}  # by output index, item id and call id
         self._texts_seen = 0
-        self._refused = False
+        self._refused = self._unlinked = False
 
     def read(self, event: Json) -> bool:
         draft = self.draft
@@ -67,7 +67,10 @@ class ResponsesReader(Reader):
         elif item["type"] == "reasoning" and not (
             item.get("encrypted_content") or item.get("content")
         ):
-            return  # nothing was stored, so its id alone would name nothing
+            self._unlinked = True  # nothing was stored, so its id alone would name nothing
+            return
+        if self._unlinked:  # an id ties an item to the reasoning before it
+            item.pop("id", None)
         self.draft.replay.append(item)
 
     def _end(self, response: Json, completed: bool) -> None:

@@ -54,10 +54,11 @@ class Transport:
         """Feed a reply to `reader`. Raises Rejection, Transient or ProviderError."""
         client, address = await self._open(), self.endpoint.address
         headers = {"content-type": "application/json", **headers}
-        request = client.stream("POST", self.endpoint.at(path), content=body, headers=headers)
+        url = self.endpoint.at(path)
+        request = client.build_request("POST", url, content=body, headers=headers)
         try:
             with anyio.move_on_after(LONGEST_REPLY_S) as limit:
-                async with request as response:
+                async with aclosing(await _send(client, request)) as response:
                     self.reached = True
                     if not response.is_success:
                         text = await _whole(response)
@@ -160,6 +161,14 @@ class Transport:
                 f"Can't set up a connection to {endpoint.address}: {_said(error)}. "
                 "Check base_url, the proxy variables and SSL_CERT_FILE."
             ) from None
+
+
+async def _send(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
+    try:
+        return await client.send(request, stream=True)
+    except (httpx2.RemoteProtocolError, httpx2.ReadError, httpx2.WriteError):
+        # The server closed a kept connection just as it was used, which llama.cpp often does.
+        return await client.send(request, stream=True)
 
 
 async def _whole(response: httpx2.Response) -> str:
