@@ -94,3 +94,12 @@ async def test_markup_in_a_task_or_a_name_is_literal():
     async with showing(odd) as app:
         for literal in ("[b]r: [/bold]␛[2J", "Tools: [i]t", "Not given: [@click=x]y"):
             assert literal in app.text
+
+
+async def test_a_pane_keeps_up_while_another_is_zoomed():
+    async with showing(*team(2)) as app:
+        app.panes.focus_pane()
+        await app.pilot.press("z")
+        await app.play(reply("Said out of sight", "s1"))
+        await app.pilot.press("z")
+        assert "Said out of sight" in app.text

@@ -5,6 +5,7 @@ from rich.cells import cell_len
 
 from tests.widgets.transcript.scenes import MARKDOWN
 from tui.widgets.transcript import streaming
+from tui.widgets.transcript.markdown import BRACKET_LIMIT
 from tui.widgets.transcript.rows import plain
 from tui.widgets.transcript.streaming import GrowingMarkdown
 
@@ -99,3 +100,8 @@ def test_a_wide_table_wraps_its_cells_and_a_wider_one_becomes_records():
 def test_wide_characters_line_up_in_a_table():
     rows = shown("|a|b|\n|-|-|\n|漢字|x|\n|e\u0301|x|\n|👩‍💻|x|")[2:]
     assert [cell_len(row) for row in rows] == [7, 7, 7]
+
+
+def test_a_paragraph_of_too_many_brackets_is_plain_text():
+    assert shown("**a** " + "[" * BRACKET_LIMIT)[0] == "a"
+    assert shown("**a** [" + "[" * BRACKET_LIMIT)[0] == "**a**"

@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from textual.events import MouseScrollDown, MouseScrollUp
+from textual.events import MouseMove, MouseScrollDown, MouseScrollUp
 
 from tests.widgets.transcript.scenes import (
     DIFF,
@@ -204,7 +204,35 @@ async def test_resizing_mid_stream_loses_nothing():
         assert resized == rows(app)
 
 
+async def test_the_view_keeps_its_place_while_a_docked_widget_comes_and_goes():
+    docked = CodeView(numbered("line", 12))
+    async with showing(history(30), extra=[docked]) as app:
+        for shown in (False, True, False):
+            docked.display = shown
+            await app.play(events.Noticed(f"Shown: {shown}"))
+            assert app.transcript.viewport.following
+        app.transcript.action_page_up()
+        await app.play()
+        top = rows(app)[:8]
+        for shown in (True, False):
+            docked.display = shown
+            await app.play()
+            assert rows(app)[:8] == top
+
+
 # Selecting and copying
+
+
+async def test_dragging_to_the_edge_scrolls_and_goes_on_selecting():
+    async with showing(history(30)) as app:
+        await app.pilot.mouse_down(offset=(30, app.locate("Answer 30")[1]))
+        app.screen._forward_event(MouseMove(None, 3, 0, 0, -5, 1, False, False, False))
+        while app.transcript.viewport.top.block > 44:
+            await app.pilot.pause()
+        await app.pilot.hover(offset=(3, 5))
+        await app.pilot.mouse_up(offset=(3, 5))
+        assert "question 25?" in app.screen.get_selected_text()
+        assert app.screen.get_selected_text().endswith("Answer 30.")
 
 
 async def test_a_selection_is_the_source_without_bars_or_wrapping():

@@ -89,7 +89,10 @@ class Card(Block):
     def output(self) -> str:
         if isinstance(self._ending, CallRefused):
             return "\n".join((self._ending.reason, *map(str, self._ending.grants)))
-        return (self._result.diff or self._result.text) if self._result else self._live
+        if result := self._result:
+            # A command's text ends with its outcome, for the model. The heading has that.
+            return result.diff or result.text.removesuffix(f"[{result.outcome}]").rstrip()
+        return self._live
 
     @property
     def text(self) -> str:
@@ -111,9 +114,11 @@ class Card(Block):
         result = self._result
         if result and result.exit_code:
             words = f"exit {result.exit_code}"
+            if result.outcome.startswith(words):  # it may name the signal too
+                words = result.outcome
         if words:
             yield words, f"{style} bold" if self.state == "failed" else style
-        if result and result.outcome not in ("", words):
+        if result and result.outcome not in ("", words, "exit 0"):
             yield one_line(result.outcome, 60), "muted"
         ending = self._ending
         if isinstance(ending, CallFinished) and ending.seconds >= (1 if self.quiet else 0.1):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 
 from tui.runtime.text import one_line
@@ -15,6 +16,7 @@ _HEADINGS = {"h1": "primary bold underline", "h2": "primary bold"}
 _BAR: Spans = (("│ ", "faint"),)
 COLUMN_GAP = 2
 NARROWEST_COLUMN = 8
+BRACKET_LIMIT = 300  # a paragraph with more is plain text: each costs a search for its link
 
 
 class _Parser(MarkdownIt):
@@ -22,8 +24,17 @@ class _Parser(MarkdownIt):
         return url  # shown and never opened, so there is nothing to escape
 
 
+def _parse_inline(state: StateCore) -> None:
+    for token in state.tokens:
+        if token.type == "inline" and token.content.count("[") > BRACKET_LIMIT:
+            token.children = [Token("text", "", 0, content=token.content)]
+        elif token.type == "inline":
+            token.children = state.md.inline.parse(token.content, state.md, state.env, [])
+
+
 # A link definition would change text far above it, which has been drawn already.
 _PARSER = _Parser("js-default").disable("reference")
+_PARSER.core.ruler.at("inline", _parse_inline)
 
 
 def parse(source: str) -> list[Token]:

@@ -90,6 +90,7 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
     def draw(self) -> None:
         """Brings the screen up to date, repainting only the rows that differ."""
         if not self.is_attached or not (size := self.size):
+            self._drawn_size = Size()  # so that it is drawn when it is shown again
             return
         viewport, width = self.viewport, self.row_width(size.width)
         if size.width != self._drawn_size.width:
