@@ -303,6 +303,16 @@ async def test_a_new_host_asks(agent, port):
     assert "hello" in (await run(agent, fetch(port), "y")).text
 
 
+async def test_a_job_can_ask_for_a_host_after_its_turn_has_ended(agent, project, port):
+    command = f"echo up; until [ -e go ]; do sleep 0.02; done; {fetch(port)}"
+    await run(agent, command, background=True)
+    (project / "go").touch()
+    asked = await agent.wait_for(events.QuestionAsked)
+    agent.send(commands.AnswerQuestion(asked.id, Answer("y")))
+    await agent.wait_for(events.ToolsChanged)
+    assert "hello" in agent.koda.toolbox.shell.jobs.find(1).tail
+
+
 async def test_the_timeout_stands_still_while_the_user_is_asked(koda, model, port):
     agent = await sandboxed(koda)
     model.script(call("run_command", command=fetch(port), timeout_s=3), say("Done."))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tui.runtime import places
 from tui.runtime.config.models import CustomTool
 from tui.runtime.effects import Access
 from tui.runtime.messages import ToolCall
@@ -16,6 +17,7 @@ from tui.runtime.sandbox.launch import Denial, Report
 from tui.runtime.shell.capture import Capture
 from tui.runtime.text import one_line
 from tui.runtime.tool import CallContext
+from tui.runtime.workspace import shorten_home
 
 MAX_NAMED = 5  # files in one note, and denials in one result
 
@@ -129,7 +131,10 @@ def _notes(command: Command, report: Report) -> Iterator[str]:
         why = "the tool has mutating = false" if command.tool else 'this was access="read"'
         yield f"Changes were discarded, as {why}: {_listed(discarded)}."
     if report.reverted:
-        yield f"Changes to protected files were taken back: {_listed(report.reverted)}."
+        yield (
+            f"Changes to protected files were taken back: {_listed(report.reverted)}. "
+            f"What the command wrote is in {shorten_home(places.state_dir() / 'reverted')}."
+        )
 
 
 def _listed(names: Sequence[str]) -> str:
