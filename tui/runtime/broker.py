@@ -190,12 +190,12 @@ class Broker:
 
     async def _permit(self, agent: Agent, call: ToolCall, effect: Effect) -> None:
         if not await self._judge(agent, call, effect):
-            return None
+            return
         async with self._one_approval:
             # Judged afresh: an "always" for the call before it may have answered this one too.
             while approval := await self._judge(agent, call, effect):
                 if approval.by_yes and self._stage.store.options.yes:
-                    return None
+                    return
                 with anyio.CancelScope() as self._asking:
                     answer = await self._stage.bus.ask(_question(approval, agent, call))
                 if not self._asking.cancelled_caught:

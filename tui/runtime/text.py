@@ -1,4 +1,4 @@
-"""Keeps foreign text from acting on a terminal."""
+"""Foreign text: reading it, and keeping it from acting on a terminal."""
 
 import re
 
@@ -22,3 +22,12 @@ def visible(text: str) -> str:
 def one_line(text: str, limit: int = 200) -> str:
     line = " ".join(text[: limit * 4].split())
     return visible(line if len(line) <= limit else line[: limit - 1] + "…")
+
+
+def decode(data: bytes, declared: str | None = None) -> str:
+    """A document as people save it: in its declared charset, by its BOM, UTF-8 or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    known = [declared] if declared else []
+    text = UnicodeDammit(data, known, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return (text or "").replace("\r\n", "\n") if data else ""

@@ -12,7 +12,7 @@ name: release
 description: Cut a release. Use when: the user says "ship" # or so, it's fine
 allowed-tools: run_command
 ---
-Bump the version first.
+Bump the version first. Don’t skip it.
 """
 ROLE = """\
 ---
@@ -24,6 +24,8 @@ You fix bugs, and nothing else.
 """
 LINT = '[[tools]]\nname = "lint"\ndescription = "d"\ncommand = "true"\nmutating = false\n'
 AS_SAVED = [
+    lambda text: text.encode("utf-16"),
+    lambda text: text.encode("cp1252"),
     lambda text: "\ufeff" + text,
     lambda text: text.replace("\n", "\r\n"),
     lambda text: text.replace("\n", "  \n"),
@@ -89,12 +91,11 @@ async def test_an_untrusted_project_brings_no_skills_or_roles(koda, project):
         ("skills/bad/SKILL.md", "Just prose.", "no front matter"),
         ("skills/bad/SKILL.md", "---\nname: bad\n---\n", "no description"),
         ("skills/bad/SKILL.md", '---\nname: bad\ndescription: "open\n---\n', "not YAML"),
-        ("skills/bad/SKILL.md", SKILL.encode("utf-16"), "not UTF-8"),
         ("skills/bad/SKILL.md", SKILL + "x" * 300_000, "over 256 KiB"),
         ("agents/bad.md", ROLE.replace("tools:", "tool:"), "Did you mean tools?"),
         ("agents/bad.md", ROLE, "don't exist: lint"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 async def test_one_bad_file_is_named_and_hides_no_other(koda, project, path, text, cause):
     put(project / ".koda" / path, text)

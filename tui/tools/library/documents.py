@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tui.runtime.text import decode
+
 MAX_DOCUMENT_BYTES = 256 * 1024
 MAX_FRONT_MATTER_CHARS = 16 * 1024
 
@@ -44,9 +46,7 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise BadDocument(f"it is over {MAX_DOCUMENT_BYTES // 1024} KiB. Shorten it")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise BadDocument("it is not UTF-8. Save it as UTF-8") from None
+        return decode(path.read_bytes())
     except OSError as error:
         raise BadDocument(f"it can't be read ({error.strerror})") from None
 

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from urllib.parse import urljoin
 
+from tui.runtime.text import decode
 from tui.runtime.tool import ToolError
 from tui.tools.web.access import Page
 
@@ -27,14 +28,13 @@ def as_data(text: str) -> str:
 
 def to_markdown(page: Page) -> str:
     """Blocking."""
-    from bs4 import BeautifulSoup, UnicodeDammit
+    from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
     if page.media_type not in ("text/html", "application/xhtml+xml"):
         if not _TEXT.fullmatch(page.media_type) or b"\0\0" in page.body[:4096]:
             raise ToolError(f"That is not text but {page.media_type[:80] or 'binary data'}.")
-        declared = [page.charset] if page.charset else []
-        return UnicodeDammit(page.body, declared, user_encodings=["utf-8"]).unicode_markup or ""
+        return decode(page.body, page.charset)
     soup = BeautifulSoup(page.body, "lxml", from_encoding=page.charset)
     title = soup.title.get_text().strip() if soup.title else ""
     for tag in soup(_NOT_CONTENT):

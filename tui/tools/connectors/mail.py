@@ -1,0 +1,155 @@
+"""Mail in mbox files, Maildir folders, Apple Mail's .emlx, and .eml."""
+
+import email
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from email.errors import HeaderParseError
+from email.header import decode_header
+from email.message import Message
+from email.utils import mktime_tz, parsedate_tz
+from pathlib import Path
+
+from tui.runtime.errors import KodaError
+from tui.runtime.text import decode
+from tui.tools.connectors.store import Search, excerpt, fields, granted, serve
+
+SEARCHED_BYTES = 2**20  # of each message; its text comes before its attachments
+READ_BYTES = 32 * 2**20
+PAGE_CHARS = 20_000
+_BOM = b"\xef\xbb\xbf"
+_SEPARATOR = re.compile(rb"From .*\d\d:\d\d.*\d{4}|From \S*[ \r]*\n")
+_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+
+
+def _is_mail(path: Path) -> bool:
+    if path.suffix.lower() in (".mbox", ".mbx", ".emlx", ".eml") or path.parent.name in (
+        "cur",
+        "new",
+    ):
+        return True
+    with suppress(OSError):  # Thunderbird's and mutt's mailboxes have no suffix
+        if path.is_file():
+            with path.open("rb") as file:
+                return bool(_SEPARATOR.match(file.read(1000).removeprefix(_BOM).lstrip()))
+    return False
+
+
+def _messages(path: Path, most: int, start: int = 0) -> Iterator[tuple[int, bytes]]:
+    """Each message's offset and first bytes. `mailbox.mbox` would index the whole file first."""
+    with path.open("rb") as file:
+        file.seek(start)
+        line = file.readline(most)
+        while line and not line.removeprefix(_BOM).strip():
+            line = file.readline(most)
+        first = line.removeprefix(_BOM)
+        if first.strip().isdigit():  # .emlx: the length, the message, then Apple's own notes
+            yield 0, file.read(min(int(first), most))
+        elif re.match(rb"[!-9;-~]+:", first):
+            yield 0, first + file.read(most)
+        elif first.startswith(b"From "):
+            message, offset = bytearray(), file.tell()
+            while line := file.readline(2**16):
+                if line.startswith(b"From ") and _SEPARATOR.match(line):
+                    yield start, _unescaped(message)
+                    message, start = bytearray(), offset
+                elif len(message) < most:
+                    message += line
+                offset += len(line)
+            yield start, _unescaped(message)
+        elif first:
+            raise KodaError("it is not mail")
+
+
+def _unescaped(message: bytearray) -> bytes:
+    return re.sub(rb"\n>(>*From )", rb"\n\1", bytes(message))
+
+
+def _header(message: Message, name: str) -> str:
+    raw = next((v for k, v in message.raw_items() if k.lower() == name.lower()), "")
+    return _words(raw if raw.isascii() else decode(raw.encode(errors="surrogateescape")))
+
+
+def _words(value: str) -> str:
+    """A header's text, from its encoded words."""
+
+    def decoded(run: re.Match[str]) -> str:
+        with suppress(HeaderParseError):
+            parts = decode_header(run[0])
+            return "".join(decode(p, c) if isinstance(p, bytes) else p for p, c in parts)
+        return run[0]
+
+    word = r"=\?[^?\s]+\?[bBqQ]\?[^?]*\?="
+    return " ".join(re.sub(rf"{word}(?:\s*{word})*", decoded, value).split())
+
+
+def _text(part: Message) -> str:
+    payload = part.get_payload(decode=True)
+    text = decode(payload, part.get_content_charset()) if isinstance(payload, bytes) else ""
+    if part.get_content_subtype() != "html":
+        return text.strip()
+    from bs4 import BeautifulSoup
+
+    soup = BeautifulSoup(f"<html>{text}", "lxml")
+    for tag in soup(("p", "br", "div", "tr", "td", "li", "h1", "h2", "h3")):
+        tag.append("\n")
+    return re.sub(r"\s*\n\s*", "\n", soup.get_text()).strip()
+
+
+def _body(part: Message) -> str:
+    if not part.is_multipart():
+        is_body = part.get_content_maintype() == "text" and not part.get_filename()
+        return _text(part) if is_body else ""
+    inner = [each for each in part.get_payload() if isinstance(each, Message)]
+    bodies = filter(None, map(_body, inner))
+    return next(bodies, "") if part.get_content_subtype() == "alternative" else "\n\n".join(bodies)
+
+
+def _details(raw: bytes) -> tuple[dict[str, str], str]:
+    message = email.message_from_bytes(raw)
+    details = {name: _header(message, name) for name in _HEADERS}
+    names = (part.get_filename() for part in message.walk())
+    details["Attachments"] = ", ".join(_words(name) for name in names if name)
+    return details, _body(message)
+
+
+def _sent(date: str) -> float:
+    with suppress(ValueError, OverflowError):
+        if parsed := parsedate_tz(date):
+            return mktime_tz(parsed)
+    return 0
+
+
+def search_mail(query: str = "", limit: int = 20) -> str:
+    """Find the user's mail with every word of the query in its headers or text, newest first."""
+    search = Search(granted(), query, limit)
+
+    def look(file_id: str, path: Path) -> Iterator[tuple[float, str]]:
+        for offset, raw in _messages(path, SEARCHED_BYTES):
+            try:
+                details, body = _details(raw)
+            except Exception as error:
+                search.skip(f"the message at byte {offset} of {path}", error)
+                continue
+            if search.matches("\n".join([*details.values(), body])):
+                brief = [(name, details[name]) for name in ("From", "Date", "Subject")]
+                text = ("Text", excerpt(body, search.words))
+                yield -_sent(details["Date"]), fields(*brief, text, ("id", f"{file_id}#{offset}"))
+
+    return search.run(_is_mail, look)
+
+
+def read_mail(id: str, offset: int = 0) -> str:
+    """Read a message by the id that a search gave."""
+    path, start = granted().locate_part(id)
+    _, raw = next(_messages(path, READ_BYTES, start), (0, b""))
+    if not raw:
+        raise KodaError("That message has moved. Search again.")
+    details, body = _details(raw)
+    end = max(offset, 0) + PAGE_CHARS
+    more = f"\n[More from offset {end}.]" if len(body) > end else ""
+    return f"{fields(*details.items())}\n\n{body[max(offset, 0) : end]}{more}"
+
+
+if __name__ == "__main__":
+    serve("mail", search_mail, read_mail)

@@ -1,0 +1,162 @@
+"""What the connectors share: the granted files, word search, and one bad file hiding no other."""
+
+import heapq
+import os
+import re
+import sys
+import time
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tui.runtime.errors import KodaError, explain
+from tui.runtime.text import decode
+
+MAX_RESULTS = 200
+MAX_FILE_BYTES = 64 * 2**20  # of those that are parsed whole; a mailbox is streamed
+MAX_PROBLEMS_NAMED = 10
+SEARCH_SECONDS = 100  # under a call's default timeout, so that what was found is still told
+T = TypeVar("T")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+
+
+def fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
+
+
+def read_bytes(path: Path) -> bytes:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise KodaError(f"it is over {MAX_FILE_BYTES >> 20} MiB; split it")
+    return path.read_bytes()
+
+
+def read_folded(path: Path) -> str:
+    """An iCalendar or vCard file. Programs fold its lines even in the middle of a character."""
+    return decode(re.sub(rb"(?<=[\x80-\xff])\r?\n[ \t](?=[\x80-\xbf])", b"", read_bytes(path)))
+
+
+def excerpt(text: str, words: Iterable[str], width: int = 160) -> str:
+    flat = " ".join(text.split())
+    start = max(min((at for w in words if (at := fold(flat).find(w)) >= 0), default=0) - 40, 0)
+    return ("…" if start else "") + flat[start : start + width]
+
+
+def fields(*pairs: tuple[str, object]) -> str:
+    return "\n".join(f"{label}: {value}" for label, value in pairs if value)
+
+
+class Store:
+    """An id is a granted path's number, a path within it, and perhaps `#` and a place in that."""
+
+    def __init__(self, roots: Iterable[str]) -> None:
+        self._roots = [Path(root) for root in roots]
+
+    def files(
+        self, wanted: Callable[[Path], bool], fault: Callable[[OSError], None]
+    ) -> Iterator[tuple[str, Path]]:
+        if not self._roots:
+            raise KodaError("No store is granted. The user can add its path to the grant in /mcp.")
+        for number, root in enumerate(self._roots):
+            if root.is_file():
+                yield f"{number}:", root
+                continue
+            for folder, subfolders, names in os.walk(root, onerror=fault):
+                subfolders[:] = sorted(set(subfolders) - {".git", ".obsidian", ".trash"})
+                for path in (Path(folder, name) for name in sorted(names)):
+                    if not path.name.startswith("._") and wanted(path) and path.is_file():
+                        yield f"{number}:{path.relative_to(root)}", path
+
+    def locate(self, file_id: str) -> Path:
+        number, _, within = file_id.strip().partition(":")
+        if number.isdecimal() and int(number) < len(self._roots):
+            root = self._roots[int(number)]
+            if (root / within).resolve().is_relative_to(root.resolve()) and (
+                root / within
+            ).is_file():
+                return root / within
+        raise KodaError("There is nothing with that id. Take one from a search.")
+
+    def locate_part(self, part_id: str) -> tuple[Path, int]:
+        file_id, _, place = part_id.strip().rpartition("#")
+        return self.locate(file_id if place.isdecimal() else ""), int(place)
+
+
+class Search:
+    """Finds what holds every word of a query, whatever its case or accents, in flat memory."""
+
+    def __init__(self, store: Store, query: str, limit: int) -> None:
+        self.words = fold(query).split()
+        self._store = store
+        self._limit = max(1, min(limit, MAX_RESULTS))
+        self._deadline = time.monotonic() + SEARCH_SECONDS
+        self._found = self._faults = 0
+        self._notes: list[str] = []
+
+    def matches(self, text: str) -> bool:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+        folded = fold(text)
+        return all(word in folded for word in self.words)
+
+    def skip(self, what: object, error: BaseException) -> None:
+        self._faults += 1
+        if self._faults <= MAX_PROBLEMS_NAMED:
+            self._notes.append(f"Skipped {what}: {explain(error)[:200]}")
+
+    def run(
+        self, wanted: Callable[[Path], bool], look: Callable[[str, Path], Iterable[tuple[Any, str]]]
+    ) -> str:
+        """`look` yields (rank, text) for each match in a file. The lowest ranks are shown."""
+        best = heapq.nsmallest(self._limit, self._everything(wanted, look), key=lambda hit: hit[0])
+        count = f"{self._found} found"
+        if self._found > len(best):
+            count += f"; these are the first {len(best)}. Add words, or raise limit"
+        if self._faults > MAX_PROBLEMS_NAMED:
+            self._notes.append(f"Skipped {self._faults - MAX_PROBLEMS_NAMED} more.")
+        return "\n\n".join([f"{count}.", *(text for _, text in best), *self._notes])
+
+    def _everything(
+        self, wanted: Callable[[Path], bool], look: Callable[[str, Path], Iterable[tuple[Any, str]]]
+    ) -> Iterator[tuple[Any, str]]:
+        for file_id, path in self._store.files(wanted, lambda error: self.skip("a folder", error)):
+            try:
+                for hit in look(file_id, path):
+                    self._found += 1
+                    yield hit
+            except TimeoutError:
+                self._notes.append(f"Not all was searched: {SEARCH_SECONDS} s ran out in {path}.")
+                return
+            except Exception as error:  # parsers of these formats raise errors of every kind
+                self.skip(path, error)
+
+
+def with_suffix(*suffixes: str) -> Callable[[Path], bool]:
+    return lambda path: path.suffix.lower() in suffixes
+
+
+def granted() -> Store:
+    return Store(sys.argv[1:])
+
+
+def serve(name: str, *tools: Callable[..., str]) -> None:
+    from mcp.server import MCPServer
+    from mcp.server.mcpserver.exceptions import ToolError
+
+    def explained(tool: Callable[..., str]) -> Callable[..., str]:
+        @wraps(tool)
+        def call(**arguments: Any) -> str:
+            try:
+                return tool(**arguments).encode(errors="replace").decode()
+            except Exception as error:
+                raise ToolError(explain(error)) from None
+
+        return call
+
+    server = MCPServer(name, log_level="WARNING")
+    for tool in tools:
+        server.tool(structured_output=False)(explained(tool))
+    server.run()
