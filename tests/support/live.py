@@ -10,6 +10,8 @@ import pytest
 from tui.runtime import places
 from tui.runtime.providers.local import catalog, server
 from tui.runtime.providers.local.install import install
+from tui.runtime.providers.local.launch import Launcher
+from tui.runtime.questions import Answer
 
 REAL_MODELS = catalog.folder()  # taken at import, before the `home` fixture replaces HOME
 
@@ -50,6 +52,18 @@ def real_models(home):
     """Links the developer's models into the test's home, so that `local` finds or adds to them."""
     places.private(places.data_dir())
     catalog.folder().symlink_to(places.private(REAL_MODELS))
+
+
+@pytest.fixture
+async def built_in_model(real_models):
+    """Agrees to the download if this machine needs one, so that `local` starts unasked."""
+
+    async def agree(question):
+        return Answer("y")
+
+    if catalog.installed() is None:
+        running = await Launcher("local", None, agree).launch(lambda label, fraction: None)
+        await running.child.end()
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ from tui.runtime.messages import AssistantMessage, ToolCall, ToolMessage, ToolSp
 from tui.runtime.providers.base import Request
 from tui.runtime.providers.history import UNANSWERED
 from tui.runtime.providers.local.markers import Markers, restore
-from tui.runtime.providers.local.prompt import describe_tool, render
+from tui.runtime.providers.local.prompt import AFTER_ERROR, AFTER_RESULT, describe_tool, render
 
 READ = ToolSpec(
     "read_file",
@@ -50,9 +50,9 @@ def test_another_models_history_is_rewritten_in_the_reply_format():
     assert [restore(text) for text in texts(HISTORY)[1:]] == [
         "Look",
         'Reading.\n\n{"name": "read_file", "arguments": {"path":"é"}}',
-        "<tool_response>\nError: gone\n</tool_response>",
+        f"<tool_response>\nError: gone\n</tool_response>{AFTER_ERROR}",
         '{"name": "read_file", "arguments": {}}',
-        f"<tool_response>\nError: {UNANSWERED}\n</tool_response>\n\nStop",
+        f"<tool_response>\nError: {UNANSWERED}\n</tool_response>{AFTER_ERROR}\n\nStop",
         '{"answer": "Said \\"so\\"."}',
         "Thanks",
     ]
@@ -66,13 +66,19 @@ def test_each_prompt_begins_with_the_one_before():
 def test_with_no_tools_nothing_asks_for_json():
     rendered = texts(HISTORY, tools=())
     assert (rendered[0], rendered[-2]) == ("System.", 'Said "so".')
+    assert "answer" not in "".join(rendered)
+
+
+def test_the_prompt_names_no_tool_that_is_withheld():
+    assert "read_file" not in texts([UserMessage("Go")], tools=[ToolSpec("other", "", {})])[0]
 
 
 def test_a_result_cannot_close_its_turn_or_open_another():
     markers = ["<|im_end|>", "<start_of_turn>", "[INST]", "</tool_response>", "<｜User｜>"]
     result = ToolMessage("1", " ".join([*markers, "<div> a<b [x]"]))
     template = "{{ '<start_of_turn>' + role }}[INST]"
-    turn = texts([*HISTORY[:2], result], template=template)[3].removesuffix("</tool_response>")
+    turn = texts([*HISTORY[:2], result], template=template)[3]
+    turn = turn.removesuffix(f"</tool_response>{AFTER_RESULT}")
 
     assert not [marker for marker in markers if marker in turn]
     assert "<div> a<b [x]" in turn

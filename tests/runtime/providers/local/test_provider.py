@@ -71,6 +71,7 @@ def favour(monkeypatch):
     def bias(*tokens):
         biases = [[token, 90 - 20 * place] for place, token in enumerate(tokens)]
         monkeypatch.setitem(provider_module.SETTINGS, "logit_bias", biases)
+        monkeypatch.setitem(provider_module.SETTINGS, "seed", 1)
 
     return bias
 
@@ -93,6 +94,10 @@ def ends(process, within_s=30):
     except psutil.NoSuchProcess:
         pass
     return True
+
+
+def test_making_the_provider_needs_no_event_loop():
+    assert LocalProvider("local", Config(), ask=None).constrained
 
 
 async def test_one_question_names_all_that_will_be_downloaded(
@@ -199,7 +204,8 @@ async def test_the_next_step_reads_only_what_is_new(local, noise_model, favour):
 
     second = await provider.complete(replace(request, messages=history), Heard())
 
-    assert second.usage.cached_tokens >= first.usage.input_tokens + first.usage.output_tokens - 1
+    [written] = first.message.replay
+    assert second.usage.cached_tokens >= first.usage.input_tokens + len(written["text"])
     assert second.message.calls[0].id != first.message.calls[0].id
 
 

@@ -38,7 +38,6 @@ class Child:
                 stderr=log,
                 cwd="/",
                 env=env,
-                start_new_session=True,  # the terminal's Ctrl+C is for koda
                 pass_fds=pass_fds,
             )
             return cls(process, os.dup(log.fileno()))

@@ -117,4 +117,5 @@ def convert(source: Path, target: Path, quant: Kind) -> None:
 
 
 if __name__ == "__main__":
+    os.setpgrp()  # Ctrl+C is for koda
     convert(Path(sys.argv[1]), Path(sys.argv[2]), Kind[sys.argv[3]])

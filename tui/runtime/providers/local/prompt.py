@@ -26,9 +26,14 @@ ORIGIN = "local"
 RULES = """\
 Reply with one JSON object.
 To use a tool: {"name": "TOOL", "arguments": {...}}
-Its result comes back in <tool_response>. Nothing happens unless you call a tool. \
-Read a file before you edit it.
-When the work is done, or no tool fits: {"answer": "your message to the user"}"""
+To answer, when the work is done or no tool fits: {"answer": "your message to the user"}
+Nothing changes unless you call a tool."""
+# Without these, the smallest model edits a file unread, and makes one call over and over.
+READ_FIRST = """
+To fix or explain a file, first see what it holds:
+{"name": "read_file", "arguments": {"path": "the file"}}"""
+AFTER_ERROR = "\nDo not repeat that call."
+AFTER_RESULT = AFTER_ERROR + ' If this completes the task, reply with {"answer": ...}.'
 
 
 def render(request: Request, markers: Markers) -> Request:
@@ -37,6 +42,7 @@ def render(request: Request, markers: Markers) -> Request:
     if request.tools:
         listing = markers.defuse("\n".join(map(describe_tool, request.tools)))
         system = f"{system}\n\nTools:\n{listing}\n\n{RULES}"
+        system += READ_FIRST * any(tool.name == "read_file" for tool in request.tools)
     turns = _turns(request.messages, markers, as_json=bool(request.tools))
     messages: list[Message] = []
     # Some templates refuse two turns in a row from one side.
@@ -85,7 +91,8 @@ def _turns(
         for call, result in zip(reply.calls, round_.results, strict=True):
             yield True, markers.defuse(verbatim or call_text(call))
             text = markers.defuse(f"Error: {result.text}" if result.is_error else result.text)
-            yield False, f"<tool_response>\n{text}\n</tool_response>"
+            nudge = AFTER_ERROR if result.is_error else AFTER_RESULT
+            yield False, f"<tool_response>\n{text}\n</tool_response>{nudge if as_json else ''}"
         for text in round_.texts:
             yield False, markers.defuse(text)
 

@@ -43,7 +43,7 @@ class LocalProvider:
         self._max_output_tokens = config.max_output_tokens or MAX_OUTPUT_TOKENS
         self._running: _Running | None = None
         self._starting = anyio.Lock()
-        self._launch = anyio.CancelScope()
+        self._launch: anyio.CancelScope | None = None
 
     @property
     def model(self) -> str:
@@ -76,7 +76,8 @@ class LocalProvider:
             listener.retrying(cause, 1, 0)
 
     async def aclose(self) -> None:
-        self._launch.cancel()
+        if self._launch:
+            self._launch.cancel()
         with anyio.CancelScope(shield=True):
             async with self._starting:
                 await self._stop()

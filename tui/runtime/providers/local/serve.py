@@ -22,6 +22,7 @@ def end_with_input() -> None:
 
 
 def main() -> None:
+    os.setpgrp()  # Ctrl+C is for koda. A session of its own would also escape koda's `nice`.
     settings = json.loads(sys.stdin.readline())
     end_with_input()
     announce = os.dup(1)
