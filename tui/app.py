@@ -65,6 +65,8 @@ class KodaApp(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.chat.call_after_refresh(self._start)
+        # Textual does not repaint after `fg`, where the size is as it was.
+        self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh(layout=True))
 
     def _start(self) -> None:
         # Not a Textual worker: those are cancelled in a way that cuts short shielded clean-up.
@@ -108,9 +110,14 @@ class KodaApp(App[None], inherit_bindings=False):
         if isinstance(event, ui.Key) and is_modifier(event.key):
             return None
         self.app_focus = True
-        for passed in self.chat.asker.sift(event) if self.chat.asker else [event]:
-            if not await self.chat.keyboard.take(passed):
-                await super().on_event(passed)
+        try:
+            for passed in self.chat.asker.sift(event) if self.chat.asker else [event]:
+                if not await self.chat.keyboard.take(passed):
+                    await super().on_event(passed)
+        except KodaError as refusal:
+            self.notify(str(refusal), severity="warning")
+        if not self.message_queue_size:
+            self.chat.composer.paint_now()
         return None
 
     def notify(self, message: str, *, severity: SeverityLevel = "information", **_: Any) -> None:
@@ -160,11 +167,15 @@ def run_console(
         gc.freeze()  # so that no collection walks the imported modules between two keys
         return koda
 
+    sys.setswitchinterval(0.001)  # a key crosses two threads, each of which waits this long
     app = KodaApp(options, typed, build_and_settle)
     signals: list[int] = []
 
     def end(number: int) -> None:
-        if not (number == signal.SIGINT and app.chat.keyboard.in_editor):
+        if not app.is_running and number != signal.SIGHUP:  # told again, during the clean-up
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        elif not (number == signal.SIGINT and app.chat.keyboard.in_editor):
             signals.append(number)
             app.exit()
 

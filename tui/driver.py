@@ -4,9 +4,8 @@ import codecs
 import os
 import re
 import select
-import sys
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import Any, cast
 
 from textual import constants, events
 from textual._xterm_parser import XTermParser
@@ -22,23 +21,23 @@ _NOISE = re.compile(r"\x1b\]\d+;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[<\d+;NaN;NaN[M
 class _Output:
     """Textual's writer thread dies of a closed terminal, and the app then hangs on its queue."""
 
-    def __init__(self, file: IO[str]) -> None:
-        self._file = file
-
-    def write(self, text: str) -> None:
-        with suppress(OSError):
-            self._file.write(text)
+    def __init__(self) -> None:
+        self._pending: list[str] = []
+        self.write = self._pending.append
 
     def flush(self) -> None:
+        data = "".join(self._pending).encode(errors="replace")
+        self._pending.clear()
         with suppress(OSError):
-            self._file.flush()
+            while data:
+                # stdout rather than Textual's stderr, so that `koda 2>log` still has a screen.
+                data = data[os.write(1, data) :]
 
 
 class TerminalDriver(LinuxDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # stdout rather than Textual's stderr, so that `koda 2>log` still has a screen.
-        self._file = cast(Any, _Output(cast(IO[str], sys.__stdout__)))
+        self._file = cast(Any, _Output())
         if "ESCDELAY" not in os.environ:
             constants.ESCAPE_DELAY = ESCAPE_WAIT_S  # type: ignore[misc]
 

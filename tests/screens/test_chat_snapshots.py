@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from tests.support.model import call, fail, say
+from tests.support.model import call, say
 from tui.runtime import events
 from tui.runtime.messages import ToolCall
 from tui.runtime.questions import NO, YES, Choice, Question
@@ -121,9 +121,10 @@ async def test_searches(ui, model, snapshot):
 
 
 async def test_waiting(ui, model, snapshot):
-    model.script(fail(429, "Too many requests.", headers={"retry-after": "20"}))
+    model.script(say("The sign", hold=threading.Event()))
     await ui.submit("Fix add()")
-    await ui.wait_for(events.ReplyRetried)
+    await ui.see("The sign")
+    ui.koda.runtime.emit(events.ReplyRetried("main", "The server is overloaded", 1, 20))
     await ui.matches(snapshot, "retry")
     ui.koda.runtime.emit(events.Progressed("main", "Reading the prompt", 0.42))
     await ui.matches(snapshot, "progress")

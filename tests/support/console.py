@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from textual import events as ui
+from textual._context import active_app, active_message_pump
 from textual.keys import _character_to_key, key_to_character
 
 from tests.support.snapshots import assert_screen, screen_text
@@ -175,6 +176,8 @@ async def console(project, model, monkeypatch):
         # In a task of its own, since the app must be left in the context that it was entered in.
         tasks.append(task := asyncio.create_task(run(), context=contextvars.copy_context()))
         await opened.until(lambda: opened.pilot or (task.done() and task.result()))
+        active_app.set(opened.app)  # so that the test can call the app and the pilot directly
+        active_message_pump.set(opened.app)
         if wait:
             await opened.until(lambda: opened.chat.status, "koda to start")
             await opened.gone("Starting…")

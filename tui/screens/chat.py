@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from textual.app import ComposeResult
+from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import Screen
 
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 _PLACEHOLDERS = {
     "ask": "Ask about the project, or say what to change",
     "plan": "Say what to plan; nothing will be changed",
-    "auto": "Say what to change",
+    "auto": "Say what to change; what /undo covers runs unasked",
 }
 
 
@@ -65,8 +66,10 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._mode_before_plan: Mode = "ask"
 
     def compose(self) -> ComposeResult:
-        yield from (self.transcript, self.panes, self.activity, self.todos, self.queue, self.offers)
-        yield from (self.find, self.composer.menu, self.composer, self.hints, self.status_bar)
+        # What is above gives way, so that nothing can push the composer off the screen.
+        yield Vertical(self.transcript, self.panes, self.activity, self.todos, self.queue)
+        yield from (self.offers, self.find, self.composer.menu, self.composer)
+        yield from (self.hints, self.status_bar)
 
     def on_mount(self) -> None:
         self.keyboard.show_hints()
@@ -174,7 +177,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         composer = self.composer
         composer.update_classes({f"-{mode}": mode == status.mode for mode in _PLACEHOLDERS})
         composer.placeholder = _PLACEHOLDERS[status.mode]
-        titles = {"plan": "Plan mode", "auto": "Auto mode: no asking for what /undo covers"}
+        titles = {"plan": "Plan mode", "auto": "Auto mode"}
         composer.border_title = Content(titles[status.mode]) if status.mode in titles else None
         withheld = one_line(", ".join(status.withheld), 400)
         label = f"Withheld ({len(status.withheld)}): {withheld}"
@@ -185,7 +188,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         """A question gets the room that it needs, and so does the conversation when it is short."""
         asking, short = self.asker is not None, self.app.size.height < SHORT_SCREEN
         self.set_class(short, "-short")
-        self.panes.set_class(asking or short, "-aside")
+        self.set_class(asking, "-asking")
         for rows in (self.activity, self.offers, self.composer.menu):
             rows.set_aside(asking)
         self.todos.set_aside(asking or short)
@@ -203,7 +206,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     def on_resize(self) -> None:
         self._share_rows()
-        for rows in self.query_children(Rows):
+        for rows in self.query(Rows):
             rows.redraw()
         if self.asker:
             self.asker.show()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from tui.runtime.commands import Prompt, RunShell
 from tui.runtime.errors import KodaError, explain
 from tui.screens.slash import Slash
-from tui.widgets.composer.draft import Entry
+from tui.widgets.composer.draft import Entry, check_size
 from tui.widgets.composer.mentions import mentioned
 
 if TYPE_CHECKING:
@@ -59,20 +59,17 @@ class Outbox:
         self.queue_changed()
 
     async def submit(self) -> None:
-        """Send the composer's draft. One that is a mistake stays there to be mended."""
+        """Send the composer's draft. A mistake raises KodaError, and stays to be mended."""
         composer = self._chat.composer
         text = composer.draft.entry.text.strip()
+        check_size(len(text), "Not sent")
         if text in ("", "!"):
             return
         if composer.text.lstrip().startswith("!"):
             await self._when_started(composer.take(), lambda: self._shell(text[1:].strip()))
             return
         named = _COMMAND.fullmatch(text) if composer.text.lstrip().startswith("/") else None
-        try:
-            command = await self._look_up(named[1], named[2] or "") if named else None
-        except KodaError as error:
-            self._chat.notify(str(error), severity="warning")
-            return
+        command = await self._look_up(named[1], named[2] or "") if named else None
         entry = composer.take()
         if named and command:
             await self.run(command, named[2] or "", entry)

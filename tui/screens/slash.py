@@ -80,10 +80,10 @@ async def _theme(chat: ChatScreen, name: str) -> None:
 
 COMMANDS = (
     Slash("help", "List the commands and keys", _help),
-    Slash("plan", "Turn plan mode on or off: read, think, change nothing", _plan, "[task]"),
+    Slash("plan", "Toggle plan mode: read, and change nothing", _plan, "[task]"),
     Slash(
         "auto",
-        "Turn auto mode on or off: no asking for what undo covers",
+        "Toggle auto mode: what /undo covers runs unasked",
         lambda c, _: c.toggle_mode("auto"),
     ),
     Slash("new", "Start a new conversation", lambda c, _: c.send(OpenSession())),

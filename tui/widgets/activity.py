@@ -52,7 +52,7 @@ class Activity(Rows):
             case ev.Progressed():
                 self._say(one_line(event.label), event.fraction)
             case ev.ReplyRetried():
-                self._say(f"{one_line(event.reason)} · retry {event.attempt}")
+                self._say(f"Retry {event.attempt}")
                 self._retry_at = clock() + event.wait_s
             case ev.CallOpened():
                 self._calls[event.call_id] = event.tool
@@ -88,7 +88,7 @@ class Activity(Rows):
             gauge = bar(self._fraction, max(4, min(20, width // 5)), colour)
             tail = Content.assemble(" ", gauge, f" {self._fraction:.0%}")
         label = Content.styled(f"{_SPINNER[int(seconds / TICK_S) % 4]} {self._label}", colour)
-        for extra in (f" {elapsed(seconds)}", f" · {self._keys.label('interrupt')} to interrupt"):
+        for extra in (f" · {elapsed(seconds)}", f" · {self._keys.label('interrupt')} to interrupt"):
             if min(label.cell_length, width // 2) + tail.cell_length + len(extra) <= width:
                 tail += Content.styled(extra, MUTED)
         return [label.truncate(width - tail.cell_length, ellipsis=True) + tail]
@@ -123,12 +123,12 @@ class Todos(Rows):
             return []
         states = [todo.status for todo in self._todos]
         now = next((states.index(s) for s in ("doing", "open") if s in states), len(states))
-        done = f" {states.count('done')} of {len(states)} done"
-        rows = [Content.assemble(("To do", "bold"), (done, MUTED))]
+        done = f" · {states.count('done')} of {len(states)} done"
+        rows = [Content.assemble(("≡ ", MUTED), ("To do", "bold"), (done, MUTED))]
         for index in window(len(states), min(MAX_TODO_ROWS, self.app.size.height // 6), now):
             mark, colour, style = self._LOOKS[states[index]]
             rows.append(
-                Content.assemble((f"{mark} ", colour), (one_line(self._todos[index].text), style))
+                Content.assemble((f"  {mark} ", colour), (one_line(self._todos[index].text), style))
             )
         return rows
 

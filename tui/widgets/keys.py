@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from textual import events
 from textual._keyboard_protocol import MODIFIER_FUNCTIONAL_KEYS
 from textual.binding import Binding
+from textual.keys import REPLACED_KEYS, _character_to_key, key_to_character
 from textual.keys import Keys as TextualKeys
-from textual.keys import _character_to_key, key_to_character
 
 from tui.runtime.text import visible
 from tui.widgets.subagents import SubagentPanes
@@ -71,11 +71,15 @@ _PRINTED = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn", "space": "Spa
 _PRINTED |= {"up": "↑", "down": "↓", "left": "←", "right": "→"}
 
 
+def _character(key: str) -> str | None:
+    return key_to_character(REPLACED_KEYS.get(key, key))
+
+
 def printed(key: str) -> str:
     """`ctrl+j` as Ctrl+J."""
     parts = [_PRINTED.get(part, part) for part in key.split("+")]
     if key.rpartition("+")[2] not in ("enter", "tab", "backspace", "delete", *_PRINTED):
-        parts[-1] = key_to_character(parts[-1]) or parts[-1]
+        parts[-1] = _character(parts[-1]) or parts[-1]
     if len(parts) == 1 and len(parts[0]) == 1:
         return parts[0]
     return "+".join(part[0].upper() + part[1:] for part in parts)
@@ -116,13 +120,13 @@ def _parse(written: str) -> str:
         key = _SPELLINGS.get(key.lower(), key.lower())
     if len(key) == 1 and not key.isalnum():
         key = _character_to_key(key)
-    if not key or not _MODIFIERS.issuperset(held) or not (key in _NAMED or key_to_character(key)):
+    if not key or not _MODIFIERS.issuperset(held) or not (key in _NAMED or _character(key)):
         raise ValueError(f'{written.strip()!r} is not a key. Write it like "ctrl+t" or "f2"')
     return "+".join([*held, key])
 
 
 def _types_text(key: str) -> bool:
-    character = key_to_character(key.removeprefix("shift+"))
+    character = _character(key.removeprefix("shift+"))
     return character is not None and character.isprintable()
 
 

@@ -10,7 +10,7 @@ from tui.runtime.messages import ToolCall
 from tui.runtime.results import GrantLine
 from tui.runtime.text import one_line, visible
 from tui.widgets.keys import Keys
-from tui.widgets.rows import MUTED, Rows, wrapped
+from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows, wrapped
 
 MAX_GRANTS = 3  # to a key; further lines are offered next
 READING_S = 0.6  # a key this soon after one offer displaced another was meant for the old one
@@ -67,7 +67,7 @@ class Offers(Rows):
         if action == "rerun":
             taken, self._offers[-1] = Offer(rerun=shown.rerun), replace(shown, rerun=None)
         else:
-            taken = Offer(shown.plan, shown.grants[:MAX_GRANTS])
+            taken = Offer(shown.plan, self._in_view(shown))
             self._offers[-1] = replace(shown, plan=False)
         left = (
             replace(offer, grants=tuple(line for line in offer.grants if line not in taken.grants))
@@ -76,6 +76,9 @@ class Offers(Rows):
         self._offers = [offer for offer in left if offer.plan or offer.grants or offer.rerun]
         self.redraw()
         return taken
+
+    def _in_view(self, offer: Offer) -> tuple[GrantLine, ...]:
+        return offer.grants[: 1 if self.app.size.height < SHORT_SCREEN else MAX_GRANTS]
 
     def skip(self) -> None:
         del self._offers[-1:]
@@ -94,7 +97,7 @@ class Offers(Rows):
             rows.append(row("accept", "carry out the plan", " · or type to refine it"))
         if offer.grants:
             rows.append(row("accept", "allow it from now on, adding to koda.toml:"))
-        for line in offer.grants[:MAX_GRANTS]:
+        for line in self._in_view(offer):
             parts = wrapped(visible(str(line)), width - 2, "$text-warning")
             rows += [Content("  ") + part for part in parts]
         if offer.rerun:

@@ -12,7 +12,7 @@ from textual.content import Content
 
 from tui.runtime.messages import Json
 from tui.runtime.text import one_line
-from tui.widgets.composer.draft import Draft
+from tui.widgets.composer.draft import Draft, Entry
 from tui.widgets.rows import MUTED, window, wrapped
 
 _FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
@@ -54,7 +54,7 @@ class Field:
         self.picked = {n for n, (value, _) in enumerate(self.options) if value in defaults}
         self.draft = Draft()
         if default is not None and not self.options:
-            self.draft.paste(str(default))
+            self.draft.load(Entry(str(default)))
 
     def pick(self, index: int) -> None:
         self.picked = self.picked ^ {index} if self.several else {index} - self.picked

@@ -10,6 +10,7 @@ from tui.widgets.transcript.code import highlight
 from tui.widgets.transcript.diff import parse_diff
 from tui.widgets.transcript.pane import BlockPane
 from tui.widgets.transcript.rows import Row, Spans, lines_of, wrap
+from tui.widgets.transcript.viewport import START
 
 # Enough white space to push what follows out of sight.
 _PADDING = re.compile(r"([^\S\n]{60,})|(\n(?:[^\S\n]{0,59}+\n){3,})")
@@ -30,12 +31,19 @@ class _Preview(Block):
     def __init__(self, question: Question) -> None:
         super().__init__()
         self._question = question
+        self.title = self.note = ""
 
     @property
     def text(self) -> str:
         return self._question.preview
 
     def lay_out(self, width: int) -> list[Row]:
+        def words(text: str, style: str) -> list[Row]:
+            return wrap([(text, style)], width) if text else []
+
+        return words(self.title, "bold") + self._body(width) + words(self.note, "muted")
+
+    def _body(self, width: int) -> list[Row]:
         text, syntax = self._question.preview, self._question.syntax
         if not text:
             return []
@@ -56,48 +64,29 @@ class _Preview(Block):
         return rows
 
 
-class _Words(Block):
-    spaced = False
-
-    def __init__(self, style: str) -> None:
-        super().__init__()
-        self._style = style
-        self.words = ""
-
-    @property
-    def text(self) -> str:
-        return self.words
-
-    def lay_out(self, width: int) -> list[Row]:
-        return wrap([(self.words, self._style)], width) if self.words else []
-
-
 class Preview(BlockPane, can_focus=False):
-    """The title and the note scroll with the preview when there is no room to pin them."""
-
     DEFAULT_CSS = "Preview { scrollbar-size-vertical: 0; }"
 
     def __init__(self, question: Question, moved: Callable[[], None]) -> None:
-        self._title, self._note = _Words("bold"), _Words("muted")
-        self._preview = _Preview(question)
-        super().__init__([self._title, self._preview, self._note], None, None)
+        self._block = _Preview(question)
+        super().__init__([self._block], None, None)
         self._moved = moved
 
-    def measure(self, width: int, title: str, note: str) -> int:
-        """How many rows there are with this title and note."""
-        for block, words in ((self._title, title), (self._note, note)):
-            if block.words != words:
-                block.words = words
-                block.changed()
-        return sum(len(block.rows(self.row_width(width))) for block in self.viewport.blocks)
+    def height_at(self, width: int) -> int:
+        return len(self._block.rows(self.row_width(width)))
+
+    def enclose(self, title: str, note: str) -> None:
+        """These scroll with the preview when there is no room to pin them."""
+        if (title, note) != (self._block.title, self._block.note):
+            self._block.title, self._block.note = title, note
+            self._block.changed()
+            self.viewport.hold(START)
 
     @property
     def hidden_rows(self) -> tuple[int, int]:
         """Above, and below."""
         viewport = self.viewport
-        heights = [len(block.rows(viewport.width)) for block in viewport.blocks]
-        above = sum(heights[: viewport.top.block]) + viewport.top.row
-        return above, max(sum(heights) - above - viewport.height, 0)
+        return viewport.top.row, max(len(viewport.rows(0)) - viewport.top.row - viewport.height, 0)
 
     def draw(self) -> None:
         super().draw()

@@ -79,14 +79,19 @@ class Approval(Widget):
             self.border_title = Content("Question")
         titles = wrapped(title, width, "bold") if title else []
         notes = wrapped(note, width, MUTED) if note else []
-        wanted = self.preview.measure(width, "", "")
-        least = min(wanted + len(titles) + len(notes), _LEAST_PREVIEW)
+        # An estimate, so that a long preview is laid out once and not for each arrangement.
+        lines = question.preview.count("\n") + -(-len(question.preview) // width)
+        pinned = len(titles) + len(notes)
 
-        answers = self._choices.rows(width, max(room - least, 2))
+        answers = self._choices.rows(width, max(room - min(lines + pinned, _LEAST_PREVIEW), 2))
         room -= len(answers)
-        if len(titles) + len(notes) + min(wanted, 2 * _LEAST_PREVIEW) > room:
-            wanted, titles, notes = self.preview.measure(width, title, note), [], []
-        room -= len(titles) + len(notes)
+        if pinned + min(lines, 2 * _LEAST_PREVIEW) > room:
+            self.preview.enclose(title, note)
+            titles, notes = [], []
+        else:
+            self.preview.enclose("", "")
+            room -= pinned
+        wanted = self.preview.height_at(width)
         if (wanted or titles or notes) and room > min(wanted, 3 * _LEAST_PREVIEW):
             answers, room = [(None, Content()), *answers], room - 1
 
@@ -100,7 +105,6 @@ class Approval(Widget):
         self.set_class(self._choices.armed, "-armed")
         self.border_subtitle = hint_row(self._hints(), width - 2)
         self._say_what_is_hidden()
-        self.preview.draw()
 
     def _hints(self) -> list[Hint]:
         send, escape = self._keys.label("send"), self._keys.label("interrupt")

@@ -13,10 +13,12 @@ from functools import lru_cache
 from rich.cells import cell_len, split_graphemes
 from textual.content import Content
 
+from tui.runtime.errors import KodaError
 from tui.runtime.text import visible
 from tui.widgets.rows import wrap
 
 CHIP_LINES, CHIP_CHARS = 8, 800  # a paste longer than either is shown as a chip
+MAX_CHARS = 1_000_000
 MAX_UNDO = 200
 _CHIP = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
 _LONGEST_GRAPHEME = 32
@@ -33,6 +35,14 @@ class Entry:
     @property
     def text(self) -> str:
         return _CHIP.sub(lambda chip: self.pastes.get(chip[0], chip[0]), self.shown)
+
+
+def check_size(characters: int, refusal: str) -> None:
+    if characters > MAX_CHARS:
+        raise KodaError(
+            f"{refusal}: that makes {characters:,} characters, and the limit is {MAX_CHARS:,}. "
+            "Save it as a file and name it with @."
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -66,6 +76,7 @@ class Draft:
         self.replace(self.cursor, self.cursor, text, "type" if len(text) == 1 else "")
 
     def paste(self, text: str) -> None:
+        check_size(len(self.entry.text) + len(text), "Not pasted")
         text = text.replace("\r\n", "\n").replace("\r", "\n")
         long = len(text) > CHIP_CHARS or text.count("\n") > CHIP_LINES
         self.insert(self._chip(text) if long or visible(text) != text else text)

@@ -17,7 +17,6 @@ from tui.widgets.composer.draft import Draft, Entry
 from tui.widgets.composer.menu import Menu, Suggestion
 from tui.widgets.rows import MUTED, Rows, window
 
-MAX_PROMPT_CHARS = 1_000_000
 MAX_ROWS = 10
 LISTING_LASTS_S = 5.0
 _MARGIN = 2  # the mark before the first row
@@ -89,14 +88,6 @@ class Composer(Rows, can_focus=True):
         self.history.entries = [e for e in saved if e not in typed_since] + self.history.entries
 
     def paste(self, text: str) -> None:
-        size = len(self.draft.entry.text) + len(text)
-        if size > MAX_PROMPT_CHARS:
-            self.notify(
-                f"Not pasted: that makes {size:,} characters, and a prompt holds "
-                f"{MAX_PROMPT_CHARS:,}. Save it as a file and name it with @.",
-                severity="error",
-            )
-            return
         self.draft.paste(text)
         self._complete()
 
@@ -203,7 +194,7 @@ class Composer(Rows, can_focus=True):
         most = 1 if self.cramped else self.app.size.height // 3
         shown = window(len(spans), max(1, min(MAX_ROWS, most)), current)
         self._top = shown.start
-        active = self.screen.focused in (None, self)
+        active = self.screen.focused in (None, self) and bool(self.text or not self.cramped)
         rows = []
         for index in shown:
             mark = "›" if index == 0 else "↑" if index == shown.start else " "
@@ -213,6 +204,7 @@ class Composer(Rows, can_focus=True):
             rows.append(Content.styled(f"{mark} ", "bold $text-primary" if active else MUTED) + row)
         if not self.text:
             hint = "Search earlier prompts" if self.searching else self.placeholder
+            hint = "Other keys go into a draft" if self.cramped else hint
             rows = [rows[0] + Content.styled(hint, MUTED)]
         if active and self.screen.is_active:  # where an input method shows its candidates
             column = _MARGIN + cell_len(self.text[spans[current][0] : self.draft.cursor])

@@ -1,0 +1,42 @@
+from tui.screens.picker import MAX_LISTED, Item, Picker
+
+
+async def opened(ui, picker):
+    chosen = []
+    ui.app.call_later(ui.app.push_screen, picker, chosen.append)
+    await ui.see("Esc close")
+    return chosen
+
+
+async def test_the_search_reaches_items_beyond_those_listed(console):
+    ui = await console()
+    items = [Item(n, f"item {n}", detail=f"about {n}.") for n in range(MAX_LISTED + 50)]
+    chosen = await opened(ui, Picker("Items", items))
+    await ui.type(str(last := MAX_LISTED + 49))
+    await ui.see(f"about {last}.")
+    await ui.press("enter")
+    await ui.until(lambda: chosen == [last])
+
+
+async def test_enter_does_nothing_when_nothing_matches(console):
+    ui = await console()
+    chosen = await opened(ui, Picker("Items", [Item(1, "one")]))
+    await ui.submit("two")
+    await ui.see("Nothing matches.")
+    assert not chosen
+
+
+async def test_new_items_keep_the_highlight(console):
+    ui = await console()
+    await opened(ui, picker := Picker("Items", [Item(1, "one"), Item(2, "two")], start=2))
+    ui.app.call_later(picker.set_items, [Item(0, "zero"), Item(1, "one"), Item(2, "deux")])
+    await ui.see("deux")
+    assert picker.current.value == 2
+
+
+async def test_markup_and_escapes_are_shown_literally(console):
+    ui = await console()
+    odd = "[/b][@click=app.quit]\x1b"
+    await opened(ui, Picker(f"t{odd}", [Item(1, f"l{odd}", f"n{odd}", f"d{odd}")]))
+    for start in "tlnd":
+        await ui.see(f"{start}[/b][@click=app.quit]␛")

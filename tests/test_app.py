@@ -1,0 +1,60 @@
+import subprocess
+import sys
+import threading
+
+from tui.app import build
+from tui.runtime.places import config_dir
+
+
+def slow_start():
+    go = threading.Event()
+    return go, lambda options: go.wait(60) and build(options)
+
+
+def test_nothing_heavy_is_imported_before_the_first_frame():
+    code = "import sys, tui.app; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pydantic", "httpx2", "tomlkit", "tree_sitter", "mcp", "tui.assembly"} & {*loaded}
+
+
+async def test_what_is_entered_before_koda_is_ready_is_sent_in_order(console, model):
+    go, factory = slow_start()
+    ui = await console(typed="Hel", factory=factory, wait=False)
+    await ui.press("shift+tab")
+    await ui.type("lo\rstill typing")
+    await ui.see("queued Hello")
+    go.set()
+    await ui.finished()
+    assert "Hello" in model.requests[0].user_texts[-1]
+    assert "write_file" not in model.requests[0].tool_names
+    assert ui.draft == "still typing"
+
+
+async def test_esc_takes_back_a_prompt_that_waits_for_the_start(console, model):
+    go, factory = slow_start()
+    ui = await console(factory=factory, wait=False)
+    await ui.submit("Too soon")
+    await ui.press("escape")
+    go.set()
+    await ui.gone("Starting…")
+    await ui.turn(", now")
+    assert ["Too soon, now" in request.user_texts[-1] for request in model.requests] == [True]
+
+
+async def test_an_unknown_command_entered_early_comes_back_with_advice(console):
+    go, factory = slow_start()
+    ui = await console(factory=factory, wait=False)
+    await ui.submit("/unod")
+    go.set()
+    await ui.see("Did you mean /undo?")
+    assert ui.draft == "/unod"
+
+
+async def test_the_first_frame_has_the_saved_theme(console):
+    config_dir().mkdir(parents=True)
+    (config_dir() / "koda.toml").write_bytes(b'\xef\xbb\xbftheme = " Light"\r\n')
+    go, factory = slow_start()
+    ui = await console(factory=factory, wait=False)
+    theme = ui.app.theme
+    go.set()
+    assert theme == "koda-light"

@@ -1,0 +1,26 @@
+from tui.runtime.places import state_dir
+from tui.widgets.composer import history
+from tui.widgets.composer.draft import Entry
+
+
+def test_the_file_is_private_and_survives_a_torn_line():
+    history.save(first := Entry("see [Paste 1: 2 lines]", {"[Paste 1: 2 lines]": "é\n\ud800"}))
+    with (path := state_dir() / "history.jsonl").open("ab") as file:
+        file.write(b'\n[1]\n{"shown": "\xff')
+    history.save(last := Entry("next"))
+    assert history.load() == [first, last]
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_prompt_with_a_space_before_it_or_a_huge_one_is_not_saved():
+    history.save(Entry(" my password is"))
+    history.save(Entry("x" * (history.MAX_SAVED_CHARS + 1)))
+    assert history.load() == []
+
+
+def test_the_file_is_trimmed_to_the_latest(monkeypatch):
+    monkeypatch.setattr(history, "MAX_ENTRIES", 2)
+    for number in range(6):
+        history.save(Entry(str(number)))
+    assert history.load() == [Entry("4"), Entry("5")]
+    assert len((state_dir() / "history.jsonl").read_text().splitlines()) == 2
