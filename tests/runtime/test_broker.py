@@ -215,3 +215,13 @@ async def test_the_users_own_call_passes_the_broker_and_needs_no_model(koda, mod
     await agent.do(commands.RunTool(ToolCall("", "t", "{}")), "y")
     assert (project / "a").exists()
     assert not model.requests
+
+
+async def test_undo_covers_a_tool_that_the_user_tried_but_not_their_own_shell(koda, project):
+    agent = await koda('[[tools]]\nname = "t"\ndescription = "d"\ncommand = "touch a"')
+    await agent.call("write_file", "y", **write("first"))
+    await agent.do(commands.Undo())
+    await agent.do(commands.RunTool(ToolCall("", "t", "{}")), "y")
+    await agent.do(commands.RunShell("touch mine"))
+    await agent.do(commands.Undo())
+    assert sorted(path.name for path in project.iterdir()) == ["koda.toml", "mine"]

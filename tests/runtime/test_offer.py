@@ -27,8 +27,7 @@ async def test_each_position_gets_its_own_tools(koda, model):
     assert set(top.tool_names) == PLANNERS | WRITERS | {"typecheck"}
     assert set(subagent.tool_names) == READERS
     assert set(plan.tool_names) == PLANNERS
-    assert "typecheck" in top.system
-    assert "typecheck" not in plan.system + subagent.system
+    assert "typecheck" not in repr([plan.body, subagent.body])
     assert set(agent.runtime.status.withheld) == WRITERS | {"typecheck"}
 
     entries = inventory(agent.runtime)

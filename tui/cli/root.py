@@ -25,6 +25,7 @@ _SUBCOMMANDS = {
     "undo": "tui.cli.project",
     "mcp": "tui.cli.mcp",
     "doctor": "tui.cli.doctor",
+    "demo": "tui.cli.demo",
     "completion": "tui.cli.completion",
 }
 

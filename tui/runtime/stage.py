@@ -42,7 +42,7 @@ class Stage:
 
     def system_prompt(self, agent: Agent, offered: Offer) -> str:
         briefing = self.toolbox.briefing(offered.tools)
-        return system_prompt(self.workspace, agent, self.mode, offered, briefing)
+        return system_prompt(self.workspace, agent, self.mode, briefing)
 
     async def add_grants(self, lines: tuple[GrantLine, ...]) -> None:
         await to_thread.run_sync(self.store.add_grants, lines)

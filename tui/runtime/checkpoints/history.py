@@ -6,7 +6,6 @@ from pathlib import Path
 
 from tui.runtime import sessions
 from tui.runtime.events import (
-    CallOpened,
     CheckpointTaken,
     Event,
     FilesChanged,
@@ -30,21 +29,21 @@ class History:
     undone: set[int] = field(default_factory=set)
     redoable: list[FilesRestored] = field(default_factory=list)
     _open: dict[str, Call] = field(default_factory=dict)
-    _users_call: str | None = None  # what the user's own command does is the user's own edit
 
     def apply(self, event: Event) -> None:
         match event:
             case PromptSubmitted(steering=False):
                 self.turn = event.turn
-            case CallOpened():
-                self._users_call = event.call_id if event.by_user else None
-            case CheckpointTaken() if event.call_id != self._users_call:
+            case CheckpointTaken():
                 self._open[event.call_id] = Call(self.turn, event.checkpoint)
                 self.calls.append(self._open[event.call_id])
             case FilesChanged() if call := self._open.pop(event.call_id, None):
                 call.changed = event
                 if event.changes:
                     self.redoable.clear()
+                if event.changes and call.turn in self.undone:  # a tool tried after an undo
+                    self.calls = [c for c in self.calls if c is call or c.turn != call.turn]
+                    self.undone.remove(call.turn)
             case FilesRestored(how="undo"):
                 self.undone.update(event.turns)
                 self.redoable.append(event)

@@ -134,7 +134,7 @@ def search_events(query: str = "", start: str = "", end: str = "", limit: int = 
             if not any(search.matches(_words(part)) for part in parts):
                 continue
             try:
-                for begins, part in _occurrences(calendar, parts, *span):
+                for begins, part in list(_occurrences(calendar, parts, *span)):
                     if search.matches(_words(part)):
                         yield begins, fields(*_details(part)[:5], ("id", f"{file_id}#{number}"))
             except (KodaError, ValueError, LookupError, TypeError, AttributeError) as error:
