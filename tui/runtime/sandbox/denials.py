@@ -29,7 +29,7 @@ _ABOUT_WRITING = re.compile(
 _SPEAKER = re.compile(r"^\S+: ((line )?\d+: )?")
 _PATH = re.compile(
     r"""(?<!\w)['"`‘]([^'"`’]+)['"`’]"""  # in quotes
-    r"""|^([^:'"]+)(?=: )"""  # as a shell or `cat` names it
+    r"""|^([^:'"‘]+)(?=: )"""  # as a shell or `cat` names it
     r"""|([^\s'"`‘’:,()]*/[^\s'"`‘’:,()]*)"""  # any word with a slash
 )
 _NO_NAME_LOOKUP = re.compile(r"failure in name resolution|could not resolve host|EAI_AGAIN", re.I)
@@ -71,9 +71,11 @@ class Explainer:
     def _was_writing(self, path: Path, line: str) -> bool:
         redirected = re.search(rf">\s*\S*{re.escape(path.name)}", " ".join(self._launch.argv))
         is_readable = self._layout.view.at(str(path)) in VISIBLE
+        says_so = bool(redirected or _ABOUT_WRITING.search(line))
         if not _REFUSAL.search(line):
-            return not is_readable and bool(redirected or _ABOUT_WRITING.search(line))
-        return is_readable or not path.exists() or bool(redirected or _ABOUT_WRITING.search(line))
+            return says_so and not is_readable
+        was_run = re.match(r"\S*sh: ", line)  # a file that isn't executable, as likely as not
+        return says_so or not path.exists() or (is_readable and not was_run)
 
     def _judge(self, path: Path, line: str, named: str) -> Denial | None:
         kind, exists = self._layout.view.at(str(path)), path.exists()

@@ -4,9 +4,10 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from tui.runtime.sandbox.toolchains import folder_from, read_settings
+from tui.runtime.sandbox.toolchains import LARGEST_SETTINGS_BYTES, folder_from, read_settings
 from tui.runtime.storage import write_atomically
 
 _NAMED_FILE = r"^\s*(?:{})\s*=\s*\"?([^\"\n#;]+)"
@@ -45,8 +46,28 @@ def outside_repository(workspace: Path) -> Path | None:
     return own if workspace in map(Path.resolve, _named_in(own / "config", "worktree")) else None
 
 
+def _top(path: Path) -> Path:
+    return next((above for above in path.parents if (above / ".git").exists()), path.parent)
+
+
+def already_indexed(secrets: Iterable[str]) -> set[str]:
+    """Those whose very content git holds, so that masking them would only break a rebase."""
+    found, indexes = set(), dict[Path, bytes]()
+    for secret in map(Path, secrets):
+        with suppress(OSError):
+            if (top := _top(secret)) not in indexes:
+                pointer = read_settings(top / ".git").removeprefix("gitdir:").strip()
+                index = top / (pointer or ".git") / "index"
+                indexes[top] = index.read_bytes() if index.is_file() else b""
+            if 0 < (size := secret.stat().st_size) <= LARGEST_SETTINGS_BYTES:
+                blob = b"blob %d\0" % size + secret.read_bytes()
+                if any(hashlib.new(n, blob).digest() in indexes[top] for n in ("sha1", "sha256")):
+                    found.add(str(secret))
+    return found
+
+
 def _pattern(secret: Path) -> str:
-    top = next((above for above in secret.parents if (above / ".git").exists()), secret.parent)
+    top = _top(secret)
     return "/" + re.sub(r"[^\w./-]", "?", str(secret.relative_to(top)), flags=re.ASCII)
 
 
@@ -57,7 +78,7 @@ def ignoring(masks: Iterable[str], folder: Path) -> dict[str, str]:
     settings = {"filter.koda-mask.clean": _KEEP_INDEXED}
     for key, default, suffix in (
         ("excludesfile", default_ignore, ""),
-        ("attributesfile", default_attributes, " filter=koda-mask"),
+        ("attributesfile", default_attributes, " filter=koda-mask -diff"),
     ):
         users = [default, *(path for config in configs for path in _named_in(config, key))][-1]
         text = "\n".join([read_settings(users), *(line + suffix for line in patterns), ""]).encode()

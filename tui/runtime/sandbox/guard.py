@@ -145,6 +145,7 @@ class Guard:
             if root.is_symlink() and str(root.resolve()) not in held
         ]
         self._config = self._read_config()
+        self._paths: dict[int, Path] = {}
         found = self._find_repositories()
         self._held = {inode for path, inode in found.items() if str(path) in held}
         self._paths = {inode: path for path, inode in found.items()}
@@ -161,6 +162,7 @@ class Guard:
 
     def revert(self) -> tuple[list[Change], list[Change]]:
         """Returns what was taken back: of koda's configuration, and of git's."""
+        _inside(self._workspace.root)  # opens it again, should the command have shut it
         config = self._unvouched(_differences(self._config, self._read_config()))
         if config and self._is_trusted():
             config = []
@@ -209,10 +211,13 @@ class Guard:
         return files | (_read(iter([toml])) if toml in self._config_roots else {})
 
     def _find_repositories(self) -> dict[Path, int]:
-        found = {}
-        for path in map(Path, self._repositories()):
+        found, paths = {}, [self._workspace.root / ".git", *self._paths.values()]
+        with suppress(KodaError):  # the command made the tree too large to search
+            paths += map(Path, self._repositories())
+        for path in paths:
             with suppress(OSError):
-                found[path] = path.lstat().st_ino
+                if path.parent.resolve() == path.parent:
+                    found[path] = path.lstat().st_ino
         return found
 
     def _git_changes(self) -> Iterator[Change]:

@@ -44,6 +44,15 @@ def own_folders() -> list[str]:
     return [os.path.realpath(folder) for folder in places.own_dirs()]
 
 
+def new_scratch() -> Path:
+    """Among koda's own folders, so that a grant of /tmp doesn't take it in."""
+    try:
+        shelf = places.private(places.private(places.cache_dir()) / "sandbox")
+        return Path(tempfile.mkdtemp(prefix="", dir=shelf)).resolve()
+    except OSError:  # a home that can't be written, as in some containers
+        return Path(tempfile.mkdtemp(prefix="koda-")).resolve()
+
+
 class Planner:
     def __init__(self, workspace: Path, scratch: Path) -> None:
         self._workspace = workspace
@@ -56,7 +65,8 @@ class Planner:
         self._tools: tuple[object, View] | None = None
         self._settings = places.private(scratch / "settings")
         self._registries: dict[str, str] = {}
-        self._cache = places.cache_dir().resolve() / "sandbox" / places.folder_key(workspace)
+        lasts = within(str(scratch), os.path.realpath(places.cache_dir()))
+        self._cache = (scratch.parent if lasts else scratch) / places.folder_key(workspace)
         self.tmp = self.new_tmp()
 
     def new_tmp(self) -> str:
@@ -89,17 +99,34 @@ class Planner:
                 places.private(Path(folder))  # or the command could make it, and fill it
             layout.view.hide(folder)
         layout.view.show(launch.program)
-        layout.view.layers |= self.covers(layout, launch, tier)
+        covers = self._covers(layout, launch, tier)
+        if launch.writes_git:
+            layout.unmasked |= git.already_indexed(p for p in covers if covers[p] == "mask")
+        layout.view.layers |= {
+            path: kind
+            for path, kind in covers.items()
+            if kind != "mask" or path not in layout.unmasked
+        }
         if tier == Tier.SEATBELT:  # its rules are by name, so they hold for what isn't there yet
             names = (f"{self._root}/{name}" for name in ("koda.toml", ".koda"))
             layout.view.layers |= {n: "read" for n in names if layout.view.at(n) == "write"}
+            for path in covers:  # and a rename above would give a file another name
+                layout.view.pin(path)
         masks = [path for path, kind in layout.view.layers.items() if kind == "mask"]
-        if masks and tier == Tier.NAMESPACES:
+        if masks and tier == Tier.NAMESPACES and (policy.write_paths or not is_server):
             layout.view.show([self._settings])
             layout.env |= git.ignoring(masks, self._settings)
         return layout
 
-    def covers(self, layout: Layout, launch: Launch, tier: Tier) -> Layers:
+    def late_covers(self, layout: Layout, launch: Launch, tier: Tier) -> Layers:
+        """For a running launch: all but the new files that it may have made itself."""
+        return {
+            path: kind
+            for path, kind in self._covers(layout, launch, tier).items()
+            if layout.view.at(path) != "write"
+        }
+
+    def _covers(self, layout: Layout, launch: Launch, tier: Tier) -> Layers:
         """The secret and protected files, as they are now."""
         view, covers = layout.view, Layers()
         for root in layout.surveyed:
@@ -116,7 +143,7 @@ class Planner:
                 is_secret = os.path.isfile(real) or (real == path and os.path.isdir(real))
                 is_shown = view.at(real) in ("read", "write", "overlay", "mask")
                 if is_secret and is_shown and real not in layout.unmasked:
-                    covers[real] = "hide" if os.path.isdir(real) else "mask"
+                    covers[real] = "mask"
             if view.layers.get(root) == "overlay" and not layout.seeds:
                 self._seed(layout, found)
         return covers
@@ -185,6 +212,7 @@ class Planner:
             layout.env["CARGO_HOME"] = str(users_cargo)
         if tier == Tier.NAMESPACES:
             layout.tmp = self.tmp, kind
+            layout.env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # each layer is a mount
             layout.read_only_env = environment.caches_out_of_workspace("/tmp")
         else:
             view.layers[self.tmp] = kind
@@ -209,7 +237,6 @@ class Planner:
     def _package_cache(self) -> tuple[Path, Path]:
         packages, cargo = self._cache / "packages", self._cache / "cargo"
         if not (packages.is_dir() and cargo.is_dir()):
-            places.private(places.cache_dir())
             places.private(packages)
             places.private(cargo)
             settings = toolchains.folder_from("CARGO_HOME", ".cargo") / "config.toml"

@@ -12,11 +12,12 @@ from anyio.abc import ByteStream, SocketStream, TaskGroup
 from tui.runtime import ledger
 from tui.runtime.sandbox.channel import Channel
 from tui.runtime.sandbox.launch import Denial, Launch, Tier
-from tui.runtime.sandbox.policy import Policy, is_loopback
+from tui.runtime.sandbox.policy import Policy, is_loopback, split_host
 from tui.runtime.sandbox.proxy import BROKEN, Proxy, Resolver, splice
 
 MOST_CONNECTIONS = 256  # at once, for each launch; more wait their turn
 MOST_DENIALS = 20
+MOST_PUBLISHED_PORTS = 64
 _LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 _LISTENING = "0A"
 # The C library tries these by itself, and does as well without.
@@ -76,12 +77,20 @@ class Network:
                     reply.send(b"y" if await self._may_connect(host, port) else b"n")
             case ("listen", int(port), int(inode)):
                 with sockets[0]:  # its `listen` returns when this closes
-                    if self._launch.background and self._isolated and port not in self._ports:
+                    is_new = port not in self._ports and len(self._ports) < MOST_PUBLISHED_PORTS
+                    if self._launch.background and self._isolated and is_new:
                         self._publish(port)
                     self._ports.setdefault(port, set()).add(inode)
             case ("bridge", int(port)):
                 self._tasks.start_soon(self._accept, sockets[0], partial(self._bridge, port))
-            case ("socket", str(path)):
+            case ("unwatched",):
+                local = any(is_loopback(split_host(h)[0]) for h in self._policy.network_hosts)
+                if self._launch.background or local:
+                    reason = "can't be bridged, as another program supervises koda's system calls"
+                    self.deny(Denial(None, "localhost", reason))
+            case ("socket", str(path), True):
+                ledger.record(self._launch.origin, path)
+            case ("socket", str(path), False):
                 is_routine = any(part in path for part in _ROUTINE_SOCKETS)
                 if not is_routine and path.startswith("/") and await self._is_socket(path):
                     self._refuse(path, Denial("paths", path, "is a socket that is not granted"))

@@ -218,7 +218,12 @@ class Proxy:
         return expected and not is_nearer_still
 
     async def _connect(self, request: Request, target: str) -> ByteStream:
-        if not await self._is_granted(request.host, request.port):
+        try:
+            is_granted = await self._is_granted(request.host, request.port)
+        except anyio.get_cancelled_exc_class():
+            ledger.record(self._launch.origin, target, allowed=False, note="ended while asking")
+            raise
+        if not is_granted:
             self._deny(Denial("network_hosts", target, "is not a granted host"))
             raise _Refused("is not a granted host")
         addresses = await self._addresses(request.host, request.port)

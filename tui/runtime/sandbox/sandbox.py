@@ -1,7 +1,6 @@
 """Starts every process that koda runs for the agent, and holds it to its policy."""
 
 import socket
-import tempfile
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
@@ -20,7 +19,7 @@ from tui.runtime.sandbox.guard import Guard, Vouched, read_entry
 from tui.runtime.sandbox.helper import wire
 from tui.runtime.sandbox.helper.keeper import remove_tree
 from tui.runtime.sandbox.launch import Launch, Process, Tier
-from tui.runtime.sandbox.layout import Layout, Planner
+from tui.runtime.sandbox.layout import Layout, Planner, new_scratch
 from tui.runtime.sandbox.network import Network
 from tui.runtime.sandbox.policy import Policy
 from tui.runtime.sandbox.process import Pipes, Running
@@ -28,8 +27,8 @@ from tui.runtime.workspace import Workspace
 
 PROXY_PORT = 61080  # inside a network namespace; above the ports that Linux hands out by itself
 PROBE_PATIENCE_S = 20
-RECOVER_EVERY_S = 0.25
-RECOVER_WITHOUT_INOTIFY_EVERY_S = 5
+COVER_AGAIN_EVERY_S = 0.25
+COVER_AGAIN_WITHOUT_INOTIFY_EVERY_S = 5
 _SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 # Changing a mode goes through the Landlock tier's supervisor, so this tries every part.
 _PROBE = Launch(
@@ -72,7 +71,7 @@ class Sandbox:
                     self.tier, self.gaps = tier, tiers.gaps(tier)
                     break
             self._untried = []
-            self.advice = tiers.advice(failures) or self.advice
+            self.advice = self.advice or tiers.advice(failures)
 
     @asynccontextmanager
     async def spawn(self, launch: Launch) -> AsyncIterator[Process]:
@@ -118,7 +117,7 @@ class Sandbox:
 
     async def _started(self) -> tuple[ForkServer, Planner]:
         def start() -> tuple[ForkServer, Planner]:
-            scratch = Path(tempfile.mkdtemp(prefix="koda-")).resolve()
+            scratch = new_scratch()
             return ForkServer(scratch), Planner(self._workspace.root, scratch)
 
         async with self._starting:
@@ -191,8 +190,8 @@ class Sandbox:
                 network.serve_proxy(listener)
             if isolated and layout.surveyed:
                 is_cheap = all(planner.survey(root, tier).is_cheap for root in layout.surveyed)
-                pause = RECOVER_EVERY_S if is_cheap else RECOVER_WITHOUT_INOTIFY_EVERY_S
-                covers = partial(planner.covers, layout, launch, tier)
+                pause = COVER_AGAIN_EVERY_S if is_cheap else COVER_AGAIN_WITHOUT_INOTIFY_EVERY_S
+                covers = partial(planner.late_covers, layout, launch, tier)
                 tasks.start_soon(process.keep_covered, covers, pause)
             yield process
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from tui.runtime.sandbox.helper import landlock
+from tui.runtime.sandbox.helper import kernel, landlock
 from tui.runtime.sandbox.launch import Tier
 
 _GAPS = {
@@ -16,6 +16,7 @@ _GAPS = {
     Tier.SEATBELT: (
         "This tier has not been run on a Mac.",
         "A process that starts a session of its own can outlive its command, still confined.",
+        "Connections to a granted localhost port are not in the log.",
         "A command can see that files outside the grant exist.",
     ),
     Tier.NONE: ("Nothing confines a command: it can read, change and reach whatever you can.",),
@@ -29,9 +30,9 @@ _FOR_NAMESPACES = (
 
 def candidates() -> tuple[Tier, ...]:
     """Best first."""
-    return {"linux": (Tier.NAMESPACES, Tier.LANDLOCK), "darwin": (Tier.SEATBELT,)}.get(
-        sys.platform, ()
-    )
+    if sys.platform == "linux" and kernel.NUMBER:
+        return (Tier.NAMESPACES, Tier.LANDLOCK)
+    return (Tier.SEATBELT,) if sys.platform == "darwin" else ()
 
 
 def gaps(tier: Tier) -> tuple[str, ...]:
@@ -41,5 +42,7 @@ def gaps(tier: Tier) -> tuple[str, ...]:
 
 
 def advice(failures: dict[Tier, str]) -> str:
+    if not candidates():
+        return "koda has a sandbox for macOS, and for Linux on x86_64 and aarch64."
     lines = [f"The {tier} sandbox did not start ({why})." for tier, why in failures.items()]
     return " ".join([*lines, _FOR_NAMESPACES] if Tier.NAMESPACES in failures else lines)

@@ -16,7 +16,7 @@ SYSTEM = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/stor
     /private/var/db/xcode_select_link""".split()  # noqa: SIM905
 # The parts of an installation that hold code. Its other parts may hold settings and tokens.
 _CODE = "bin lib lib64 libexec include pyvenv.cfg conda-meta ssl"
-_SHARED = "share conf release jmods pkg src go.env VERSION"
+_ALSO_BESIDE = {"go.env": "go.env VERSION pkg src", "release": "release conf jmods"}  # Go, a JDK
 _MANAGED = "shims bin libexec plugins pyenv.d rbenv.d versions version installs"
 _CERTIFICATE_VARIABLES = """SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT
     NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO GIT_SSL_CAINFO NPM_CONFIG_CAFILE"""
@@ -98,8 +98,10 @@ def _installation(programs: Path) -> Iterator[Path]:
         yield from _parts(prefix, _CODE)
         yield from base_python(prefix)
         if prefix != home / ".local":  # whose share/ is every application's data
-            yield from _parts(prefix, _SHARED)
-    if (programs / "rustup").exists():
+            yield prefix / "share"
+        for sign, parts in _ALSO_BESIDE.items():
+            yield from _parts(prefix, parts) if os.path.isfile(prefix / sign) else ()  # noqa: PTH113
+    if os.path.lexists(programs / "rustup"):
         yield from _parts(folder_from("RUSTUP_HOME", ".rustup"), "toolchains settings.toml")
 
 

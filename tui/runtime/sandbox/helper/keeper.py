@@ -100,6 +100,8 @@ class Keeper:
         if problem:
             raise OSError(problem)
         self._tell(("started",), [proxy.fileno()] if proxy else [])
+        if self._tree and not listeners:
+            self._tell(("unwatched",))
         return listeners[0] if listeners else None
 
     def _become_command(self, keeper: socket.socket) -> NoReturn:

@@ -67,6 +67,7 @@ class Tree:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._layers = spec["layers"]
+        self._layers.setdefault("/dev/shm", "memory")
         self._tmp = ""
         if spec["tmp"] and "/tmp" not in self._layers:
             self._tmp, self._layers["/tmp"] = spec["tmp"]
@@ -85,9 +86,12 @@ class Tree:
         self._blank_folder("/")
         if "/" not in self._layers:
             self._system_folders(trees)
+        shields = self._shields()
+        self._layers |= dict.fromkeys(shields, "read")
         for path in sorted(self._layers):
-            self._shield_from_tmp(path)
-            if path in trees:
+            if path in shields:
+                self._blank_folder(path)
+            elif path in trees:
                 _attach(trees[path], _point(path, _is_folder(trees[path])))
             elif path in sources:
                 self._overlay(path, sources[path])
@@ -98,7 +102,6 @@ class Tree:
             if path == "/":
                 self._system_folders(trees)
         for link, target in self._spec["links"].items():
-            self._shield_from_tmp(link)
             with suppress(OSError):  # it came with a mounted folder
                 above, _, name = link.rpartition("/")
                 os.symlink(target, name, dir_fd=_point(above))
@@ -161,12 +164,15 @@ class Tree:
     def _attributes(path: str, kind: Kind) -> int:
         return (kind != "write") * _READ_ONLY | (not within(path, "/dev")) * _NO_DEVICES
 
-    def _shield_from_tmp(self, path: str) -> None:
-        """Keep the way to a layer below /tmp out of the conversation's folder, and read-only."""
-        top = "/".join(path.split("/")[:3])
-        if top != path and within(top, "/tmp") and top not in self._layers and self._tmp:
-            self._layers[top] = "read"
-            self._blank_folder(top)
+    def _shields(self) -> set[str]:
+        """The folders around layers below /tmp, where a write must fail as it would elsewhere."""
+        places = (*self._layers, *self._spec["links"]) if self._tmp else ()
+        around = {path.rpartition("/")[0] for path in places}
+        shields: set[str] = set()
+        for path in sorted(path for path in around if path.startswith("/tmp/")):
+            if not any(within(path, top) for top in (*shields, *self._layers) if top != "/tmp"):
+                shields.add(path)
+        return shields
 
     def _system_folders(self, trees: dict[str, int]) -> None:
         _mount("proc", kernel.handle(_point("/proc")), "", _READ_ONLY | _NO_SUID | _NO_EXEC)
@@ -176,7 +182,6 @@ class Tree:
         for name, target in _DEV_LINKS.items():
             os.symlink(target, f"{_ROOT}/dev/{name}")
         _mount("devpts", kernel.handle(_point("/dev/pts")), "ptmxmode=666", _NO_SUID)
-        self._memory("/dev/shm", "mode=1777")
         # The keeper goes on making blanks through a writable mount that the command never sees.
         os.mkdir(f"{_STAGE}/blanks")
         self._blanks = os.open(f"{_STAGE}/blanks", os.O_PATH)

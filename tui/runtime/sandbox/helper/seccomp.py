@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import struct
+from contextlib import suppress
 from functools import cache
 
 from tui.runtime.sandbox.helper import kernel
@@ -108,9 +109,11 @@ def _load(code: bytes, flags: int) -> int:
 
 def install(on_host: bool) -> int | None:
     """Returns the descriptor on which the supervisor is asked, if there can be one."""
-    try:
+    with suppress(OSError):  # from Linux 5.19; with it, a signal can't make a call happen twice
         return _load(program(kernel.MACHINE, on_host, True), _NEW_LISTENER | _WAIT_KILLABLE)
-    except OSError:  # before Linux 5.19, or something above koda already supervises
+    try:
+        return _load(program(kernel.MACHINE, on_host, True), _NEW_LISTENER)
+    except OSError:  # a process has one supervisor at most, and WSL may have taken the place
         if on_host:
             raise
     _load(program(kernel.MACHINE, on_host, False), 0)

@@ -1,6 +1,6 @@
 """Answers the system calls that the filter holds back.
 
-Inside namespaces it only watches, and builds bridges: the kernel does the refusing. On the host it
+Inside namespaces it watches, and builds bridges: the kernel does the refusing. On the host it
 decides, and there it makes each call itself on its own copy of the arguments, because a command
 could change them between a check and the kernel's reading of them.
 """
@@ -142,13 +142,13 @@ class Supervisor:
 
     def _answer(self, call: _Call) -> None:
         handlers = {"connect": self._connect, "listen": self._listen, "bind": self._bind}
-        failure = 0
+        failure, call.proceeds = 0, not self._on_host
         try:
             with call:
                 handlers.get(call.name, self._change_metadata)(call)
         except Exception as error:  # the caller waits for an answer, whatever it passed
             failure = getattr(error, "errno", None) or errno.EINVAL
-        outcome = (0, 1) if call.proceeds or not self._on_host else (-failure, 0)
+        outcome = (0, 1) if call.proceeds else (-failure, 0)
         with suppress(OSError):
             kernel.call("ioctl", self._listener, _ANSWER, struct.pack("QqiI", call.id, 0, *outcome))
 
@@ -191,12 +191,15 @@ class Supervisor:
         try:
             target = call.open(call.locate(path))
         except FileNotFoundError:
-            self._tell(("socket", os.fsdecode(path)))
+            self._tell(("socket", os.fsdecode(path), False))
             raise
         real = os.readlink(target)
         if kind_at(self._spec["layers"], real) not in ("socket", "write", "memory", "overlay"):
-            self._tell(("socket", real))
+            self._tell(("socket", real, False))
+            call.proceeds = False  # a mount can't shut a socket, and Landlock can only from ABI 9
             raise _refusal()
+        if self._spec["layers"].get(real) == "socket":
+            self._tell(("socket", real, True))
         return struct.pack("H", socket.AF_UNIX) + target.encode()
 
     def _bind(self, call: _Call) -> None:

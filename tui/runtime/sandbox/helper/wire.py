@@ -2,7 +2,7 @@
 
 koda sends a `Spec`, then any of ("dial", family) and ("cover", layers). Closing its side, which
 the kernel does if koda is killed, ends the launch. The keeper sends ("started",) or
-("failed", why), then "connect", "listen", "bridge" and "socket" events, and last ("ended", ...).
+("failed", why), then the events that `Network.handle` takes, and last ("ended", ...).
 """
 
 import marshal
@@ -60,6 +60,14 @@ def send(channel: socket.socket, message: Any, descriptors: Sequence[int] = ()) 
 def receive(channel: socket.socket) -> tuple[Any, list[int]]:
     """Raises EOFError once the other side has gone."""
     header, descriptors, _, _ = socket.recv_fds(channel, HEADER_BYTES, MOST_DESCRIPTORS)
-    if not header:
-        raise EOFError
-    return marshal.loads(channel.recv(int.from_bytes(header), socket.MSG_WAITALL)), descriptors
+    size = int.from_bytes(header + _exactly(channel, HEADER_BYTES - len(header)))
+    return marshal.loads(_exactly(channel, size)), descriptors
+
+
+def _exactly(channel: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (part := channel.recv(size - len(data))):
+            raise EOFError
+        data += part
+    return data

@@ -1,0 +1,61 @@
+import pytest
+
+from tests.runtime.sandbox.support import make_repository, python, run, write
+from tui.runtime import places
+from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.policy import Policy
+from tui.runtime.workspace import Workspace
+
+
+@pytest.mark.parametrize(
+    ("command", "field", "target"),
+    [
+        ("cat ~/out/file", "paths", "out/file"),
+        ("cat ../out/file", "paths", "out/file"),
+        ("cat ~/out/two\\ words", "paths", "out/two words"),
+        ("ls ~/out", "paths", "out"),
+        (python("open(os.path.expanduser('~/out/file'))"), "paths", "out/file"),
+        ("echo x > ~/out/file", "write_paths", "out/file"),
+        ("touch ~/out/new", "write_paths", "out"),
+        ("mkdir -p ~/.tool", "write_paths", ".tool"),
+    ],
+    ids=range(8),
+)
+async def test_a_denial_names_the_grant_that_lifts_it(sandbox, home, command, field, target):
+    write(home, {"out/file": "", "out/two words": ""})
+    ran = await run(sandbox, command)
+    assert ran.denied == [(field, str(home / target))], ran.output
+    ran = await run(sandbox, command, policy=Policy(**{field: (home / target,)}))
+    assert (ran.status, ran.denied) == (0, [])
+
+
+async def test_ordinary_failures_are_not_blamed_on_the_sandbox(sandbox, home, project):
+    write(home, {"out/file": "", "project/script": ""})
+    command = (
+        "cat missing ~/out/missing /etc/missing; ./missing.sh; ./script; no-such-program;"
+        "cd nowhere; echo see ~/out/file"
+    )
+    for workspace in ("writable", "throwaway"):
+        assert (await run(sandbox, command, workspace)).denied == []
+
+
+async def test_no_grant_is_offered_for_kodas_own_files_and_none_works(sandbox):
+    write(places.state_dir(), {"history": "PRIVATE"})
+    history = places.state_dir() / "history"
+    ran = await run(sandbox, f"cat {history}", policy=Policy((history,)))
+    assert ran.denied == [(None, str(history))]
+
+
+@pytest.mark.parametrize("tier", [Tier.NAMESPACES])
+async def test_a_protected_file_says_why(sandbox, project):
+    write(project, {"koda.toml": ""})
+    (denial,) = (await run(sandbox, "echo x > koda.toml")).report.denials
+    assert (denial.field, denial.reason) == (None, "is protected: no command may change it")
+
+
+async def test_a_repository_above_the_workspace_is_offered(open_sandbox, project):
+    write(project, {"part/file": ""})
+    make_repository(project)
+    sandbox = await open_sandbox(Workspace(project / "part"))
+    assert (await run(sandbox, "git log", "throwaway")).denied == [("paths", str(project))]
+    assert (await run(sandbox, "git log", "throwaway", Policy((project,)))).status == 0
