@@ -12,8 +12,7 @@ from tui.runtime import commands, events
 from tui.runtime.effects import ReadsPath
 from tui.runtime.questions import Answer
 from tui.runtime.tool import Refusal, ToolError
-from tui.tools import edits, writing
-from tui.tools.files import FILE_TOOLS
+from tui.tools.files import FILE_TOOLS, edits, writing
 
 READ, LIST, WRITE, EDIT = FILE_TOOLS
 BOM = b"\xef\xbb\xbf"

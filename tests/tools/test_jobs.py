@@ -3,7 +3,7 @@ import pytest
 from tests.support.model import call
 from tests.support.shell import Sleep, sandboxed
 from tui.runtime import commands, events
-from tui.tools import jobs
+from tui.tools.shell import jobs
 
 
 @pytest.fixture

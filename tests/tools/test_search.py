@@ -8,8 +8,8 @@ import pytest
 from tests.support.calls import run_tool
 from tests.support.files import git, plant
 from tui.runtime.tool import ToolError
-from tui.tools import matching, search
-from tui.tools.search import SEARCH_TOOLS
+from tui.tools import search
+from tui.tools.search import SEARCH_TOOLS, matching
 
 FIND, SEARCH = SEARCH_TOOLS
 

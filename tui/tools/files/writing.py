@@ -16,10 +16,10 @@ from tui.runtime.results import ToolResult
 from tui.runtime.storage import write_atomically
 from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace
-from tui.tools import edits
 from tui.tools.builtin import Arguments
-from tui.tools.edits import MAX_EDITED_BYTES
-from tui.tools.paths import locate, open_regular
+from tui.tools.files import edits
+from tui.tools.files.edits import MAX_EDITED_BYTES
+from tui.tools.files.paths import locate, open_regular
 
 Change = Callable[[bytes | None], bytes]  # from the old content, if there is a file, to the new
 

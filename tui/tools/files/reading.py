@@ -16,7 +16,14 @@ from tui.runtime.results import ToolResult
 from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace
 from tui.tools.builtin import Arguments
-from tui.tools.paths import ROOM_FOR_ADVICE, counted, fitting, locate, open_regular, require_unmoved
+from tui.tools.files.paths import (
+    ROOM_FOR_ADVICE,
+    counted,
+    fitting,
+    locate,
+    open_regular,
+    require_unmoved,
+)
 
 DEFAULT_LINES = 2000
 SMALLEST_PAGE = 100

@@ -17,10 +17,10 @@ from tui.runtime.listing import walk
 from tui.runtime.results import ToolResult
 from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace, is_secret, is_secret_name
-from tui.tools import matching
 from tui.tools.builtin import Arguments, builtin
 from tui.tools.files import READS
-from tui.tools.paths import counted, fitting, locate, open_regular, require_unmoved
+from tui.tools.files.paths import counted, fitting, locate, open_regular, require_unmoved
+from tui.tools.search import matching
 
 MAX_MATCHES = 200
 MAX_FOUND_FILES = 500

@@ -2,8 +2,8 @@
 
 from tui.runtime.tool import Reach
 from tui.tools.builtin import builtin
-from tui.tools.reading import ListArguments, ReadArguments, prepare_list, prepare_read
-from tui.tools.writing import EditArguments, WriteArguments, prepare_edit, prepare_write
+from tui.tools.files.reading import ListArguments, ReadArguments, prepare_list, prepare_read
+from tui.tools.files.writing import EditArguments, WriteArguments, prepare_edit, prepare_write
 
 READS = {"reach": Reach.SUBAGENT, "parallel": lambda _: True, "asks": "if outside or secret"}
 WRITES = {"asks": "yes", "summary": lambda arguments: str(arguments.get("path", ""))}

@@ -21,7 +21,7 @@ from tui.runtime.sandbox.policy import Policy
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.shell.capture import Capture, Live
 from tui.runtime.tool import CallContext, Refusal
-from tui.tools.outcomes import Command, Ending, result_of
+from tui.tools.shell.outcomes import Command, Ending, result_of
 
 LIVE_INTERVAL_S = 0.05
 

@@ -18,10 +18,10 @@ from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.shell.limits import check_passable
 from tui.runtime.tool import Action, CallContext, Reach, Refusal, Tool, ToolError
 from tui.tools.builtin import Arguments, builtin
-from tui.tools.custom import custom_tool, describe_grant
-from tui.tools.execution import settle
-from tui.tools.jobs import NEW_OUTPUT_WAIT_S, Jobs
-from tui.tools.outcomes import Command
+from tui.tools.shell.custom import custom_tool, describe_grant
+from tui.tools.shell.execution import settle
+from tui.tools.shell.jobs import NEW_OUTPUT_WAIT_S, Jobs
+from tui.tools.shell.outcomes import Command
 
 MAX_TIMEOUT_S = 86_400
 
