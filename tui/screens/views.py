@@ -2,23 +2,152 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import asyncio
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from textual.screen import Screen
 
+from tui.runtime.commands import OpenSession, Rewind, SetModel, SetRole
+from tui.runtime.errors import KodaError
+from tui.runtime.events import PromptSubmitted
+from tui.runtime.text import one_line
+from tui.screens import slash
 from tui.screens.slash import Slash
+from tui.widgets.composer.draft import Entry
+from tui.widgets.keys import Keys
 
 if TYPE_CHECKING:
     from tui.assembly import Koda
+    from tui.screens.chat import ChatScreen
+    from tui.tools.library.skills import Skill
 
-COMMANDS: tuple[Slash, ...] = ()
+
+def _tools(chat: ChatScreen, _: str) -> None:
+    from tui.screens.tools import ToolsScreen
+
+    chat.app.push_screen(ToolsScreen(chat.koda, chat.keys))
+
+
+def _model(chat: ChatScreen, name: str) -> None:
+    from tui.screens.models import ModelScreen, fault_of
+
+    if not name or "://" in name:
+        chat.app.push_screen(ModelScreen(chat.koda, chat.keys, name))
+    elif fault := fault_of(chat.koda.store.config, name):
+        raise KodaError(fault)
+    else:
+        chat.send(SetModel(name))
+
+
+def _sessions(chat: ChatScreen, _: str) -> None:
+    from tui.screens.sessions import SessionsScreen
+
+    def resume(chosen: str | None) -> None:
+        if chosen and chosen != chat.koda.runtime.session_id:
+            chat.send(OpenSession(chosen))
+
+    chat.app.push_screen(SessionsScreen(chat.koda), resume)
+
+
+def _context(chat: ChatScreen, _: str) -> None:
+    from tui.screens.context import ContextScreen
+
+    chat.app.push_screen(ContextScreen(chat.koda.runtime))
+
+
+def _diff(chat: ChatScreen, _: str) -> None:
+    from tui.screens.changes import ChangesScreen
+
+    chat.app.push_screen(ChangesScreen(chat.koda.runtime))
+
+
+def _rewind(chat: ChatScreen, _: str) -> None:
+    from tui.screens.rewind import RewindScreen
+
+    def rewind(command: Rewind, prompt: PromptSubmitted) -> None:
+        chat.send(command)
+        if command.conversation:
+            # A skill goes back as it was typed; a paste's chip would be only its label.
+            typed = prompt.shown if prompt.shown.startswith("/") else prompt.text
+            chat.composer.put_back([Entry(typed)])
+
+    if chat.busy:
+        raise KodaError("koda is still working. Interrupt it first.")
+    chat.app.push_screen(RewindScreen(chat.koda.runtime.session.conversation.events, rewind))
+
+
+def _jobs(chat: ChatScreen, _: str) -> None:
+    from tui.screens.jobs import JobsScreen
+
+    chat.app.push_screen(JobsScreen(chat.koda.toolbox.shell.jobs))
+
+
+def _log(chat: ChatScreen, _: str) -> None:
+    from tui.screens.log import LogScreen
+
+    chat.app.push_screen(LogScreen())
+
+
+def _skills(chat: ChatScreen, _: str) -> None:
+    from tui.screens.library import SkillsScreen
+
+    def insert(name: str | None) -> None:
+        if name:
+            chat.composer.put(f"/{name} {chat.composer.draft.entry.text}")
+
+    taken = {command.name for command in (*slash.COMMANDS, *COMMANDS)}
+    chat.app.push_screen(SkillsScreen(chat.koda, taken), insert)
+
+
+def _agent(chat: ChatScreen, name: str) -> None:
+    from tui.screens.library import RolesScreen
+
+    def take(chosen: str | None) -> None:
+        if chosen:
+            chat.send(SetRole(chosen))
+
+    if name:
+        take(name)
+    else:
+        chat.app.push_screen(RolesScreen(chat.koda), take)
+
+
+def _init(chat: ChatScreen, _: str) -> None:
+    from tui.tools.library.library import INIT_PROMPT
+
+    chat.prompt(INIT_PROMPT, shown="/init")
+
+
+COMMANDS = (
+    Slash("tools", "List the tools and who gets them; try your own", _tools),
+    Slash("model", "List the models, or switch to one", _model, "[name]"),
+    Slash("sessions", "Search, resume or delete earlier conversations", _sessions),
+    Slash("context", "Show what fills the model's window", _context),
+    Slash("diff", "Show all that the agent has changed", _diff),
+    Slash("rewind", "Go back to an earlier prompt", _rewind),
+    Slash("jobs", "Watch or stop background commands", _jobs),
+    Slash("log", "List every connection, allowed or refused", _log),
+    Slash("skills", "List the skills", _skills),
+    Slash("agent", "List the roles, or switch to one", _agent, "[name]"),
+    Slash("init", "Have the agent draft AGENTS.md", _init),
+)
+
+
+async def _run_skill(skill: Skill, chat: ChatScreen, request: str) -> None:
+    text = await asyncio.to_thread(skill.prompt, request)
+    chat.prompt(text, shown=f"/{skill.name} {request}".strip())
 
 
 def skill_commands(koda: Koda) -> list[Slash]:
-    """One command for each skill."""
-    return []
+    return [
+        Slash(name, one_line(skill.description), partial(_run_skill, skill), "[request]")
+        for name, skill in sorted(koda.toolbox.library.skills.items())
+    ]
 
 
-def first_run(koda: Koda) -> Screen[None] | None:
+def first_run(koda: Koda) -> Screen[Any]:
     """Shown when no model is chosen."""
-    return None
+    from tui.screens.models import ModelScreen
+
+    return ModelScreen(koda, Keys())

@@ -1,0 +1,135 @@
+"""/diff: all that the agent has changed, a file at a time."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from anyio import to_thread
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.content import Content
+from textual.widgets import Input
+
+from tui.runtime.errors import KodaError, explain
+from tui.runtime.runtime import Runtime
+from tui.screens.picker import Item
+from tui.screens.table import Table, cell, columns, rest_of
+from tui.widgets.transcript.blocks import Block
+from tui.widgets.transcript.codeview import CodeView
+from tui.widgets.transcript.diff import FileDiff, parse_diff
+from tui.widgets.transcript.rows import Row, count, wrap
+
+MAX_LINES = 5_000  # of one file's diff
+
+
+class _File(Block):
+    text = ""
+
+    def __init__(self, diff: FileDiff) -> None:
+        self.diff, self.spaced = diff, False
+        signs = [line.sign for line in diff.lines]
+        self.added, self.removed = signs.count("+"), signs.count("-")
+
+    def lay_out(self, width: int) -> list[Row]:
+        rows = self.diff.rows(width, limit=MAX_LINES)
+        if (hidden := len(self.diff.lines) - MAX_LINES) > 0:
+            more = f"{count(hidden, 'more line')}. Ctrl+Y copies the whole diff."
+            rows += wrap([(more, "muted italic")], width)
+        return rows
+
+
+def _files(diff: str) -> list[_File]:
+    """A change of mode is written before its file's name, so it is read as the last file's."""
+    files = parse_diff(diff)
+    for before, file in pairwise(files):
+        if before.lines and not before.lines[-1].sign and "new mode" in before.lines[-1].text:
+            file.lines[:0], before.lines[-2:] = before.lines[-2:], []
+    return [_File(file) for file in files if file.path]
+
+
+class ChangesScreen(Table[int]):
+    DEFAULT_CSS = """
+    ChangesScreen #items { height: auto; max-height: 25%; }
+    ChangesScreen CodeView { height: 1fr; padding-left: 1; border-top: solid $border-blurred; }
+    """
+    BINDINGS = [
+        Binding("pageup", "page('up')", show=False),
+        Binding("pagedown", "page('down')", show=False),
+        Binding("ctrl+y", "copy", show=False),
+    ]
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__("Changes", [("PgUp PgDn", "scroll"), ("Ctrl+Y", "copy the whole diff")])
+        self._runtime = runtime
+        self._text = ""
+        self._files: list[_File] = []
+        self._shown: list[Block] = []
+        self._code = CodeView()
+        self._code.can_focus = self._code.display = False
+        self.empty = "Comparing…"
+        self.search.placeholder = "Type to find a file"
+
+    def body(self) -> ComposeResult:
+        yield from super().body()
+        yield self._code
+
+    def on_mount(self) -> None:
+        self.run_worker(self._load())
+
+    async def _load(self) -> None:
+        try:
+            self._text = await self._runtime.diff()
+            self._files = await to_thread.run_sync(_files, self._text)
+            self.empty = "The agent has changed no file, or all of it has been undone."
+        except (KodaError, OSError) as error:
+            self.empty = f"Can't compare the files. {explain(error)}"
+        if files := self._files:
+            added, removed = sum(f.added for f in files), sum(f.removed for f in files)
+            named = count(len({file.diff.path for file in files}), "file")
+            self.set_title(f"Changes: {named}, +{added:,} -{removed:,}")
+        self.redraw()
+
+    @property
+    def _widths(self) -> list[int]:
+        counts = [-7, -7] if self.room >= 50 else [0, 0]
+        return [rest_of(self.room, counts), *counts]
+
+    def heading(self) -> Content:
+        return columns(map(Content, ("File", "Added", "Removed")), self._widths)
+
+    def rows(self) -> Iterator[Item[int]]:
+        widths = self._widths
+        for index, file in enumerate(self._files):
+            path = file.diff.path
+            cells = (
+                cell(path if len(path) <= widths[0] else f"…{path[1 - widths[0] :]}"),
+                cell(f"+{file.added:,}", "$text-success"),
+                cell(f"-{file.removed:,}", "$text-error"),
+            )
+            yield Item(index, columns(cells, widths), keywords=path)
+
+    def on_input_changed(self, _: Input.Changed) -> None:
+        self.call_next(self._show)  # with no match, nothing is highlighted
+
+    def highlight(self, item: Item[int]) -> None:
+        self._show()
+
+    def _show(self) -> None:
+        shown: list[Block] = [self._files[self.current.value]] if self.current else []
+        if shown != self._shown:
+            self._shown, self._code.display = shown, bool(shown)
+            self._code.replace(shown)
+            self._code.draw()
+
+    def choose(self, item: Item[int]) -> None:
+        self.action_page("down")
+
+    def action_page(self, direction: str) -> None:
+        getattr(self._code, f"action_page_{direction}")()
+
+    def action_scroll_detail(self, rows: int) -> None:
+        for _ in range(abs(rows)):
+            (self._code.action_scroll_down if rows > 0 else self._code.action_scroll_up)()
+
+    def action_copy(self) -> None:
+        if self._text:
+            self.app.copy_to_clipboard(self._text)

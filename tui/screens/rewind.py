@@ -1,0 +1,77 @@
+"""/rewind: back to just before an earlier prompt."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from textual.content import Content
+
+from tui.runtime import events
+from tui.runtime.commands import Rewind
+from tui.runtime.questions import Choice
+from tui.screens.picker import Item
+from tui.screens.prompts import Choose
+from tui.screens.table import Table, cell, columns, facts, lines, rest_of
+from tui.widgets.rows import MUTED
+from tui.widgets.transcript.rows import count
+
+_CHOICES = (
+    Choice("b", "Both the conversation and the files"),
+    Choice("c", "The conversation; the files stay as they are"),
+    Choice("f", "The files; the conversation stays as it is"),
+)
+
+
+class RewindScreen(Table[int]):
+    def __init__(
+        self, past: Sequence[events.Event], rewind: Callable[[Rewind, events.PromptSubmitted], None]
+    ) -> None:
+        super().__init__("Rewind to just before a prompt", [("Enter", "choose")])
+        self._rewind = rewind
+        self._prompts: dict[int, events.PromptSubmitted] = {}
+        self._changed: dict[int, dict[str, None]] = {}
+        self.empty = "Nothing to rewind: this conversation has no prompt yet."
+        paths: dict[str, None] = {}
+        for event in past:
+            if isinstance(event, events.PromptSubmitted) and not event.steering:
+                self._prompts[event.turn] = event
+                paths = self._changed[event.turn] = {}
+            elif isinstance(event, events.TurnFinished):
+                paths = {}  # what follows is the user's own doing
+            elif isinstance(event, events.FilesChanged):
+                paths |= dict.fromkeys(change.path for change in event.changes)
+
+    @property
+    def _widths(self) -> list[int]:
+        number, changed = len(str(len(self._prompts))), -9 if self.room >= 50 else 0
+        return [-number, rest_of(self.room, [number, changed]), changed]
+
+    def heading(self) -> Content:
+        return columns(map(Content, ("#", "Prompt", "Changed")), self._widths)
+
+    def rows(self) -> Iterator[Item[int]]:
+        widths = self._widths
+        for number, prompt in reversed(list(enumerate(self._prompts.values(), 1))):
+            text, files = prompt.shown or prompt.text, len(self._changed[prompt.turn])
+            changed = cell(count(files, "file"), "$text-warning") if files else cell("–", MUTED)
+            label = columns((cell(str(number), MUTED), cell(text), changed), widths)
+            yield Item(prompt.turn, label, keywords=text[:2_000])
+
+    def detail(self, item: Item[int]) -> Content:
+        prompt = self._prompts[item.value]
+        later = [paths for turn, paths in self._changed.items() if turn >= item.value]
+        pairs = [
+            ("goes back", count(len(later), "prompt")),
+            ("files since", ", ".join(sorted(set().union(*later))) or "none changed"),
+            ("prompt", prompt.shown or prompt.text),
+        ]
+        return lines(facts(pairs, self.room))
+
+    def choose(self, item: Item[int]) -> None:
+        prompt = self._prompts[item.value]
+
+        def answered(key: str | None) -> None:
+            if key:
+                self.dismiss(None)
+                self._rewind(Rewind(prompt.turn, conversation=key != "f", files=key != "c"), prompt)
+
+        about = f"To just before: {(prompt.shown or prompt.text)[:1_000]}"
+        self.app.push_screen(Choose("Rewind what?", about, _CHOICES), answered)
