@@ -41,14 +41,23 @@ def test_the_proposed_rule_names_one_job(command, rules):
 @pytest.mark.parametrize(
     "command",
     [
-        *("", "bash", "cat a | python3", "ls | xargs rm", "ls > f", "ls $HOME", "A=1; ls", "ls 'a"),
+        *("python --version", "pytest > log", "make -j$(nproc)", "(cd web && npm test)"),
+        *("bash", "cat a | python3", "ls | xargs rm", "ls > f", "ls $HOME", "A=1; ls", "ls 'a"),
         *("for f in *; do ls; done", "cat <<E\na\nE", "eval ls", "ls " + "a" * 10_000),
         "; ".join(f"rm {n}" for n in range(13)),
     ],
     ids=lambda command: command[:20],
 )
-def test_no_rule_is_proposed_where_none_could_say_what_runs(command):
-    assert propose(command) == ()
+def test_what_no_rule_could_describe_is_allowed_as_that_very_text(command):
+    rules = propose(command)
+    assert list(map(str, rules)) == ["exactly this command"]
+    assert covered(command, rules)
+    assert not any(covered(other, rules) for other in (f"{command} x", f"{command}; ls", "ls"))
+
+
+def test_a_command_allowed_in_one_folder_is_not_allowed_in_another():
+    assert not covered("rm -r *", propose("cd build && rm -r *"))
+    assert not covered("cd src && rm a", propose("rm a") + propose("cd src && ls"))
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,8 @@ php -r {x}
 awk '/{x}/ {print}' a
 awk -F, -v n=1 {x} a
 sed 's/{x}/b/' a
-sed -n -e 1p -e '{x}p' a
+sed -n -e 1p -e '/{x}/p' a
+sed {x} a
 sed -i '' 's/{x}/b/' a
 echo {x} | sudo -s
 sed -i a --expression={x}
@@ -375,6 +376,28 @@ def test_an_empty_value_cannot_turn_its_neighbour_into_an_option():
     template.check({"a": "x", "b": "-pre=./x"})
     with pytest.raises(ValueError, match="as an option"):
         template.check({"a": "", "b": "-pre=./x"})
+
+
+def test_a_list_item_is_not_taken_for_an_option():
+    compile_template("git commit -m {x}", ["x"]).check({"x": "- Fix it"})
+    template = compile_template('for v in {a} {b}; do git log "$v"; done', ["a", "b"])
+    with pytest.raises(ValueError, match="as an option"):
+        template.check({"a": "- item", "b": "--output=x"})
+    with pytest.raises(ValueError, match="as an option"):
+        compile_template("./deploy {x}", ["x"]).check({"x": "- f"})
+
+
+@pytest.mark.parametrize("command", ["sed -n '{a},{b}p' f", "wrapper sed -e {a},+{b}d f"])
+@pytest.mark.parametrize("value", ["1e touch M;1", "", "1\n", "/x/"])
+def test_sed_is_given_line_numbers_and_nothing_else(command, value):
+    template = compile_template(command, ["a", "b"])
+    template.check({"a": "1", "b": "20"})
+    with pytest.raises(ValueError, match="b must be a line number"):
+        template.check({"a": "1", "b": value})
+
+
+def test_a_value_may_name_a_deployment_environment(run):
+    assert run("ENV={x} printenv -0 ENV", x="$(touch M)") == ["$(touch M)"]
 
 
 def test_make_is_given_no_value_that_it_would_expand():

@@ -26,10 +26,12 @@ _POSITIONAL = "@"
 _EXPANSION = re.compile(r"\$\{?!?([A-Za-z_]\w*|[\d@*])\}?")
 _ARITHMETIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 _RUN_VARIABLE = re.compile(
-    r"BASH_ENV|ENV|PS[0-4]|PROMPT_COMMAND|PATH|SHELL|S?RANDOM|OPTIND|HISTCMD|LD_PRELOAD|LD_AUDIT"
+    r"BASH_ENV|PS[0-4]|PROMPT_COMMAND|PATH|SHELL|S?RANDOM|OPTIND|HISTCMD|LD_PRELOAD|LD_AUDIT"
     r"|DYLD_INSERT_LIBRARIES|(GIT_|MAN)?(PAGER|EDITOR)|VISUAL|BROWSER|LESSOPEN|NODE_OPTIONS"
     r"|GIT_(SSH|SSH_COMMAND|EXTERNAL_DIFF|ASKPASS|SEQUENCE_EDITOR)|PERL5OPT|RUBYOPT|MAKEFLAGS"
 )
+_SED_LINES = re.compile(r"(\$\{koda\w+\}|[\d,+$;pdq])+[pdq]")  # as in sed -n '{first},{last}p'
+_TAKE_PROSE = ("echo", "git", "gh")  # none takes "- item" for options, as a script's getopts would
 _READERS = ("read", "mapfile", "readarray")
 _READ_VALUED = "-d -i -n -N -O -p -s -u"
 _SEARCHERS = ("grep", "egrep", "fgrep", "rg")
@@ -54,6 +56,7 @@ class Guard:
     word: str
     origins: Origins
     may_be_option: bool
+    is_line_number: bool
 
     def check(self, values: Mapping[str, str]) -> None:
         used = [self.origins.get(_variable(found), ()) for found in _EXPANSION.finditer(self.word)]
@@ -61,10 +64,13 @@ class Guard:
 
         def worst(expansion: re.Match[str]) -> str:
             held = [values[name] for name in self.origins.get(_variable(expansion), ())]
-            return max(held, key=lambda value: value.startswith("-"), default=expansion[0])
+            return max(held, key=lambda v: (v[:1] == "-", v[:2] != "- "), default=expansion[0])
 
-        dashes = "--" if self.word.startswith("-") else "-"
-        if self.may_be_option and _EXPANSION.sub(worst, self.word).startswith(dashes):
+        for name in names if self.is_line_number else ():
+            if not re.fullmatch(r"[0-9]+", values[name]):
+                raise ValueError(f"{name} must be a line number")
+        option = "--" if self.word[0] == "-" else "-(?! )" if self.program in _TAKE_PROSE else "-"
+        if self.may_be_option and re.match(option, _EXPANSION.sub(worst, self.word)):
             raise ValueError(
                 f"{' or '.join(names)} would be read by {self.program} as an option. Give a value "
                 "that doesn't start with - (./-name for a file); the user can allow such values "
@@ -82,6 +88,7 @@ class Flow:
         self._nodes = list(walk(root))
         self._commands = {command.node: command for command in commands_in(root)}
         self._origins = {variable: set(names) for variable, names in origins.items()}
+        self._line_numbers: set[Word] = set()
         self._functions = {
             source(name)
             for node in self._nodes
@@ -235,16 +242,20 @@ class Flow:
                 owner = next(call for call in reversed(calls) if word in call)
                 before = [earlier.text for earlier in owner[: owner.index(word)]]
                 name = owner[0].program
-                yield Guard(name, word.text, self._origins, _may_be_option(name, before, word.text))
+                option = _may_be_option(name, before, word.text)
+                yield Guard(name, word.text, self._origins, option, word in self._line_numbers)
 
     def _check_call(self, call: Sequence[Word], piped: set[str]) -> None:
         name, code = call[0].program, code_in(call)
         advice = (
-            ". Pass it as an argument after the code, or in a variable"
+            ". Spell out the code or script, and pass the value after it or in a variable"
             if programs.is_interpreter(call[0])
             else ""
         )
-        _reject(self._in(code.words), f"would be run as code by {name}{advice}")
+        if name == "sed":
+            self._line_numbers.update(w for w in code.words if _SED_LINES.fullmatch(w.text))
+        run = (word for word in code.words if word not in self._line_numbers)
+        _reject(self._in(run), f"would be run as code by {name}{advice}")
         if code.from_stdin:
             _reject(piped, f"would be run as code: {name} runs what it reads from its input")
         if script := programs.shell_script(call):

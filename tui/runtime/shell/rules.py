@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 from tree_sitter import Node
 
@@ -12,7 +13,7 @@ from tui.runtime.shell.programs import code_in, invocations, wrapped
 from tui.runtime.shell.syntax import SimpleCommand, Word, commands_in, parse, source, walk
 
 MAX_RULES = 12  # for one command; nobody would read more of them in an approval
-MAX_RULED_CHARACTERS = 10_000  # a longer command is asked about every time
+MAX_PARSED_CHARACTERS = 10_000
 
 # Programs, or their subcommands, that do the same kind of thing whatever their arguments are.
 # All else, known or not, is allowed only word for word.
@@ -47,31 +48,38 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*\"""", re.DOTALL)
 
 @dataclass(frozen=True)
 class Rule:
-    words: tuple[str, ...]  # quoted for the shell, assignments in front included
-    exact: bool = False  # False: more arguments may follow
+    text: str  # words quoted for the shell, assignments in front included; or a whole script
+    covers: Literal["any arguments", "these words", "this script"]
 
     def __str__(self) -> str:
-        return " ".join(self.words if self.exact else (*self.words, "…"))
+        if self.covers == "this script":
+            return "exactly this command"
+        return self.text if self.covers == "these words" else f"{self.text} …"
 
 
-def propose(command: str) -> tuple[Rule, ...]:
-    """One rule for each command in the text, or none if rules can't say what it does."""
-    if len(command) > MAX_RULED_CHARACTERS:
-        return ()
-    root = parse(command)
-    if not _is_plain(root, command):
+def propose(script: str) -> tuple[Rule, ...]:
+    """One rule for each command in it. If those can't say what it does, one for its very text."""
+    return _by_command(script) or (Rule(script, "this script"),)
+
+
+def covered(script: str, rules: Collection[Rule]) -> bool:
+    return bool(rules) and all(rule in rules for rule in propose(script))
+
+
+def _by_command(script: str) -> tuple[Rule, ...]:
+    if len(script) > MAX_PARSED_CHARACTERS or not _is_plain(root := parse(script), script):
         return ()
     rules: dict[Rule, None] = {}
-    for each in commands_in(root):
-        if (rule := _rule_for(each)) is None:
+    moved = False
+    for command in commands_in(root):
+        if (rule := _rule_for(command)) is None:
             return ()
+        if any(call[0].text in ("cd", "pushd") for call in invocations(command.words)):
+            moved = True
+        elif moved and rule.covers == "these words":
+            return ()  # `cd build && rm -r *` must not allow `rm -r *` elsewhere
         rules[rule] = None
     return tuple(rules) if len(rules) <= MAX_RULES else ()
-
-
-def covered(command: str, rules: Collection[Rule]) -> bool:
-    needed = propose(command) if rules else ()
-    return bool(needed) and all(rule in rules for rule in needed)
 
 
 def _is_plain(root: Node, command: str) -> bool:
@@ -120,7 +128,8 @@ def _rule_for(command: SimpleCommand) -> Rule | None:
         return None  # what it runs is decided elsewhere, or it changes what other commands run
     front = [source(node) for node in command.node.children if node.type == "variable_assignment"]
     kept = 0 if any(_CHANGES_THE_JOB.match(word.text) for word in words) else _job_length(words)
-    return Rule((*front, *map(_spelling, words[:kept] if kept else words)), exact=not kept)
+    text = " ".join([*front, *map(_spelling, words[: kept or None])])
+    return Rule(text, "any arguments" if kept else "these words")
 
 
 def _job_length(words: Sequence[Word]) -> int:
