@@ -51,3 +51,21 @@ def test_links_are_not_followed_and_pipes_are_not_opened(project):
     (project / "loop").symlink_to(".")
     os.mkfifo(project / ".gitignore")
     assert list_files(project) == [".gitignore", "loop"]
+
+
+def test_a_folder_of_a_larger_repository_follows_the_ignore_files_above_it(project):
+    rules = {".git/info/exclude": "*.tmp", ".gitignore": "dist\n/apps/web/gen\n/a.py"}
+    names = ["a.py", "b.tmp", "dist/c", "gen/d", "src/gen"]
+    plant(project, rules | {f"apps/web/{name}": "" for name in names})
+    assert list_files(project / "apps/web") == ["a.py", "src/gen"]
+
+
+def test_a_project_that_a_repository_above_it_ignores_is_listed_whole(home, project):
+    plant(home, {".git/HEAD": "", ".gitignore": "*", "project/src/a.py": ""})
+    assert list_files(project) == ["src/a.py"]
+
+
+def test_installed_packages_are_left_out_with_no_ignore_file(project):
+    plant(project, dict.fromkeys(["a", "web/node_modules/b", "env/pyvenv.cfg", "env/lib/c"], ""))
+    assert list_files(project) == ["a"]
+    assert list_files(project / "env") == ["pyvenv.cfg", "lib/c"]

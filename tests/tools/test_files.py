@@ -289,3 +289,20 @@ async def test_a_result_that_was_cut_can_be_paged_unasked(koda):
     ).groups()
     page = await agent.call("read_file", path=saved, offset=int(offset) + 5, limit=1)
     assert re.match(rf"{int(offset) + 5}\t\d+\n\[", page.result.text)
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("read_file", {"path": ".env"}),
+        ("read_file", {"path": ".env:1"}),
+        ("search", {"path": ".env", "pattern": "KEY"}),
+        ("edit_file", {"path": ".env", "old": "KEY=hunter", "new": "x"}),
+    ],
+)
+async def test_a_secret_name_asks_even_as_a_link_to_an_ordinary_one(koda, project, tool, arguments):
+    (project / "development").write_text("KEY=hunter2")
+    (project / ".env").symlink_to("development")
+    agent = await koda()
+    assert (await agent.call(tool, "n", **arguments)).reason == "The user said no."
+    assert agent.questions[0].title == "Read a secret file?"

@@ -47,14 +47,24 @@ async def test_files_match_however_they_were_saved(grep, project):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["--pre=x", "(?i)VALUE", r"(?<=x )val", r"[[:digit:]]{2}", r"(4)\1", r"\bé\w"]
+    "pattern",
+    [
+        "--pre=x",
+        "(?i)VALUE",
+        r"(?<=x )val",
+        r"[[:digit:]]{2}",
+        r"(4)\1",
+        r"\bé\w",
+        r"\<value\>",
+        r"x [^\n]*a$",
+    ],
 )
 async def test_patterns_mean_the_same_to_both_engines(grep, project, pattern):
     plant(project, {"f": "other\n--pre=x value 44 éa\n"})
     assert await grep(pattern) == ["f:2:--pre=x value 44 éa"]
 
 
-@pytest.mark.parametrize("pattern", ["call(", "a\nb", "a\0"])
+@pytest.mark.parametrize("pattern", ["call(", "a\nb", r"a\s*\nb", "a\0"])
 async def test_a_bad_pattern_is_an_error_and_not_an_empty_result(grep, project, pattern):
     plant(project, {"f": "call("})
     with pytest.raises(ToolError):
@@ -133,6 +143,7 @@ async def test_nothing_of_the_projects_is_run(workspace, project, home, monkeypa
         ("./*.py", "a.py"),
         ("ROOT/src/*.py", "src/b.py"),
         ("src/*", "src/b.py src/d.ts"),
+        ("[ab].py", "a.py src/b.py"),
         ("src/", "src/b.py src/d.ts src/x/c.py"),
         ("src/**/*.py", "src/b.py src/x/c.py"),
         (" {a,d}.{py,ts} ", "a.py src/d.ts"),
@@ -143,6 +154,21 @@ async def test_find_files_takes_the_globs_that_people_write(workspace, project, 
     plant(project, {".gitignore": "no"})
     result = await run_tool(FIND, workspace, glob=glob.replace("ROOT", str(project)))
     assert result.text.split() == found.split()
+
+
+async def test_brackets_in_a_glob_may_be_part_of_a_name(workspace, project):
+    plant(project, {"app/[id]/page.tsx": ""})
+    assert (await run_tool(FIND, workspace, glob="app/[id]/*")).text == "app/[id]/page.tsx"
+
+
+async def test_a_stray_byte_does_not_hide_its_line(grep, project):
+    plant(project, {"f": b"caf\xe9 \\n bar"})
+    assert await grep(r"caf.* \\n bar") == ["f:1:caf\ufffd \\n bar"]
+
+
+async def test_no_matches_says_how_many_files_the_glob_left(grep, project):
+    plant(project, {"a.ts": "hit"})
+    assert (await grep("hit", glob="*.ts,*.tsx"))[0].startswith("[No matches in 0 files.")
 
 
 @pytest.mark.parametrize("glob", ["../*", "/etc/*", "[z-a]", "*a" * 30, "{a,b}" * 30])

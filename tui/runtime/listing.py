@@ -20,13 +20,19 @@ def list_files(root: Path) -> list[str]:
 def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
     """Each folder from `start` down, as "" or "a/b/", with its files in order of name.
 
-    Links are listed and never followed. `start` itself is entered even if it is ignored.
+    Links are listed and never followed. Installed packages count as ignored. `start` itself is
+    entered even if it is ignored.
     """
-    base = str(root)
-    pending = [_descend(base, (start or root).relative_to(root).parts)]
+    # In one package of a larger repository, the ignore files above it apply too.
+    top = next((up for up in (root, *root.parents) if os.path.lexists(up / ".git")), root)
+    base, above = str(top), sum(len(part) + 1 for part in root.relative_to(top).parts)
+    first, ignores = _descend(base, (start or root).relative_to(top).parts)
+    pending = [(first, ignores)]
     while pending:
         prefix, ignores = pending.pop()
         entries = _entries(base, prefix)
+        if prefix != first and "pyvenv.cfg" in entries:
+            continue
         ignores = ignores.entering(base, prefix, entries)
         entries.pop(".git", None)
         files, folders = [], []
@@ -35,10 +41,10 @@ def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[os.D
             if not entry.is_dir(follow_symlinks=False):
                 if not ignores.hides(prefix, name):
                     files.append(entry)
-            elif not ignores.hides(prefix, f"{name}/"):
+            elif name != "node_modules" and not ignores.hides(prefix, f"{name}/"):
                 folders.append((f"{prefix}{name}/", ignores))
         pending += reversed(folders)
-        yield prefix, files
+        yield prefix[above:], files
 
 
 def _descend(root: str, parts: tuple[str, ...]) -> tuple[str, Ignores]:

@@ -6,9 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
+from anyio import to_thread
+
 from tui.runtime.diffs import quoted
-from tui.runtime.tool import ToolError
-from tui.runtime.workspace import Workspace
+from tui.runtime.effects import ReadsPath
+from tui.runtime.tool import CallContext, ToolError
+from tui.runtime.workspace import Workspace, is_secret
 
 MAX_PATH_CHARS = 4096
 ROOM_FOR_ADVICE = 200  # characters of the budget that are kept for saying how to get more
@@ -21,6 +24,20 @@ def locate(workspace: Workspace, path: str) -> Path:
         return workspace.resolve(path)
     except (ValueError, RuntimeError) as error:  # a NUL, or a loop of links
         raise ToolError(f"{quoted(path)} is not a usable path: {error}.") from None
+
+
+async def reach(context: CallContext, given: str) -> Path:
+    """Locates a path. `.env` asks as a secret even when it links to an ordinary name."""
+    named = context.workspace.root / given
+
+    def look() -> tuple[Path, bool]:
+        path = locate(context.workspace, given)
+        return path, is_secret(named) and not is_secret(path)
+
+    path, is_disguised = await to_thread.run_sync(look)
+    if is_disguised:
+        await context.permit(ReadsPath(named))
+    return path
 
 
 def require_unmoved(path: Path, shown: str) -> None:

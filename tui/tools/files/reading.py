@@ -22,6 +22,7 @@ from tui.tools.files.paths import (
     fitting,
     locate,
     open_regular,
+    reach,
     require_unmoved,
 )
 
@@ -42,7 +43,8 @@ class ListArguments(Arguments):
 
 
 async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action:
-    path, line, column = await to_thread.run_sync(_position, arguments, context.workspace)
+    given, line, column = await to_thread.run_sync(_position, arguments, context.workspace)
+    path = await reach(context, given)
     shown = context.workspace.show(path)
 
     def read() -> ToolResult:
@@ -52,12 +54,12 @@ async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action
     return Action(ReadsPath(path), partial(to_thread.run_sync, read))
 
 
-def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[Path, int, int]:
+def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[str, int, int]:
     """A path may end in :line or :line:byte, which is how a very long line is paged."""
     path = locate(workspace, arguments.path)
     if (found := _POSITION.fullmatch(arguments.path)) and not os.path.lexists(path):
-        return locate(workspace, found[1]), max(int(found[2]), 1), max(int(found[3] or 1), 1)
-    return path, max(arguments.offset, 1), 1
+        return found[1], max(int(found[2]), 1), max(int(found[3] or 1), 1)
+    return arguments.path, max(arguments.offset, 1), 1
 
 
 def _read(
@@ -122,7 +124,7 @@ def _skip_bytes(file: BinaryIO, count: int) -> bool:
 
 
 async def prepare_list(arguments: ListArguments, context: CallContext) -> Action:
-    path = await to_thread.run_sync(locate, context.workspace, arguments.path)
+    path = await reach(context, arguments.path)
     listing = partial(_list, path, context.workspace.show(path), context.budget)
     return Action(ReadsPath(path), partial(to_thread.run_sync, listing))
 

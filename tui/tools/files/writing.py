@@ -19,7 +19,7 @@ from tui.runtime.workspace import Workspace
 from tui.tools.builtin import Arguments
 from tui.tools.files import edits
 from tui.tools.files.edits import MAX_EDITED_BYTES
-from tui.tools.files.paths import locate, open_regular
+from tui.tools.files.paths import locate, open_regular, reach
 
 Change = Callable[[bytes | None], bytes]  # from the old content, if there is a file, to the new
 
@@ -65,7 +65,7 @@ def _encoded(text: str) -> bytes:
 async def _prepare(given: str, change: Change, context: CallContext) -> Action:
     if given.endswith("/"):
         raise ToolError(f"{given} names a folder. Write a file in it, and the folder is made.")
-    path = await to_thread.run_sync(locate, context.workspace, given)
+    path = await reach(context, given)
     exists = await to_thread.run_sync(os.path.lexists, path)
     if exists:
         await context.permit(ReadsPath(path))  # a diff or a nearest match would give it away

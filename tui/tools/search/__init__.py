@@ -19,7 +19,7 @@ from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace, is_secret, is_secret_name
 from tui.tools.builtin import Arguments, builtin
 from tui.tools.files import READS
-from tui.tools.files.paths import counted, fitting, locate, open_regular, require_unmoved
+from tui.tools.files.paths import counted, fitting, open_regular, reach, require_unmoved
 from tui.tools.search import matching
 
 MAX_MATCHES = 200
@@ -28,6 +28,8 @@ MAX_PATTERN_CHARS = 4000
 MAX_GLOB_ALTERNATIVES = 100
 _BATCH_BYTES = 200_000  # of paths on one command line; macOS allows 1 MB
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_CLASS_OR_ESCAPE = re.compile(r"\[(\\.|[^]\\\n])*\]|\\[^n]|\\n[?*]")
+_LINE_BREAK = re.compile(r"\n|\\n")
 Glob = Callable[[str, str], bool]  # given a path and its last part
 
 
@@ -49,7 +51,9 @@ def _compile_glob(text: str, workspace: Workspace) -> Glob:
     elif glob.startswith(("/", "~/", "../")):
         raise ToolError("A glob stays in the workspace. For a folder outside it, use list_dir.")
     try:
-        patterns = [Pattern.parse(re.sub("/$", "/**", one)) for one in _alternatives(glob or "*")]
+        globs = {re.sub("/$", "/**", one) for one in _alternatives(glob or "*")}
+        globs |= {re.sub(r"(?<!\\)\[", r"\\[", one) for one in globs}  # as in app/[id]/page.tsx
+        patterns = list(map(Pattern.parse, globs))
     except ValueError as error:
         raise ToolError(f"Bad glob: {error}. Try one like src/**/*.py.") from None
     negated = text.strip().startswith("!")
@@ -88,9 +92,9 @@ def _find(root: Path, glob: Glob, budget: int) -> ToolResult:
 
 
 async def _prepare_search(arguments: SearchArguments, context: CallContext) -> Action:
-    if "\n" in arguments.pattern:
+    if _LINE_BREAK.search(_CLASS_OR_ESCAPE.sub("", arguments.pattern)):
         raise ToolError("A pattern matches within one line. Search for one of its lines.")
-    path = await to_thread.run_sync(locate, context.workspace, arguments.path)
+    path = await reach(context, arguments.path)
     search = _Search(context.workspace, path, _compile_glob(arguments.glob, context.workspace))
     return Action(ReadsPath(path), partial(search.run, arguments.pattern, context.budget))
 
@@ -101,7 +105,7 @@ class _Search:
     def __init__(self, workspace: Workspace, start: Path, glob: Glob) -> None:
         self._workspace, self._start, self._glob = workspace, start, glob
         self._rows: list[str] = []
-        self._secrets = 0
+        self._searched = self._secrets = 0
 
     async def run(self, pattern: str, budget: int) -> ToolResult:
         base, ripgrep = await to_thread.run_sync(self._begin)
@@ -116,7 +120,10 @@ class _Search:
         elif cut:
             rows.append("[There are more. Narrow with path, glob or a longer pattern.]")
         elif not rows:
-            rows.append("[No matches. Ignored files are searched only when path names them.]")
+            rows.append(
+                f"[No matches in {counted(self._searched, 'file')}. "
+                "Ignored files are searched only when path names them.]"
+            )
         if self._secrets:
             rows.append(f"[{counted(self._secrets, 'secret file')} not searched.]")
         return ToolResult("\n".join(rows), is_error=clock.cancelled_caught, outcome=outcome)
@@ -136,6 +143,7 @@ class _Search:
         base = matcher.folder
         candidates = self._candidates(base)
         while batch := await to_thread.run_sync(_batch, candidates):
+            self._searched += len(batch)
             texts = (path for path in await matcher.files(batch) if _is_text(base / path))
             wanted = MAX_MATCHES + 1 - len(self._rows)
             if paths := await to_thread.run_sync(list[str], islice(texts, wanted)):

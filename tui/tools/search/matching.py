@@ -47,7 +47,8 @@ class Matcher:
             (os.fsdecode(path)[2:], int(number), _shortened(text))
             for path, number, text in _ROW.findall(await self._run(paths, most))
         ]
-        return sorted(rows, key=lambda row: paths.index(row[0]))
+        places = {path: place for place, path in enumerate(paths)}
+        return sorted(rows, key=lambda row: places[row[0]])
 
     async def _run(self, paths: list[str], lines: int) -> bytes:
         paths = [f"./{path}" for path in paths]  # so that a file named "-" is not stdin
@@ -55,6 +56,7 @@ class Matcher:
             mode = ["-nH", f"--max-count={lines}"] if lines else ["--files-with-matches"]
             command = [
                 *(self.ripgrep, "--no-config", "--no-messages", "--null", "--text", "--crlf"),
+                "--encoding=utf-8",  # so that . matches a stray Latin-1 byte
                 *(f"--max-columns={LINE_WIDTH * 4}", "--max-columns-preview", *mode),
                 *("--regexp", self.pattern, "--", *paths),
             ]
