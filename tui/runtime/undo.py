@@ -34,7 +34,8 @@ _CRASHED = "koda stopped during a call, so it can't tell whether this change is 
 _MOVED = "It may have been moved here from a folder that undo does not cover."
 _OUT_OF_REACH = (
     "Undo does not reach what commands did to .git, installed packages, caches, large ignored "
-    "folders or anything outside the workspace."
+    "folders or anything outside the workspace. A file that you saved while one ran counts as "
+    "its change; /redo brings that back."
 )
 _ONE = (Choice("y", "Restore it"), Choice("n", "Leave it as it is"))
 _ALL = (Choice("a", "Restore all that remain"), Choice("l", "Leave all that remain"))
@@ -107,7 +108,7 @@ class Undo:
                 if plan.changes or plan.uncovered:
                     await self._carry_out("undo", plan)
                     return
-            self._emit(Noticed("Nothing to undo: no change by the agent is left."))
+            self._tell(Noticed("Nothing to undo: no change by the agent is left."))
 
     async def rewind(self, turn: int) -> None:
         """Take the files back to before this turn."""
@@ -116,7 +117,7 @@ class Undo:
             if plan.changes or plan.uncovered:
                 await self._carry_out("undo", plan)
             else:
-                self._emit(Noticed("No files to restore: the agent has changed none since then."))
+                self._tell(Noticed("No files to restore: the agent has changed none since then."))
 
     async def redo(self) -> None:
         if not self._history.redoable:
@@ -137,6 +138,12 @@ class Undo:
         )
         changes = [run for path in sorted(found) for run in found[path] if run.before != run.after]
         return await self._keeper.diff(changes) if changes else ""
+
+    def _tell(self, notice: Noticed) -> None:
+        if jobs := self._history.unwatched:
+            unseen = f"Undo can't see what ran in the background between calls: {_some(jobs)}."
+            notice = Noticed(f"{notice.text}\n{unseen}", "warning")
+        self._emit(notice)
 
     @contextmanager
     def _reporting(self, action: str) -> Iterator[None]:
@@ -192,7 +199,7 @@ class Undo:
             finished = not failed and (answered or bool(done))
             if finished or (done and how == "undo"):
                 self._emit(FilesRestored(how, plan.turns if finished else (), done))
-            self._emit(_report(how, plan, done, sorted(left), faults))
+            self._tell(_report(how, plan, done, sorted(left), faults))
 
     async def _settle(self, how: str, doubts: dict[FileChange, str]) -> tuple[set[str], bool]:
         """The paths to leave alone, and whether every question was answered."""

@@ -1,6 +1,8 @@
 import gc
 import os
 import shutil
+import sys
+from pathlib import Path
 
 import anyio
 import pytest
@@ -127,3 +129,44 @@ def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(workspace, project, m
     first = scanner.scan()
     plant(project, {"f": "b"})
     assert scanner.scan() != first
+
+
+EDITOR = """
+import sys
+from pathlib import Path
+import anyio
+from tests.support.files import UndoRig
+from tui.runtime.workspace import Workspace
+
+async def main(root, name):
+    rig, file = UndoRig(Workspace(root)), root / name
+    print("ready", flush=True)
+    input()
+    for number in range(1, 21):
+        await rig.undo.warm()
+        rig.prompt()
+        async with rig.call([file]):
+            file.write_text(str(number))
+    for number in reversed(range(20)):
+        await rig.undo.undo()
+        assert file.read_text() == str(number), rig.notice
+
+anyio.run(main, Path(sys.argv[1]), sys.argv[2])
+"""
+
+
+async def test_kodas_that_start_together_share_a_store_and_each_undoes_its_own(project):
+    plant(project, dict.fromkeys("abc", "0"))
+    repository = Path(__file__).parents[3]
+    kodas = [
+        await anyio.open_process([sys.executable, "-c", EDITOR, project, name], cwd=repository)
+        for name in "abc"
+    ]
+    for koda in kodas:
+        await koda.stdout.receive()
+    for koda in kodas:
+        await koda.stdin.send(b"\n")
+    for koda in kodas:
+        async with koda:
+            assert await koda.wait() == 0, (await koda.stderr.receive()).decode()
+    assert [file.read_text() for file in project.iterdir()] == ["0"] * 3

@@ -28,6 +28,7 @@ class History:
     calls: list[Call] = field(default_factory=list)
     undone: set[int] = field(default_factory=set)
     redoable: list[FilesRestored] = field(default_factory=list)
+    unwatched: list[str] = field(default_factory=list)  # what went on outside any checkpoint
     _open: dict[str, Call] = field(default_factory=dict)
 
     def apply(self, event: Event) -> None:
@@ -44,6 +45,8 @@ class History:
                 if event.changes and call.turn in self.undone:  # a tool tried after an undo
                     self.calls = [c for c in self.calls if c is call or c.turn != call.turn]
                     self.undone.remove(call.turn)
+            case FilesChanged():
+                self.unwatched += event.uncovered
             case FilesRestored(how="undo"):
                 self.undone.update(event.turns)
                 self.redoable.append(event)

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from tui.runtime.errors import explain
-from tui.runtime.events import Emit, ToolsChanged
+from tui.runtime.events import Emit, FilesChanged, ToolsChanged
 from tui.runtime.results import ToolResult
 from tui.runtime.secrets import redact
 from tui.runtime.shell.capture import Capture
@@ -125,6 +125,9 @@ class Jobs:
         self._jobs[job.id] = job
         self._group.start_soon(self._host, job)
         self._emit(ToolsChanged())
+        if job.access != "read":  # it outlives its call's checkpoint, and undo has to say so
+            unseen = f"job {job.id} ({one_line(job.command, 40)})"
+            self._emit(FilesChanged(f"{execution.context.call_id}_job", (), (unseen,)))
         try:
             return await job.read(FIRST_OUTPUT_WAIT_S)
         except anyio.get_cancelled_exc_class():
