@@ -109,6 +109,25 @@ async def test_a_server_that_does_not_stream_is_understood(provider, server):
     assert (await complete(provider())).message.text == "Hi"
 
 
+async def test_content_may_come_as_a_list_of_thoughts_and_text(provider, server):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
+    pieces = chunk(content=[thought]), chunk(content=[{"type": "text", "text": "H"}])
+    server.script(stream(*pieces, chunk(content="i"), DONE))
+    message = (await complete(provider())).message
+    assert (message.reasoning, message.text, message.replay) == ("hm", "Hi", ())
+
+
+async def test_a_call_that_gemini_botched_is_tried_again(provider, server):
+    botched = chunk("function_call_filter: MALFORMED_FUNCTION_CALL", content="I will read it.")
+    server.script(stream(botched, DONE), say("Hi"))
+    assert (await complete(provider())).message.text == "Hi"
+
+
+def test_only_deepseeks_later_models_are_taken_to_have_a_million_tokens():
+    names = "deepseek-v4-pro", "deepseek-flash", "deepseek-chat"
+    assert [quirks.known("api.deepseek.com", n).window for n in names] == [10**6, 10**6, None]
+
+
 async def test_reading_the_prompt_is_shown_as_progress(provider, server, heard):
     progress = {"prompt_progress": {"total": 500, "cache": 100, "processed": 200}}
     server.script(stream(chunk() | progress, DONE))

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, as the many servers that copy it really speak it."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -10,8 +11,10 @@ from tui.runtime.providers.dialect import Dialect, Reader, data_url
 from tui.runtime.providers.draft import Draft, DraftCall, Stop
 from tui.runtime.providers.failures import Transient
 from tui.runtime.providers.history import Round, is_object
+from tui.runtime.text import one_line
 
 STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+GAVE_UP = re.compile(r"^(error|abort|insufficient_system_resource)$|malformed", re.IGNORECASE)
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -34,9 +37,9 @@ class ChatReader(Reader):
         for choice in (event.get("choices") or ())[:1]:
             whole = choice.get("message")  # from a server that doesn't stream
             self._delta(choice.get("delta") or whole or {})
-            reason = choice.get("finish_reason")
-            if reason in ("error", "abort", "insufficient_system_resource"):
-                raise Transient(f"The server gave up on the reply ({reason})")
+            reason = choice.get("finish_reason") or ""
+            if GAVE_UP.search(reason):
+                raise Transient(f"The server gave up on the reply ({one_line(reason, 60)})")
             if reason and self.draft.stop in (None, "end"):
                 self.draft.stop = "refusal" if self._refused else STOPS.get(reason, "end")
         return False
@@ -49,7 +52,11 @@ class ChatReader(Reader):
                 break
         if (details := delta.get("reasoning_details")) is not None:
             self._details(details)
-        self.draft.add_text(delta.get("content"))
+        content = delta.get("content")
+        for piece in content if isinstance(content, list) else [{"text": content}]:  # Mistral
+            self.draft.add_text(piece.get("text"))
+            for thought in piece.get("thinking") or ():
+                self.draft.add_reasoning(thought.get("text"))
         if refusal := delta.get("refusal"):
             self._refused = True
             self.draft.add_text(refusal)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Quirks:
-    window: int | None = None  # when the server doesn't tell
+    window: int | None = None  # when the server doesn't tell; a family gets its smallest
     images: bool = True
     plain_schemas: bool = False  # only the keywords that every parser knows
     # Chat Completions
@@ -35,7 +35,7 @@ KNOWN: tuple[tuple[str, dict[str, Any]], ...] = (
     (r" (o\d(-|$)|gpt-[5-9]|codex-)", {"cap_field": "max_completion_tokens", "reasons": True}),
     (r"[ /]o\d(-|$)", {"window": 200_000}),
     (r"[ /]gpt-[5-9]", {"window": 272_000}),
-    (r"[ /]gpt-.*-chat", {"window": 128_000}),
+    (r"[ /]gpt-.*-chat", {"window": 128_000, "reasons": False}),
     (r"claude-", {"window": 200_000}),
     (r"claude-(3-7|[a-z]+-[4-9])", {"thinking": "budget", "output_cap": 32_000}),
     (r"claude-[a-z]+-(4-[6-9]\b|[5-9])", {"thinking": "adaptive"}),
@@ -44,7 +44,7 @@ KNOWN: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"[ /]gemini-", {"window": 1_048_576, "plain_schemas": True}),
     (r" (models/)?gemini-(?![12])", {"signs_calls": True}),
     (r" deepseek-", {"always_reasoning_content": True}),
-    (r"^api\.deepseek\.com ", {"window": 1_000_000}),
+    (r"^api\.deepseek\.com deepseek-(flash|v[4-9])", {"window": 1_000_000}),
 )
 
 # What a rejection says, what to do differently, and what the user is told.
