@@ -10,12 +10,14 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from textual import events as ui
 from textual.app import App
 from textual.notifications import SeverityLevel
 
+from tui.casts.recorder import Recorder
 from tui.driver import TerminalDriver
 from tui.runtime import events
 from tui.runtime.errors import KodaError, explain, first_of
@@ -55,6 +57,8 @@ class KodaApp(App[None], inherit_bindings=False):
         themes.install(self)
         self.chat = ChatScreen(typed)
         self.failure: BaseException | None = None
+        stopped = partial(self.notify, severity="error")
+        self.recorder = Recorder(options.record, stopped) if options.record else None
         self._build = lambda: factory(options)
         self._preferences = Preferences(self.chat)
         self._serving: asyncio.Task[None] | None = None
@@ -71,7 +75,7 @@ class KodaApp(App[None], inherit_bindings=False):
     def _start(self) -> None:
         # Not a Textual worker: those are cancelled in a way that cuts short shielded clean-up.
         self._serving = asyncio.create_task(self._serve())
-        self.run_worker(self.chat.composer.load_history())
+        self.run_worker(self.chat.composer.load_history)  # type: ignore[arg-type]
 
     async def _serve(self) -> None:
         try:
@@ -90,6 +94,15 @@ class KodaApp(App[None], inherit_bindings=False):
             self._scope.cancel()
         if self._serving:
             await self._serving
+
+    def on_resize(self) -> None:
+        if self.chat.asker:  # it may be on any screen
+            self.call_next(self.chat.asker.show)
+
+    def farewell(self) -> list[str]:
+        if self.chat.status and (runtime := self.chat.koda.runtime).prompts():
+            return [f"To resume this conversation: koda --resume {runtime.session_id}"]
+        return []
 
     def _hear(self, event: events.Event) -> None:
         if not self.is_running or self._exit:
@@ -134,7 +147,7 @@ class KodaApp(App[None], inherit_bindings=False):
         text = text.encode(errors="replace").decode()
         super().copy_to_clipboard(text)
         if not self.is_headless:
-            self.run_worker(asyncio.to_thread(copy_with_tools, text))
+            asyncio.get_running_loop().run_in_executor(None, copy_with_tools, text)
         self.notify(f"Copied {len(text):,} characters.")
 
     def _handle_exception(self, error: Exception) -> None:
@@ -158,7 +171,10 @@ def _crash_line(error: BaseException) -> str:
 
 
 def run_console(
-    options: Options, typed: str = "", factory: Callable[[Options], Koda] = build
+    options: Options,
+    typed: str = "",
+    factory: Callable[[Options], Koda] = build,
+    app_class: type[KodaApp] = KodaApp,
 ) -> int:
     """The exit status. `typed` starts the draft."""
 
@@ -168,7 +184,7 @@ def run_console(
         return koda
 
     sys.setswitchinterval(0.001)  # a key crosses two threads, each of which waits this long
-    app = KodaApp(options, typed, build_and_settle)
+    app = app_class(options, typed, build_and_settle)
     signals: list[int] = []
 
     def end(number: int) -> None:
@@ -190,8 +206,10 @@ def run_console(
         status, lines = 2, [f"koda: {app.failure}"]
     elif app.failure:
         status, lines = 1, [_crash_line(app.failure)]
-    if app.chat.status and (runtime := app.chat.koda.runtime).prompts():
-        lines.append(f"To resume this conversation: koda --resume {runtime.session_id}")
+    lines += app.farewell()
+    if app.recorder:
+        app.recorder.close()
+        lines.append(app.recorder.outcome)
     with suppress(OSError):  # the terminal may be gone
         sys.stderr.write("".join(f"{visible(line)}\n" for line in lines))
     return status

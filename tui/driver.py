@@ -12,6 +12,8 @@ from textual._xterm_parser import XTermParser
 from textual.drivers.linux_driver import LinuxDriver
 from textual.message import Message
 
+from tui.casts.recorder import Recorder
+
 ESCAPE_WAIT_S = 0.03  # for the rest of a sequence; $ESCDELAY, in milliseconds, overrides it
 _IDLE_POLL_S = 0.1
 # Late answers to another program's colour query, and broken mouse reports, would be typed.
@@ -21,23 +23,28 @@ _NOISE = re.compile(r"\x1b\]\d+;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[<\d+;NaN;NaN[M
 class _Output:
     """Textual's writer thread dies of a closed terminal, and the app then hangs on its queue."""
 
-    def __init__(self) -> None:
+    def __init__(self, recorder: Recorder | None) -> None:
+        self._recorder = recorder
         self._pending: list[str] = []
         self.write = self._pending.append
 
     def flush(self) -> None:
-        data = "".join(self._pending).encode(errors="replace")
+        text = "".join(self._pending)
         self._pending.clear()
+        data = text.encode(errors="replace")
         with suppress(OSError):
             while data:
                 # stdout rather than Textual's stderr, so that `koda 2>log` still has a screen.
                 data = data[os.write(1, data) :]
+        if self._recorder:
+            self._recorder.write(text)
+            self._recorder.flush()
 
 
 class TerminalDriver(LinuxDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._file = cast(Any, _Output())
+        self._file = cast(Any, _Output(getattr(self._app, "recorder", None)))
         if "ESCDELAY" not in os.environ:
             constants.ESCAPE_DELAY = ESCAPE_WAIT_S  # type: ignore[misc]
 

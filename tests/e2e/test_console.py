@@ -62,6 +62,7 @@ def test_a_session_from_the_first_key_to_the_resume_line(terminal, argv, model, 
     term.type("/quit\r")
     assert term.exit_status() == 0
     assert term.is_restored
+    assert term.output.rpartition(b"\x1b[?1004l")[2].count(b"\n") == 1, "only the resume line"
     again = terminal([*argv, "--resume", re.search(r"koda --resume (\S+)", term.text)[1]])
     again.see("[Paste 1: 5,000 lines]")
 

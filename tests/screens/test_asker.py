@@ -194,6 +194,18 @@ async def test_a_question_is_answered_over_another_screen_which_stays_as_it_was(
     assert ui.app.screen.search.value == "them"
 
 
+async def test_a_question_over_another_screen_follows_a_resize(console):
+    ui = await console()
+    await ui.submit("/help")
+    asking = ask(ui, "\n".join(f"step-{n:02}" for n in range(12)))
+    await ui.see("step-11")
+    await ui.resize(100, 10)
+    await ui.see("more below")
+    assert "Run this command?" in ui.text
+    await ui.answer("n")
+    assert await asking == Answer("n")
+
+
 async def test_a_screen_that_opens_or_closes_does_not_cover_a_question(console):
     ui = await console()
     asking = ask(ui)

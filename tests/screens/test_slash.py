@@ -51,7 +51,7 @@ async def test_the_palette_runs_commands_and_the_actions_of_keys(console):
     await ui.submit("plan")
     await ui.see(" PLAN ")
     await ui.press("ctrl+p")
-    await ui.submit("search conversation")
+    await ui.submit("ctrl+s")
     await ui.see("other matches")
 
 
@@ -62,6 +62,12 @@ async def test_ctrl_c_closes_a_dialog(console):
     await ui.press("ctrl+c")
     await ui.gone("Esc close")
     assert ui.app.is_running
+
+
+async def test_mcp_opens_the_servers(console):
+    ui = await console()
+    await ui.submit("/mcp")
+    await ui.until(lambda: type(ui.app.screen).__name__ == "ServersScreen")
 
 
 async def test_undo_and_redo_move_a_file_back_and_forth(console, model, project):

@@ -136,6 +136,7 @@ class Console:
         with self.app._context():
             await self.pilot.pause()
             self.chat.activity.redraw()
+            self.app.screen.refresh()  # reading `text` caches a dialog without what is behind it
             await assert_screen(self.pilot, snapshot, name)
 
     def steady(self, monkeypatch):
@@ -144,6 +145,7 @@ class Console:
 
         def fixed(status, folder):
             shown = status.__dict__ | {"sandbox": Tier.NAMESPACES, "tokens": status.tokens and 2400}
+            shown["window"] = status.window or self.koda.store.config.context_window
             show(events.StatusChanged(**shown), folder)
 
         monkeypatch.setattr(self.chat.status_bar, "show", fixed)

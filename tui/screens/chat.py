@@ -157,7 +157,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.status_bar.show(status, shorten_home(root))
         if before is None:
             self.composer.root = root
-            self.run_worker(self._begin(status))
+            self.run_worker(self._begin)  # type: ignore[arg-type]
         elif status.mode == "plan" != before.mode:
             self._mode_before_plan = before.mode
         if before is None or (status.mode, status.withheld) != (before.mode, before.withheld):
@@ -166,8 +166,8 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             self.keyboard.interrupted = False
             self.keyboard.show_hints()
 
-    async def _begin(self, status: events.StatusChanged) -> None:
-        if not status.model and (screen := views.first_run(self.koda)):
+    async def _begin(self) -> None:
+        if not self.koda.runtime.status.model and (screen := views.first_run(self.koda)):
             await self.app.push_screen_wait(screen)
         if self.koda.options.resume == PICK_SESSION:
             await self.outbox.run_by_name("sessions")
@@ -208,8 +208,6 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self._share_rows()
         for rows in self.query(Rows):
             rows.redraw()
-        if self.asker:
-            self.asker.show()
 
     def on_descendant_focus(self) -> None:
         self.keyboard.show_hints()

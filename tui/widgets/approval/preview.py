@@ -81,6 +81,7 @@ class Preview(BlockPane, can_focus=False):
             self._block.title, self._block.note = title, note
             self._block.changed()
             self.viewport.hold(START)
+            self.draw()
 
     @property
     def hidden_rows(self) -> tuple[int, int]:

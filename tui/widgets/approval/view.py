@@ -70,7 +70,7 @@ class Approval(Widget):
         if not self._answers.is_attached:
             return
         question, (width, height) = self._choices.question, self.app.size
-        width = max(width - 4, 10)
+        width = max(self.size.width or width - 4, 10)
         room = height - 2 - (1 if height < SHORT_SCREEN else _ROWS_FOR_THE_REST)
         title, note = spell_padding(question.title), spell_padding(question.note)
         if "\n" not in title and Content(title).cell_length <= width - 2:

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from rich.cells import cell_len
@@ -72,14 +73,14 @@ class Composer(Rows, can_focus=True):
         """Empty the box, and add what it held to the history."""
         entry, self.draft = self.draft.entry, Draft()
         if self.history.add(entry):
-            self.run_worker(self._save(entry))
+            # Not a worker, which quitting would cancel.
+            saving = asyncio.get_running_loop().run_in_executor(None, history.save, entry)
+            saving.add_done_callback(self._saved)
         self.close_menu()
         return entry
 
-    async def _save(self, entry: Entry) -> None:
-        try:
-            await asyncio.to_thread(history.save, entry)
-        except OSError as error:
+    def _saved(self, saving: asyncio.Future[None]) -> None:
+        if error := saving.exception():
             self.notify(f"The prompt history was not saved. {explain(error)}", severity="warning")
 
     async def load_history(self) -> None:
@@ -157,7 +158,7 @@ class Composer(Rows, can_focus=True):
             self.menu.offer()
         elif not self._finding:
             self._finding = True
-            self.run_worker(self._find_files(self.root))
+            self.run_worker(partial(self._find_files, self.root))  # type: ignore[arg-type]
         self._changed()
 
     async def _find_files(self, root: Path) -> None:
