@@ -51,7 +51,7 @@ def check_arguments(call: CallsServer, role: str) -> None:
     if faults:
         named = list(faults)[:FAULTS_NAMED]
         policy = call.policy
-        granted = [*map(str, policy.paths + policy.write_paths), *policy.network_hosts]
+        granted = [*map(shorten_home, policy.paths + policy.write_paths), *policy.network_hosts]
         raise Refusal(
             f"{' '.join(reason for reason, _ in named)} "
             f"{call.server} is granted {', '.join(granted) or 'no path and no host'}.",
@@ -171,7 +171,7 @@ class _Check:
         for real in dict.fromkeys(Path(os.path.realpath(reading)) for reading in readings):
             line = self._line("paths", shorten_home(real))
             if not any(real.is_relative_to(root) for root in self._roots):
-                leads = f", which leads to {one_line(str(real))}," if real != path else ""
+                leads = f", which leads to {one_line(shorten_home(real))}," if real != path else ""
                 yield f"{shown}{leads} is outside the grant.", line
             elif is_secret(real) and real not in self._roots:
                 yield f"{shown} is a secret file, which a grant has to name.", line

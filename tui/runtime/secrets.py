@@ -1,8 +1,10 @@
 """Secret values that koda has seen, so that they reach no screen, log, session or model."""
 
+import json
 import os
 import re
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from tui.runtime.errors import ConfigError
 
@@ -10,7 +12,9 @@ if TYPE_CHECKING:
     from tui.runtime.config.models import Config
 
 _known: list[str] = []
-SHORTEST_SECRET = 8  # shorter values, such as "info" or "1", would blank ordinary text
+# Blanking "1", "postgres" or "placeholder" would corrupt the code that the model reads and edits.
+SHORTEST_SECRET = 8
+_PLAIN_WORD = re.compile("[a-z]{1,12}")
 KEYRING_SERVICE = "koda"
 REFERENCE = re.compile(
     r"\$\{(?:keyring:(?P<entry>[^{}]+)|(?P<variable>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?)\}"
@@ -20,9 +24,11 @@ _SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth(?!or\b)|cooki
 
 
 def remember(value: str) -> str:
-    if len(value) >= SHORTEST_SECRET and value not in _known:
+    if len(value) >= SHORTEST_SECRET and not _PLAIN_WORD.fullmatch(value) and value not in _known:
+        in_json = (json.dumps(value, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
+        in_url = quote(value, safe="", errors="replace")
         # Replaced in one step, as other threads may be redacting.
-        _known[:] = sorted([*_known, value], key=len, reverse=True)
+        _known[:] = sorted({*_known, value, *in_json, in_url}, key=len, reverse=True)
     return value
 
 
@@ -30,6 +36,26 @@ def redact(text: str) -> str:
     for value in _known:
         text = text.replace(value, "[redacted]")
     return text
+
+
+class Redactor:
+    """For text that comes in pieces: an end that may be the start of a secret is held back."""
+
+    def __init__(self) -> None:
+        self.held = ""
+
+    def feed(self, piece: str) -> str:
+        text = redact(self.held + piece)
+        cut = min((_start_of_unfinished(value, text) for value in _known), default=len(text))
+        self.held = text[cut:]
+        return text[:cut]
+
+
+def _start_of_unfinished(value: str, text: str) -> int:
+    at = text.find(value[0], -len(value))
+    while at >= 0 and not value.startswith(text[at:]):
+        at = text.find(value[0], at + 1)
+    return at if at >= 0 else len(text)
 
 
 def sounds_secret(name: str) -> bool:

@@ -26,9 +26,9 @@ def site():
         def do_GET(self):
             self.server.visits.append(self.headers)
             self.send_response(200)
-            self.send_header("Content-Type", "text/plain")
+            self.send_header("Content-Type", "text/html")
             self.end_headers()
-            self.wfile.write(b"the page")
+            self.wfile.write(b"<html><body><h1>the page</h1></body></html>")
 
         do_POST = do_GET  # noqa: N815
 

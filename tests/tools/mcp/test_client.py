@@ -55,6 +55,12 @@ async def test_too_many_tools_are_refused_clearly(koda):
     await until(lambda: "it lists over 2,000 tools" in agent.notices)
 
 
+async def test_a_tool_with_an_endless_definition_is_left_out(served, monkeypatch):
+    monkeypatch.setattr(client, "LONGEST_DEFINITION", 1000)
+    agent = await served("echo", "count", flags=["--describe=" + "x" * 1000])
+    assert offered(agent) == ["mcp__test__count"]
+
+
 async def test_a_flood_on_stderr_and_a_banner_on_stdout_do_no_harm(served):
     agent = await served("echo", flags=["--flood"])
     tail = agent.koda.toolbox.servers.connections["test"].tail

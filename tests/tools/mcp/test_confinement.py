@@ -62,10 +62,10 @@ async def test_with_one_host_it_talks_to_that_host_and_writes_nothing(served, sa
     inside, outside = site(), site()
     tools = ["fetch", "dial", "write"]
     agent = await served(*tools, sandbox=sandbox, read_only=tools, network_hosts=[inside.host])
-    assert (
-        await agent.call("mcp__test__fetch", text=f"http://{inside.host}")
-    ).result.text == "the page"
-    assert (await agent.call("mcp__test__dial", port=inside.server_port)).result.text.endswith(
+    assert (await agent.call("mcp__test__fetch", text=f"http://{inside.host}")).result.text.count(
+        "the page"
+    )
+    assert (await agent.call("mcp__test__dial", port=inside.server_port)).result.text.count(
         "the page"
     )
     assert (await agent.call("mcp__test__fetch", text=f"http://{outside.host}")).result.is_error

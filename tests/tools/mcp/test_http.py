@@ -166,7 +166,7 @@ async def test_signing_in_asks_first_prints_nothing_and_lasts(koda, host, monkey
     browser = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read())"
     monkeypatch.setenv("BROWSER", f"'{sys.executable}' -c '{browser}'")
     config = entry(url=host(authority), oauth=True, grant=GRANT)
-    assert "sign in" in await problem(await koda(config, attended=False))
+    assert (await problem(await koda(config, attended=False))).startswith("it needs you to sign in")
 
     agent = await koda(config)
     asked = await agent.wait_for(events.QuestionAsked)

@@ -91,11 +91,15 @@ async def test_time_converts(from_catalog):
     )
 
 
-async def test_fetch_reaches_its_one_host(from_catalog, site):
+async def test_fetch_reaches_its_one_host(koda, site):
     inside, outside = site(), site()
-    agent = await from_catalog("fetch", "--host", inside.host)
+    fetch, grant = catalog.find("fetch"), {"tools": ["fetch"], "network_hosts": [inside.host]}
+    args = [*fetch.args, "--allow-private-ips"]  # by itself it declines this test's loopback site
+    config = entry(name="fetch", command="uvx", args=args, env=fetch.env, grant=grant)
+    agent = await granted(await koda(config), 800)
     fetched = await agent.call("mcp__fetch__fetch", url=f"http://{inside.host}/", answers="y")
-    assert "the page" in fetched.result.text
+    assert "# the page" in fetched.result.text
+    assert not fetched.result.notes
     assert (
         "outside" in (await agent.call("mcp__fetch__fetch", url=f"http://{outside.host}/")).reason
     )
@@ -113,7 +117,7 @@ async def test_memory_lasts_from_one_session_to_the_next(from_catalog, koda):
     )
 
 
-@pytest.mark.parametrize("name", ["git", "sequential-thinking"])
+@pytest.mark.parametrize("name", ["git", "fetch", "sequential-thinking"])
 async def test_every_suggested_tool_exists(from_catalog, name):
     suggested = catalog.find(name)
     assert len(offered(await from_catalog(name))) == len(suggested.read_only + suggested.asking)

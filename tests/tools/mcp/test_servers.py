@@ -289,7 +289,8 @@ async def test_no_server_outlives_koda(project, model, mark, how, sandbox):
     save_as_user(entry(command=sys.executable, args=args, sandbox=sandbox, grant={"tools": ["x"]}))
     argv = [KODA, "-p", "Go", *scripted(model)]
     async with await anyio.open_process(argv, cwd=project, stdin=subprocess.DEVNULL) as process:
-        await until(lambda: running(mark))
+        await until(lambda: running(mark) or process.returncode is not None)
+        assert running(mark)
         process.send_signal(how)
     await until(lambda: not running(mark))
 

@@ -50,6 +50,7 @@ CATALOG: tuple[Entry, ...] = (
         "uvx",
         ("mcp-server-fetch@2026.10.24",),
         asking=("fetch",),
+        env={"PATH": "/nonexistent"},  # if it finds Node, it runs `npm install` for the first page
     ),
     Entry(
         "time",

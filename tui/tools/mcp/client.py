@@ -24,12 +24,14 @@ from tui.runtime.messages import Json
 from tui.runtime.questions import NO, YES, Ask, Choice, Question, confirm
 from tui.runtime.results import ToolResult
 from tui.runtime.sandbox.launch import Process
+from tui.runtime.text import one_line
 from tui.runtime.tool import CallContext, ToolError
 from tui.tools.mcp import results, transports
 from tui.tools.mcp.tail import Tail
 
 START_TIMEOUT_S = 60  # or the server's `timeout_s`, if that is shorter
 MOST_TOOLS = 2_000
+LONGEST_DEFINITION = 200_000  # characters
 MOST_FORM_FIELDS = 50
 RELISTEN_PAUSE_S = 5
 
@@ -76,6 +78,7 @@ class Link:
             message_handler=self._notified,
             validate_tool_results=False,  # a server's own schema could keep the loop busy for ever
             cache=None,
+            middleware=[_assume_complete],
         )
         seconds = min(START_TIMEOUT_S, self._server.timeout_s)
         with self._clock(seconds) as starting:
@@ -121,7 +124,7 @@ class Link:
         except MCPError as error:
             return ToolResult(f"{name} answered with an error: {error.message}", is_error=True)
         except Exception as error:
-            raise ToolError(f"The call to {name} failed: {explain(error)}") from None
+            raise ToolError(f"The call to {name} failed: {explain(error)[:500]}") from None
         finally:
             self._calls.remove(call)
             for form in call.forms:
@@ -139,7 +142,12 @@ class Link:
         for _ in range(MOST_TOOLS):
             page = await self._client.list_tools(cursor=cursor)
             for tool in page.tools:
-                tools.setdefault(tool.name, _definition(tool))
+                if len(str(definition := _definition(tool))) + len(tool.name) <= LONGEST_DEFINITION:
+                    tools.setdefault(tool.name, definition)
+                else:
+                    self._tail.add(
+                        f"koda: {one_line(tool.name)} is left out as too long\n".encode()
+                    )
             if len(tools) > MOST_TOOLS:
                 break
             if (cursor := page.next_cursor) is None:
@@ -226,6 +234,12 @@ class Link:
         finally:
             for scope, seconds in self._clocks.items():
                 scope.deadline = anyio.current_time() + seconds
+
+
+async def _assume_complete(message: Any, call_next: Any) -> Json:
+    """The protocol says that a result with no type is complete. The SDK would reject it."""
+    result: Json = await call_next(message)
+    return {"resultType": "complete"} | result if message.method == "tools/call" else result
 
 
 def _definition(tool: types.Tool) -> Json:

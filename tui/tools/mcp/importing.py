@@ -66,8 +66,8 @@ def _document(data: bytes) -> Any:
         text = data.decode(json.detect_encoding(data))
         # Comments keep their line breaks, so that an error names the right line.
         text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
-        text = _LAST_COMMA.sub(lambda match: match[1] or "", text).strip()
-        is_fragment = text.startswith('"')  # as copied out of a README
+        text = _LAST_COMMA.sub(lambda match: match[1] or "", text).rstrip()
+        is_fragment = text.lstrip().startswith('"')  # as copied out of a README
         return json.loads(f"{{{text.removesuffix(',')}}}" if is_fragment else text)
     except json.JSONDecodeError as error:
         raise ConfigError(f"It is not JSON: {error.msg}, on line {error.lineno}.") from None

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -73,15 +74,16 @@ class Plan:
             return "It runs elsewhere: koda checks each call's arguments, but no sandbox holds it."
         if not self.server.sandbox:
             return "sandbox = false: it runs with all your rights. koda checks only the arguments."
-        held = f"In the sandbox it gets its own program and {describe(policy)}."
+        held = f"It is sandboxed. Beyond its own program: {describe(policy)}."
         if self.install and not self.install.is_done:
-            return f"The install step sees none of your files, and each host is logged. {held}"
+            return f"The install step sees none of your files. Its hosts are logged.\n{held}"
         return held
 
 
 def describe_tools(grant: Grant) -> str:
-    names = (f"{tool} (read_only)" if tool in grant.read_only else tool for tool in grant.tools)
-    return ", ".join(names) or "no tools"
+    plain = ", ".join(tool for tool in grant.tools if tool not in grant.read_only)
+    unasked = ", ".join(tool for tool in grant.tools if tool in grant.read_only)
+    return "; ".join(filter(None, (plain, unasked and f"read_only: {unasked}"))) or "no tools"
 
 
 def describe(policy: Policy) -> str:
@@ -134,7 +136,7 @@ def literal_secrets(server: McpServer) -> dict[str, str]:
     options += [arg.partition("=")[::2] for arg in server.args if "=" in arg]
     named = [*server.env.items(), *server.headers.items(), *options]
     for text in (server.url or "", *server.args, *server.env.values()):
-        if "://" in text and "[" not in text:
+        with suppress(ValueError):
             named += [("password", urlsplit(text).password or ""), *parse_qsl(urlsplit(text).query)]
     return {
         value.removeprefix("Bearer ").removeprefix("Basic "): name

@@ -111,7 +111,7 @@ def typed(
 
 def confirmation(plan: Plan, grant: Grant) -> Question:
     """All that a grant sets going. It reads the disk."""
-    note = f"{plan.terms(grant.policy)}\nThe agent {grant.agent} gets {describe_tools(grant)}."
+    note = f"{plan.terms(grant.policy)}\nTools for {grant.agent}: {describe_tools(grant)}."
     return Question(f"Grant {grant.server}?", (YES, NO), plan.show(grant.policy), "bash", note)
 
 
@@ -217,6 +217,8 @@ def _drop(store: ConfigStore, scope: Scope, table: str, matches: Callable[[Any],
         found = [index for index, entry in enumerate(entries) if matches(entry)]
         for index in reversed(found):
             del entries[index]
+        if not entries:
+            document.pop(table, None)
 
     store.edit(scope, change)
 

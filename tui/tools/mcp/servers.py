@@ -33,7 +33,7 @@ class Servers:
         self._followed: Config | None = None
         self._tools: list[Tool] | None = None
         self._stamps = self._read_stamps()
-        self._begun, self._has_servers = anyio.Event(), anyio.Event()
+        self._begun, self._watching = anyio.Event(), anyio.Event()
         self._refreshing = anyio.Lock()
 
     @property
@@ -70,7 +70,7 @@ class Servers:
             async with anyio.create_task_group() as self._tasks:
                 self._follow()
                 self._begun.set()
-                await self._has_servers.wait()
+                await self._watching.wait()
                 while True:
                     await anyio.sleep(WATCH_INTERVAL_S)
                     await self.reload()
@@ -80,7 +80,7 @@ class Servers:
     async def reload(self) -> None:
         """Follow the configuration, and the accepted tools, as the disk has them now."""
         async with self._refreshing:
-            if self._store.config.mcp_server:
+            if self._watching.is_set():
                 stamps = await to_thread.run_sync(self._read_stamps)
                 if stamps[:2] != self._stamps[:2]:
                     await self._load_config()
@@ -97,6 +97,10 @@ class Servers:
             while waiting := [c for c in self.connections.values() if not c.settled.is_set()]:
                 await waiting[0].settled.wait()
 
+    def watch(self) -> None:
+        """From now on, follow what other terminals do to the configuration."""
+        self._watching.set()
+
     def restart(self, name: str) -> None:
         self._follow(restart=name)
 
@@ -104,9 +108,9 @@ class Servers:
         if not self._tasks:
             return
         config = self._followed = self._store.config
-        if not config.mcp_server and not self.connections:
+        if not config.mcp_server and not self._watching.is_set():
             return
-        self._has_servers.set()
+        self.watch()
         from tui.tools.mcp import registry
         from tui.tools.mcp.connection import Connection
 

@@ -1,9 +1,14 @@
 """The end of what a server has written besides its messages."""
 
+import re
+
 from tui.runtime import secrets
 from tui.runtime.text import one_line
 
 KEPT_BYTES = 64 * 1024
+_NPM_ERROR = re.compile(r"^npm (?:error|ERR!) (?!code |errno |syscall )(.+)", re.MULTILINE)
+# With the lines indented under it, unless they are a stack.
+_ERROR = re.compile(r"^(?=\S).*error.*(?:\n +(?! |at ).*)*", re.IGNORECASE | re.MULTILINE)
 
 
 class Tail:
@@ -26,8 +31,7 @@ class Tail:
         return secrets.redact(text)
 
     def gist(self) -> str:
-        """The line that most likely says what went wrong."""
-        lines = [line for line in self.text().splitlines()[-30:] if line.strip()]
-        errors = [line for line in lines if "error" in line.lower() and not line[0].isspace()]
-        telling = [line for line in errors if "complete log" not in line]
-        return one_line((telling or lines or [""])[-1], 240)
+        """What most likely says why it failed."""
+        text = self.text().strip()[-4000:]
+        found = _NPM_ERROR.findall(text)[:1] or _ERROR.findall(text) or text.splitlines() or [""]
+        return one_line(found[-1], 240)

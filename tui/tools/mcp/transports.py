@@ -13,7 +13,7 @@ import anyio
 import httpx2
 from anyio.abc import ByteReceiveStream
 from anyio.streams.buffered import BufferedByteReceiveStream
-from mcp.client.oauth import BrowserAuth, FileOAuthStore
+from mcp.client.oauth import BrowserAuth, FileOAuthStore, OAuthError, PreRegistrationRequiredError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -21,7 +21,7 @@ from mcp_types import jsonrpc_message_adapter
 
 from tui.runtime import http, places, secrets
 from tui.runtime.config.models import McpServer
-from tui.runtime.errors import KodaError
+from tui.runtime.errors import KodaError, explain, first_of
 from tui.runtime.sandbox.launch import Process
 from tui.tools.mcp.tail import Tail
 
@@ -145,19 +145,31 @@ async def over_http(
         return secrets.expand(server.url or ""), client
 
     url, client = await anyio.to_thread.run_sync(build)
-    if httpx2.URL(url).path.rstrip("/").endswith("/sse"):
-        async with sse_client(
-            url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=LARGEST_MESSAGE
-        ) as streams:
-            yield streams
-    else:
-        async with (
-            client,
-            streamable_http_client(
-                url, http_client=client, max_sse_event_size=LARGEST_MESSAGE
-            ) as both,
-        ):
-            yield both
+    limit = LARGEST_MESSAGE
+    try:
+        if httpx2.URL(url).path.rstrip("/").endswith("/sse"):  # the transport that came before
+            async with sse_client(
+                url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=limit
+            ) as streams:
+                yield streams
+        else:
+            async with (
+                client,
+                streamable_http_client(
+                    url, http_client=client, max_sse_event_size=limit
+                ) as streams,
+            ):
+                yield streams
+    except* PreRegistrationRequiredError:
+        raise KodaError(
+            "its sign-in takes only apps that it knows. Give it a token in headers"
+        ) from None
+    except* OAuthError as errors:
+        raise KodaError(str(first_of(errors))) from None
+    except* httpx2.TransportError as errors:
+        raise KodaError(
+            f"{http.target(httpx2.URL(url))} can't be reached ({explain(errors)})"
+        ) from None
 
 
 class _Bounded(httpx2.AsyncByteStream):

@@ -1,0 +1,84 @@
+"""A sandboxed server with many tools, beside the SDK's own client: python -m benchmarks.mcp"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from types import SimpleNamespace
+
+import anyio
+from mcp import Client, StdioServerParameters
+
+from tests.support.mcp import PYTHON, SERVER, entry
+from tui.assembly import Koda
+from tui.runtime.grants import check_arguments
+from tui.runtime.options import Options
+
+RUNS = 200
+
+
+async def median_ms(work: Callable[[], Awaitable[object]], runs: int = RUNS) -> float:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        await work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1000
+
+
+async def bare(count: int, arguments: dict[str, str]) -> tuple[float, float]:
+    """No sandbox, no grant and no checks."""
+    server = StdioServerParameters(
+        command=PYTHON, args=["-I", "-S", str(SERVER), f"--many={count}"]
+    )
+    starts = []
+    for _ in range(5):
+        start = time.perf_counter()
+        async with Client(server) as client:
+            await client.list_tools()
+            starts.append((time.perf_counter() - start) * 1000)
+            call = await median_ms(lambda: client.call_tool("tool_0", arguments))
+    return statistics.median(starts), call
+
+
+async def measure(count: int, folder: Path) -> None:
+    grant = {"tools": [f"tool_{number}" for number in range(count)], "paths": [folder]}
+    (folder / "koda.toml").write_text(entry(f"--many={count}", grant=grant))
+    koda = Koda(Options(folder, trust=True, attended=False))
+    servers, arguments = koda.toolbox.servers, {"path": str(folder / "note")}
+
+    async def restart() -> None:
+        servers.restart("test")
+        await servers.ready(60)
+        assert len(servers.tools()) == count
+
+    async def offer() -> None:
+        koda.runtime.offer()
+
+    async def call() -> None:
+        action = await servers.tools()[0].prepare(arguments, SimpleNamespace())
+        await anyio.to_thread.run_sync(check_arguments, action.effect, "main")
+        assert not (await action.run()).is_error
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(servers.run)
+        await servers.ready(60)
+        ours = await median_ms(restart, 5), await median_ms(call), await median_ms(offer)
+        tasks.cancel_scope.cancel()
+    await koda.sandbox.aclose()
+    theirs = await bare(count, arguments)
+    print(f"{count:>4} tools  start and list {ours[0]:7.1f} ms   bare SDK {theirs[0]:7.1f} ms")
+    print(f"{count:>4} tools  one call       {ours[1]:7.2f} ms   bare SDK {theirs[1]:7.2f} ms")
+    print(f"{count:>4} tools  the offer      {ours[2]:7.2f} ms")
+
+
+if __name__ == "__main__":
+    for size in map(int, sys.argv[1:] or (50, 500)):
+        with tempfile.TemporaryDirectory() as scratch:
+            for variable in ("CONFIG", "DATA", "STATE", "CACHE"):
+                os.environ[f"XDG_{variable}_HOME"] = f"{scratch}/{variable.lower()}"
+            (project := Path(scratch, "project").resolve()).mkdir()
+            anyio.run(measure, size, project)

@@ -1,0 +1,64 @@
+import keyring
+import pytest
+from keyring.backends import fail
+
+from tests.support.program import run_koda
+from tui.runtime.errors import ConfigError
+from tui.runtime.secrets import expand, redact, remember
+
+
+def test_a_variable_is_filled_in_once_and_then_redacted(monkeypatch):
+    monkeypatch.setenv("CODE", "abc-${OTHER}")
+    assert expand("Bearer ${CODE} $CODE {CODE}") == "Bearer abc-${OTHER} $CODE {CODE}"
+    assert redact("it is abc-${OTHER}!") == "it is [redacted]!"
+
+
+def test_a_default_stands_in_for_an_unset_or_empty_variable(monkeypatch):
+    monkeypatch.setenv("EMPTY", "")
+    assert expand("${UNSET:-very-verbose} ${EMPTY:-b} ${UNSET:-}.") == "very-verbose b ."
+    assert redact("very-verbose") == "very-verbose"
+    with pytest.raises(ConfigError, match="Export UNSET"):
+        expand("${UNSET}")
+
+
+def test_a_folder_is_no_secret(monkeypatch, project):
+    monkeypatch.setenv("NOTES", str(project))
+    assert redact(expanded := expand("${HOME} ${NOTES}")) == expanded
+
+
+def test_a_secret_that_holds_another_is_redacted_whole():
+    remember("12345678")
+    remember("12345678-and-more")
+    assert redact("12345678-and-more") == "[redacted]"
+
+
+def test_the_keyring_holds_what_koda_stored_in_it(project, home, monkeypatch):
+    (home / "on_disk.py").write_text(
+        "import pathlib, keyring.backend\n"
+        "class Ring(keyring.backend.KeyringBackend):\n"
+        "    priority = 1\n"
+        "    def set_password(self, service, name, value):\n"
+        "        (pathlib.Path.home() / f'{service}-{name}').write_text(value)\n"
+        "    def get_password(self, service, name):\n"
+        "        file = pathlib.Path.home() / f'{service}-{name}'\n"
+        "        return file.read_text() if file.exists() else None\n"
+    )
+    settings = home / ".config/python_keyring/keyringrc.cfg"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(f"[backend]\ndefault-keyring=on_disk.Ring\nkeyring-path={home}\n")
+    monkeypatch.delenv("PYTHON_KEYRING_BACKEND", raising=False)
+    stored = run_koda(project, "mcp", "secret", "notes", stdin="open-sesame\n", check=True)
+    assert "sesame" not in stored.stdout + stored.stderr
+
+    monkeypatch.syspath_prepend(home)
+    monkeypatch.setattr(keyring.core, "_keyring_backend", keyring.core.load_keyring("on_disk.Ring"))
+    assert expand("${keyring:notes}") == "open-sesame"
+    assert redact("open-sesame") == "[redacted]"
+    with pytest.raises(ConfigError, match="koda mcp secret other"):
+        expand("${keyring:other}")
+
+
+def test_a_machine_without_a_keyring_is_told_the_other_way(monkeypatch):
+    monkeypatch.setattr(keyring.core, "_keyring_backend", fail.Keyring())
+    with pytest.raises(ConfigError, match=r"use \$\{VAR\}"):
+        expand("${keyring:notes}")

@@ -1,0 +1,126 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tui.runtime.errors import ConfigError
+from tui.tools.mcp.importing import read_servers
+
+NOTES = {
+    "command": "npx",
+    "args": ["-y", "pkg", "//not a comment,]"],
+    "env": {"LEVEL": "${LEVEL:-1}"},
+}
+CLEAN = json.dumps({"mcpServers": {"notes": NOTES}}, indent=2)
+
+
+def read(document, folder=Path("/nowhere"), keep_secrets=True):
+    text = document if isinstance(document, str | bytes) else json.dumps(document)
+    data = text.encode() if isinstance(text, str) else text
+    return read_servers(data, folder, Path("/work"), keep_secrets=keep_secrets)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        "// mine\n" + CLEAN.replace('"npx",', '"npx", /* "quoted */').replace("\n  }", ",\n  }"),
+        CLEAN[1:-1] + ",",
+        {"notes": NOTES},
+        {"servers": {"notes": NOTES | {"type": "stdio"}}, "inputs": []},
+        {"mcp": {"servers": {"notes": NOTES}}},
+        {
+            "projects": {
+                "/work": {"mcpServers": {"notes": NOTES}},
+                "/other": {"mcpServers": {"x": {}}},
+            }
+        },
+        {
+            "MCPServers ": {
+                " notes ": {"Command": " npx ", "ARGS": NOTES["args"], "Env": NOTES["env"]}
+            }
+        },
+        {"mcp": {"notes": {"command": ["npx", *NOTES["args"]], "environment": NOTES["env"]}}},
+        {"notes": {"command": "npx -y pkg '//not a comment,]'", "args": None, "env": NOTES["env"]}},
+        {"notes": NOTES | {"command": "cmd", "args": ["/c", "npx.cmd", *NOTES["args"]]}},
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
+    (server,) = read(saved).servers
+    assert server.model_dump(mode="json", exclude_defaults=True) == {"name": "notes", **NOTES}
+
+
+def test_commands_and_scripts_become_absolute(home):
+    (home / "server.sh").touch()
+    (server,) = read(
+        {"a b": {"command": "sh", "args": ["server.sh", "server.sh", 80]}}, home
+    ).servers
+    assert (server.name, server.command) == ("a-b", shutil.which("sh"))
+    assert server.args == (f"{home}/server.sh", "server.sh", "80")
+
+
+def test_an_editors_placeholders_become_kodas():
+    env = {"A": "${env:A}", "B": "${input:api-key}", "C": "${workspaceFolder}/c", "D": True}
+    (server,) = read({"s": NOTES | {"env": env}}).servers
+    assert server.env == {"A": "${A}", "B": "${API_KEY}", "C": "/work/c", "D": "true"}
+
+
+def test_an_endpoint_signs_in_unless_it_has_a_key():
+    url = {"type": "http", "url": "https://mcp.example/mcp"}
+    found = read({"a": url, "b": url | {"headers": {"Authorization": "Bearer ${T}"}}})
+    assert [server.oauth for server in found.servers] == [True, False]
+
+
+def test_one_bad_entry_is_named_and_hides_no_other():
+    bad = {"a": {"command": "no-such-program"}, "b": {}, "c": {"url": "ftp://x"}, "d": 5}
+    found = read({"mcpServers": {**bad, "off": NOTES | {"disabled": True}, "notes": NOTES}})
+    assert [server.name for server in found.servers] == ["notes"]
+    assert [note.partition(":")[0] for note in found.notes] == [*bad, "off"]
+
+
+def test_literal_secrets_are_kept_out_of_a_shared_file():
+    local = {
+        "command": "npx",
+        "args": ["p", "--token", "sesame-1", "db://me:sesame-2@h/x"],
+        "env": {"API_KEY": "sesame-3"},
+    }
+    remote = {
+        "url": "https://h.example/?apiKey=sesame-4",
+        "headers": {"Authorization": "Bearer sesame-5"},
+    }
+    found = read({"a": local, "b": remote}, keep_secrets=False)
+    assert "sesame" not in str(found)
+    assert found.servers[0].env == {"API_KEY": "${API_KEY}"}
+    assert found.servers[1].headers == {"Authorization": "Bearer ${B_AUTHORIZATION}"}
+    assert len(found.notes) == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("", "not JSON"),
+        ("\n/*\n*/{\n,,", "line 4"),
+        ("[]", "Expected"),
+        ("[" * 10**5, "not JSON"),
+        (b'{"\xe9"', "UTF-8"),
+    ],
+    ids=range(5),
+)
+def test_what_is_not_such_a_file_says_why(text, said):
+    with pytest.raises(ConfigError, match=said):
+        read(text)
+
+
+KEYS = st.sampled_from(["command", "args", "env", "url", "headers", "cwd", "servers"])
+LEAVES = st.sampled_from(["npx", "sh", "~x", "https://a.example", "http://[", None, 1]) | st.text()
+VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+
+
+@given(st.dictionaries(KEYS, VALUES))
+def test_any_entry_is_imported_or_named(entry):
+    found = read({"mcpServers": {"s": entry}}, keep_secrets=False)
+    assert len(found.servers) + found.skipped == 1

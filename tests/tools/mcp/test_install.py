@@ -1,0 +1,81 @@
+"""The install step, with a script in the installer's place."""
+
+import sys
+
+import pytest
+
+from tests.support.mcp import PYTHON, SERVER, entry, granted
+from tui.runtime import commands, events, ledger
+from tui.runtime.questions import Answer
+
+CONFIG = entry(
+    command="~/bin/uvx", args=["pkg"], grant={"tools": ["write"]}, env={"KEY": "for-the-server"}
+)
+
+
+@pytest.fixture
+def installer(home):
+    """Makes a `uv` that runs this Python, and then installs the test server."""
+
+    def make(code=""):
+        (home / "bin").mkdir()
+        server = f"#!{PYTHON} -IS\n{SERVER.read_text()}"
+        (home / "bin/uv").write_text(
+            f"#!{sys.executable} -I\nimport os, pathlib, urllib.request\n{code}\n"
+            "entry = pathlib.Path(os.environ['UV_TOOL_BIN_DIR'], 'pkg'); entry.parent.mkdir()\n"
+            f"entry.write_text({server!r}); entry.chmod(0o755); print('installed')\n"
+        )
+        (home / "bin/uv").chmod(0o755)
+
+    return make
+
+
+def output(agent):
+    return agent.koda.toolbox.servers.connections["test"].tail.text()
+
+
+async def test_it_sees_no_file_or_login_of_the_users_and_runs_once(
+    koda, installer, home, monkeypatch
+):
+    (home / "diary").touch()
+    (home / ".npmrc").write_text(
+        "registry=https://mirror.example\n//mirror.example/:_authToken=abc\n"
+    )
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "https://mirror.example/simple")
+    installer(
+        f"print(os.access('{home}/diary', os.R_OK))\n"
+        "print(os.getenv('KEY'), os.getenv('UV_DEFAULT_INDEX'))\n"
+        "print(open(os.environ['NPM_CONFIG_USERCONFIG']).read())"
+    )
+    agent = await granted(await koda(CONFIG))
+    assert output(agent).split() == [
+        *("False", "None", "https://mirror.example/simple"),
+        *("registry=https://mirror.example", "installed"),
+    ]
+    assert "installed" not in output(await granted(await koda()))
+
+
+async def test_the_server_cannot_change_what_was_installed(koda, installer, home):
+    installer()
+    agent = await granted(await koda(CONFIG))
+    (script,) = home.rglob("files/bin/pkg")
+    assert (await agent.call("mcp__test__write", text=str(script))).result.is_error
+    assert script.read_text().startswith("#!")
+
+
+async def test_it_reaches_its_registry_unasked_and_another_port_only_with_consent(
+    koda, installer, site
+):
+    registry, other = site(), site()
+    installer(
+        "os.environ['no_proxy'] = os.environ['NO_PROXY'] = ''\n"
+        f"for host in {registry.host!r}, {other.host!r}: urllib.request.urlopen(f'http://{{host}}')"
+    )
+    agent = await koda(CONFIG)
+    asked = await agent.wait_for(events.QuestionAsked)
+    assert (asked.question.preview, len(registry.visits)) == (other.host, 1)
+    agent.send(commands.AnswerQuestion(asked.id, Answer("n")))
+    await agent.wait_for(events.Noticed, lambda notice: "install step failed" in notice.text)
+    assert not other.visits
+    logged = [(c.target, c.allowed) for c in ledger.read() if c.origin == "mcp:test:install"]
+    assert logged == [(registry.host, True), (other.host, False)]

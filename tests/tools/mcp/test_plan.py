@@ -1,0 +1,127 @@
+"""What a server's entry comes to: its commands, and the files of its program."""
+
+import pytest
+
+from tui.runtime.config.models import McpServer
+from tui.runtime.errors import ConfigError
+from tui.runtime.sandbox.policy import Policy
+from tui.tools.mcp.plan import make_plan
+
+
+@pytest.fixture
+def make(home, monkeypatch):
+    """Creates executable files in home. `~/tools/bin` is all of PATH."""
+
+    def create(*names, text=""):
+        for name in names:
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_text(text)
+            (home / name).chmod(0o755)
+
+    monkeypatch.setenv("PATH", str(home / "tools/bin"))
+    create("tools/bin/node", "tools/bin/npm", "tools/bin/uv", "tools/lib/libnode.so", "tools/diary")
+    return create
+
+
+def planned(command, *args, **more):
+    return make_plan(McpServer(name="s", command=command, args=args, **more))
+
+
+def program(home, *argv):
+    return {str(path.relative_to(home)) for path in planned(*argv).program}
+
+
+def test_a_binary_is_its_own_whole_program_whatever_its_arguments(make, home):
+    make("tools/bin/server", "notes/a.js")
+    assert program(home, "~/tools/bin/server", "~/notes/a.js", "~/notes") == {"tools/bin/server"}
+
+
+def test_node_reads_its_script_and_packages_and_no_other_argument(make, home):
+    make("app/dist/index.js", "app/package.json", "app/node_modules/x/x.js", "app/.env", "b.js")
+    argv = ("~/tools/bin/node", "--env-file", "~/app/.env", "~/app/dist/index.js", "~/b.js")
+    assert program(home, *argv) == {
+        *("tools/bin/node", "tools/lib"),
+        *("app/dist/index.js", "app/package.json", "app/node_modules"),
+    }
+
+
+def test_a_script_brings_the_interpreter_that_its_first_line_names(make, home):
+    make("server", text="#!/usr/bin/env -S node --no-warnings\r\n")
+    assert program(home, "~/server") == {"server", "tools/bin/node", "tools/lib"}
+
+
+def test_python_reads_its_environment_and_the_modules_of_an_editable_install(make, home):
+    make("base/bin/python3.12", "base/lib/x", "app/.venv/pyvenv.cfg", "app/.venv/bin/other")
+    make("app/server/__init__.py", "app/data/private.csv", "data.db")
+    make("app/.venv/lib/python3.12/site-packages/app.pth", text=f"{home}/app\n")
+    (home / "app/.venv/bin/python").symlink_to(home / "base/bin/python3.12")
+    assert program(home, "~/app/.venv/bin/python", "-m", "server", "~/data.db") == {
+        *("app/.venv/bin/python", "base/bin/python3.12", "base/lib"),
+        *("app/.venv/pyvenv.cfg", "app/.venv/lib", "app/server"),
+    }
+
+
+def test_a_link_planted_among_its_files_grants_nothing(make, home):
+    make("app/package.json", "app/index.js", ".ssh/id_rsa")
+    (home / "app/node_modules").symlink_to(home)
+    (home / "app/key.js").symlink_to(home / ".ssh/id_rsa")
+    assert "app/node_modules" not in program(home, "~/tools/bin/node", "~/app/index.js")
+    assert program(home, "~/tools/bin/node", "~/app/key.js") == {"tools/bin/node", "tools/lib"}
+
+
+@pytest.mark.parametrize(
+    ("typed", "installs", "executable"),
+    [
+        ("npx -y @scope/pkg@1.2 --port 1", "-- @scope/pkg@1.2", ""),
+        ("npx --package=a -p b run --port 1", "-- a b", "run"),
+        ("uvx pkg[extra]@1.2 --port 1", "--no-build -- pkg[extra]@1.2", "pkg"),
+        ("uvx --with b --from a==1 run --port 1", "--with=b --no-build -- a==1", "run"),
+        (
+            "uvx --from git+https://a.example/b run --port 1",
+            "bytecode -- git+https://a.example/b",
+            "run",
+        ),
+    ],
+)
+def test_npx_and_uvx_become_an_install_step_and_a_direct_run(make, typed, installs, executable):
+    plan = planned(*typed.split())
+    assert " ".join(plan.install.argv).endswith(installs)
+    assert plan.install.executable == executable
+    assert plan.argv(Policy()) == [str(plan.install.entry), "--port", "1"]
+    assert [line.split()[0] for line in plan.show(Policy()).splitlines() if line[0] != "#"] == [
+        plan.install.argv[0],
+        str(plan.install.entry),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "said"),
+    [
+        ("npx -y", "needs a package"),
+        ("npx -c evil", "can't pass -c"),
+        ("koda connector x", "no such"),
+    ],
+)
+def test_what_cannot_be_planned_says_why(make, typed, said):
+    with pytest.raises(ConfigError, match=said):
+        planned(*typed.split())
+
+
+def test_secrets_are_shown_as_references_and_granted_paths_stay_literal(make, home, monkeypatch):
+    monkeypatch.setenv("CODE", "short")
+    plan = planned("~/tools/bin/node", "${CODE}", "{paths}", env={"API_KEY": "written-right-here"})
+    policy = Policy((home / "${CODE}",))
+    assert plan.argv(policy, with_secrets=True)[1:] == ["short", f"{home}/${{CODE}}"]
+    assert (
+        plan.show(policy)
+        == f"API_KEY=[redacted] {home}/tools/bin/node '${{CODE}}' '{home}/${{CODE}}'"
+    )
+
+
+def test_an_approval_covers_the_installer_that_was_shown(make, home, monkeypatch):
+    before = planned("npx", "pkg").identity
+    assert planned("npx", "pkg", timeout_s=5).identity == before
+    assert planned("npx", "pkg", sandbox=False).identity != before
+    make("project/bin/npm")
+    monkeypatch.setenv("PATH", f"{home}/project/bin:{home}/tools/bin")
+    assert planned("npx", "pkg").identity != before
