@@ -144,6 +144,7 @@ async def test_nothing_of_the_projects_is_run(workspace, project, home, monkeypa
         ("ROOT/src/*.py", "src/b.py"),
         ("src/*", "src/b.py src/d.ts"),
         ("[ab].py", "a.py src/b.py"),
+        ("no/*.py", "no/e.py"),
         ("src/", "src/b.py src/d.ts src/x/c.py"),
         ("src/**/*.py", "src/b.py src/x/c.py"),
         (" {a,d}.{py,ts} ", "a.py src/d.ts"),
@@ -154,6 +155,19 @@ async def test_find_files_takes_the_globs_that_people_write(workspace, project, 
     plant(project, {".gitignore": "no"})
     result = await run_tool(FIND, workspace, glob=glob.replace("ROOT", str(project)))
     assert result.text.split() == found.split()
+
+
+@pytest.mark.parametrize("glob", ["out/*", "src/../../other/*"])
+async def test_a_globs_folder_cannot_lead_outside(workspace, project, home, glob):
+    plant(home, {"other/f": "", "project/src/a": ""})
+    (project / "out").symlink_to(home / "other")
+    assert (await run_tool(FIND, workspace, glob=glob)).outcome == "0 files"
+
+
+async def test_installed_packages_are_searched_when_they_are_named(grep, project):
+    plant(project, {"node_modules/.pnpm/a/node_modules/a/x": "hit"})
+    assert (await grep("hit"))[0].startswith("[No matches")
+    assert await grep("hit", path="node_modules") == ["node_modules/.pnpm/a/node_modules/a/x:1:hit"]
 
 
 async def test_brackets_in_a_glob_may_be_part_of_a_name(workspace, project):

@@ -28,6 +28,7 @@ def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[os.D
     base, above = str(top), sum(len(part) + 1 for part in root.relative_to(top).parts)
     first, ignores = _descend(base, (start or root).relative_to(top).parts)
     pending = [(first, ignores)]
+    unwanted = "" if "node_modules" in first.split("/") else "node_modules"  # pnpm nests them
     while pending:
         prefix, ignores = pending.pop()
         entries = _entries(base, prefix)
@@ -41,7 +42,7 @@ def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[os.D
             if not entry.is_dir(follow_symlinks=False):
                 if not ignores.hides(prefix, name):
                     files.append(entry)
-            elif name != "node_modules" and not ignores.hides(prefix, f"{name}/"):
+            elif name != unwanted and not ignores.hides(prefix, f"{name}/"):
                 folders.append((f"{prefix}{name}/", ignores))
         pending += reversed(folders)
         yield prefix[above:], files

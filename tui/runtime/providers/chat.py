@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import ClassVar
 
-from tui.runtime.messages import AssistantMessage, Json, ToolSpec, Usage
+from tui.runtime.messages import AssistantMessage, Json, ToolSpec
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.dialect import Dialect, Reader, data_url
+from tui.runtime.providers.dialect import Dialect, Reader, data_url, usage_of
 from tui.runtime.providers.draft import Draft, DraftCall, Stop
 from tui.runtime.providers.failures import Transient
 from tui.runtime.providers.history import Round, is_object
@@ -29,7 +29,7 @@ class ChatReader(Reader):
 
     def read(self, event: Json) -> bool:
         if usage := event.get("usage"):
-            self.draft.usage = _usage(usage)
+            self.draft.usage = usage_of(usage, "prompt_tokens", "completion_tokens")
         if (progress := event.get("prompt_progress")) and progress["total"] > progress["cache"]:
             fresh = progress["total"] - progress["cache"]
             fraction = (progress["processed"] - progress["cache"]) / fresh
@@ -112,17 +112,6 @@ def _starts_another(call: DraftCall, name: str, fragment: str) -> bool:
         return True
     closed = bool(call.fragments) and call.fragments[-1].rstrip().endswith("}")
     return closed and fragment.startswith("{") and is_object("".join(call.fragments))
-
-
-def _usage(usage: Json) -> Usage:
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-    cost = usage.get("cost")
-    return Usage(
-        int(usage.get("prompt_tokens") or 0),
-        int(usage.get("completion_tokens") or 0),
-        int(cached or usage.get("prompt_cache_hit_tokens") or 0),
-        float(cost) if isinstance(cost, int | float) else None,
-    )
 
 
 class Chat(Dialect):

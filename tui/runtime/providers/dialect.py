@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from tui.runtime.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolSpec
+from tui.runtime.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolSpec, Usage
 from tui.runtime.providers.base import Request
 from tui.runtime.providers.draft import Draft
 from tui.runtime.providers.history import Round, repair
@@ -93,6 +93,18 @@ class Dialect(ABC):
         others = [one for one in self._recent if one is not done]
         self._recent = [done, *others[: CONVERSATIONS_KEPT - 1]]
         return done
+
+
+def usage_of(counts: Json, read: str, written: str) -> Usage:
+    """`read` and `written` are the protocol's names for the two counts of tokens."""
+    cached = (counts.get(f"{read}_details") or {}).get("cached_tokens")
+    cost = counts.get("cost")
+    return Usage(
+        int(counts.get(read) or 0),
+        int(counts.get(written) or 0),
+        int(cached or counts.get("prompt_cache_hit_tokens") or 0),
+        float(cost) if isinstance(cost, int | float) else None,
+    )
 
 
 def data_url(image: Image) -> str:

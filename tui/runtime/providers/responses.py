@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from tui.runtime.messages import AssistantMessage, Json, ToolSpec, Usage
+from tui.runtime.messages import AssistantMessage, Json, ToolSpec
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.dialect import Dialect, Reader, data_url, woven
+from tui.runtime.providers.dialect import Dialect, Reader, data_url, usage_of, woven
 from tui.runtime.providers.draft import Draft, DraftCall
 from tui.runtime.providers.failures import Rejection
 from tui.runtime.providers.history import Round
@@ -75,14 +75,7 @@ class ResponsesReader(Reader):
 
     def _end(self, response: Json, completed: bool) -> None:
         if usage := response.get("usage"):
-            cached = (usage.get("input_tokens_details") or {}).get("cached_tokens")
-            cost = usage.get("cost")
-            self.draft.usage = Usage(
-                int(usage.get("input_tokens") or 0),
-                int(usage.get("output_tokens") or 0),
-                int(cached or 0),
-                float(cost) if isinstance(cost, int | float) else None,
-            )
+            self.draft.usage = usage_of(usage, "input_tokens", "output_tokens")
         reason = (response.get("incomplete_details") or {}).get("reason")
         if self._refused or reason == "content_filter":
             self.draft.stop = "refusal"

@@ -1,5 +1,6 @@
 """`find_files` and `search`."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -28,6 +29,7 @@ MAX_PATTERN_CHARS = 4000
 MAX_GLOB_ALTERNATIVES = 100
 _BATCH_BYTES = 200_000  # of paths on one command line; macOS allows 1 MB
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_LEADING_FOLDERS = re.compile(r"[^*?[{!\\\0]*/")
 _CLASS_OR_ESCAPE = re.compile(r"\[(\\.|[^]\\\n])*\]|\\[^n]|\\n[?*]")
 _LINE_BREAK = re.compile(r"\n|\\n")
 Glob = Callable[[str, str], bool]  # given a path and its last part
@@ -75,19 +77,23 @@ def _alternatives(glob: str) -> Iterator[str]:
 
 async def _prepare_find(arguments: FindArguments, context: CallContext) -> Action:
     glob = _compile_glob(arguments.glob, context.workspace)
-    find = partial(_find, context.workspace.root, glob, context.budget)
-    return Action(ReadsPath(context.workspace.root), partial(to_thread.run_sync, find))
+    root = context.workspace.root
+    named = _LEADING_FOLDERS.match(arguments.glob.strip())
+    find = partial(_find, root, root / (named[0] if named else ""), glob, context.budget)
+    return Action(ReadsPath(root), partial(to_thread.run_sync, find))
 
 
-def _find(root: Path, glob: Glob, budget: int) -> ToolResult:
+def _find(root: Path, start: Path, glob: Glob, budget: int) -> ToolResult:
+    """`start` is the folder that the glob names, which is entered even if it is ignored."""
     found: list[str] = []
-    for prefix, files in walk(root):
+    is_plain = start.is_relative_to(root) and os.path.realpath(start) == str(start)
+    for prefix, files in walk(root, start if is_plain else root):
         from_thread.check_cancelled()
         found += (prefix + file.name for file in files if glob(prefix + file.name, file.name))
     rows = fitting(map(quoted, found[:MAX_FOUND_FILES]), budget)
     if len(rows) < len(found):
         rows.append(f"[{len(found) - len(rows):,} more. Narrow the glob.]")
-    nothing = "[No files match. Ignored files are left out; list_dir shows them.]"
+    nothing = "[No files match. Ignored folders are entered only when the glob starts with them.]"
     return ToolResult("\n".join(rows) or nothing, outcome=counted(len(found), "file"))
 
 

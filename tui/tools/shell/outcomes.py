@@ -59,7 +59,8 @@ class Ending:
         if self.status is None:
             return "stopped" if self.stopped else "timed out"
         number = -self.status if self.status < 0 else self.status - 128
-        names = {known.value: known.name for known in signal.Signals}
+        # 129 is far more often git's answer to a bad option than a hang-up.
+        names = {known.value: known.name for known in signal.Signals if known != signal.SIGHUP}
         return f"exit {self.status}" + (f" ({names[number]})" if number in names else "")
 
 

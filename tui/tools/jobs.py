@@ -1,3 +1,0 @@
-from tui.tools.shell.jobs import Job, Jobs
-
-__all__ = ["Job", "Jobs"]
