@@ -310,3 +310,12 @@ async def test_what_cannot_be_read_is_not_taken_for_deleted(rig):
     (rig.root / "d").chmod(0o700)
     assert "a was changed (unreadable), d was changed (unreadable)" in rig.notice
     assert text(rig, "b", "d/c") == "b\nc\n"
+
+
+async def test_a_recording_in_the_workspace_is_not_taken_for_the_agents_work(koda, project):
+    plant(project, {"demo.cast": "one\n"})
+    agent = await koda(record=project / "demo.cast")
+    await agent.call("run_command", "y", command="echo two >> demo.cast; touch new")
+    await agent.do(commands.Undo())
+    assert [file.read_text() for file in project.iterdir()] == ["one\ntwo\n"]
+    assert "demo.cast" not in agent.notices

@@ -53,9 +53,12 @@ class _Plan:
 
 
 class Undo:
-    def __init__(self, workspace: Workspace, emit: Emit, ask: Ask) -> None:
+    def __init__(
+        self, workspace: Workspace, emit: Emit, ask: Ask, recording: Path | None = None
+    ) -> None:
+        """`recording` is a file that koda itself writes while commands run."""
         self._emit, self._ask = emit, ask
-        self._keeper = Keeper(workspace)
+        self._keeper = Keeper(workspace, recording)
         self._history = History()
         self._warned: set[str] = set()
 

@@ -24,8 +24,8 @@ T = TypeVar("T")
 class Keeper:
     """A checkpoint is the state of the root folder, or a table of a few paths' states."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._root = workspace, workspace.root
+    def __init__(self, workspace: Workspace, recording: Path | None) -> None:
+        self._workspace, self._root, self._recording = workspace, workspace.root, recording
         self._opening, self._scanning = threading.Lock(), anyio.Lock()
         self._store: Store | None = None
         self._scanner: Scanner | None = None
@@ -76,7 +76,9 @@ class Keeper:
         return {path: save_path(store, self._root, path) for path in paths}
 
     def _scan(self, store: Store) -> tuple[str, dict[str, str]]:
-        self._scanner = self._scanner or Scanner(self._root, store, from_thread.check_cancelled)
+        self._scanner = self._scanner or Scanner(
+            self._root, store, from_thread.check_cancelled, self._recording
+        )
         return self._scanner.scan(), self._scanner.warnings
 
     async def _work(self, job: Callable[[Store], T]) -> T:

@@ -102,9 +102,12 @@ class _Folder:
 class Scanner:
     """Blocking, one scan at a time. `check` is called often, and raises to abandon the scan."""
 
-    def __init__(self, root: Path, store: Store, check: Callable[[], None]) -> None:
+    def __init__(
+        self, root: Path, store: Store, check: Callable[[], None], recording: Path | None = None
+    ) -> None:
         self._root, self._store, self._check = str(root), store, check
         self._own = {f"{folder.resolve()}/" for folder in places.own_dirs()}
+        self._recording = recording and str(recording.resolve())
         self._folders: dict[str, _Folder] = {}
         self._entries = self._new_bytes = 0
         self.warnings: dict[str, str] = {}  # by path, the states too large to be stored
@@ -209,6 +212,8 @@ class Scanner:
 
     def _file(self, path: str, info: os.stat_result) -> str | None:
         self._check()
+        if path == self._recording:
+            return unstored("cache")
         if info.st_size <= states.MAX_FILE_BYTES:
             if self._new_bytes > MAX_NEW_BYTES and info.st_size > SMALL_FILE_BYTES:
                 return unstored("limit", _stamp(info))
