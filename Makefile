@@ -33,6 +33,10 @@ snapshots: .venv/.installed-dev
 schema: .venv/.installed
 	$(BIN)/python -m tui.runtime.config.schema > docs/koda.schema.json
 
+casts: .venv/.installed
+	$(INSTALL) --editable '.[casts]'
+	$(BIN)/python docs/casts/record.py $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "koda needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(CREATE) .venv

@@ -1,0 +1,1 @@
+"""Recording the console, and the guided tours that are recorded for the docs."""
