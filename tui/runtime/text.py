@@ -30,4 +30,4 @@ def decode(data: bytes, declared: str | None = None) -> str:
 
     known = [declared] if declared else []
     text = UnicodeDammit(data, known, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    return (text or "").replace("\r\n", "\n") if data else ""
+    return re.sub("\r\n?", "\n", text or "") if data else ""

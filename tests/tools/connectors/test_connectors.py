@@ -1,7 +1,5 @@
 import re
 import sqlite3
-import sys
-import time
 import tracemalloc
 from contextlib import closing
 
@@ -92,18 +90,6 @@ AS_EXPORTED = AS_SAVED | {
     "folded in a character": lambda text: text.encode().replace(b"\xc3\xa9", b"\xc3\r\n \xa9"),
     "trailing spaces": lambda text: text.replace("\n", " \n").encode(),
 }
-
-
-@pytest.fixture
-def store(home, monkeypatch):
-    folder = home / "store"
-    folder.mkdir()
-    monkeypatch.setattr(sys, "argv", ["connector", str(folder)])
-    with monkeypatch.context() as zone:
-        zone.setenv("TZ", "UTC")
-        time.tzset()
-        yield folder
-    time.tzset()
 
 
 def ids(found):

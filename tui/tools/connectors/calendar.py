@@ -1,6 +1,7 @@
 """Events and reminders in iCalendar files, with their recurrences and time zones."""
 
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
@@ -18,12 +19,17 @@ DEFAULT_DAYS = 365
 MAX_OCCURRENCES = 2_000  # of one series in one search
 _KINDS = ("VEVENT", "VTODO")
 _PADDED = re.compile(r"^((?:BEGIN|END|DT\w+|DUE|RRULE|EXDATE|TRIGGER)\b.*?)[ \t]+$", re.I | re.M)
+_PARSING = threading.Lock()
+icalendar.Todo.ignore_exceptions = True  # as for events: a bad one must not hide the whole file
 
 
 def _series(path: Path) -> list[tuple[Any, list[Any]]]:
     """Each event or reminder with its changed occurrences, and the calendar that it is from."""
     text = _PADDED.sub(r"\1", read_folded(path)).strip()
-    calendars = icalendar.Calendar.from_ical(text.encode(), multiple=True)
+    with _PARSING:
+        # This empties its cache of zones, where files from Outlook use one name for several.
+        icalendar.timezone.tzp.use_zoneinfo()
+        calendars = icalendar.Calendar.from_ical(text.encode(), multiple=True)
     if not calendars:
         raise KodaError("it holds no whole calendar")
     found = []
@@ -42,7 +48,8 @@ def _moment(value: date) -> datetime:
 def _shown(value: date) -> str:
     if not isinstance(value, datetime):
         return f"{value:%a %Y-%m-%d}"
-    own = f"{value:%a %Y-%m-%d %H:%M} {value.tzinfo or ''}".strip()
+    zone = getattr(value.tzinfo, "key", f"UTC{value:%z}") if value.tzinfo else ""
+    own = f"{value:%a %Y-%m-%d %H:%M} {zone}".strip()
     local = value.astimezone()
     return (
         own if value.utcoffset() in (None, local.utcoffset()) else f"{own} ({local:%a %H:%M} here)"
@@ -61,6 +68,12 @@ def _when(part: Any) -> str:
     return " to ".join(_shown(value) for value in dict.fromkeys((start, end)) if value)
 
 
+def _unknown_zone(part: Any) -> str:
+    start = part.get("DTSTART") or part.get("DUE")
+    zone = start and not getattr(start.dt, "tzinfo", True) and start.params.get("TZID")
+    return f" (in {zone}, a zone that the file doesn't define)" if zone else ""
+
+
 def _people(part: Any, name: str) -> str:
     listed = part.get(name, [])
     return ", ".join(
@@ -77,10 +90,12 @@ def _alarm(trigger: timedelta | date) -> str:
 
 
 def _details(part: Any) -> list[tuple[str, object]]:
-    alarms = [_alarm(alarm["TRIGGER"].dt) for alarm in part.walk("VALARM") if "TRIGGER" in alarm]
+    # Apple marks "no alert" by one that does nothing, dated 1976.
+    real = (a for a in part.walk("VALARM") if "TRIGGER" in a and a.get("ACTION") != "NONE")
+    alarms = [_alarm(alarm["TRIGGER"].dt) for alarm in real]
     return [
         ("Title", str(part.get("SUMMARY", "(no title)")).strip()),
-        ("When", _when(part)),
+        ("When", _when(part) + _unknown_zone(part)),
         ("Where", str(part.get("LOCATION", "")).strip()),
         ("Status", str(part.get("STATUS", "")).strip().lower().removeprefix("confirmed")),
         ("Alerts", ", ".join(alarms)),
@@ -109,8 +124,11 @@ def _occurrences(
     alone.subcomponents = parts
     ahead: Iterator[Any] = recurring_ical_events.of(alone, components=_KINDS).after(start)
     for number, part in enumerate(islice(ahead, MAX_OCCURRENCES + 1)):
-        if (begins := _moment((part.get("DTSTART") or part["DUE"]).dt)) >= end:
+        first = "DTSTART" if "DTSTART" in part else "DUE"
+        if (begins := _moment(part[first].dt)) >= end:
             return
+        if _unknown_zone(parts[0]):  # which an occurrence doesn't inherit
+            part[first].params = (parts[0].get("DTSTART") or parts[0]["DUE"]).params
         if number == MAX_OCCURRENCES:
             raise KodaError(f"it recurs over {MAX_OCCURRENCES:,} times; search fewer days")
         yield begins, part

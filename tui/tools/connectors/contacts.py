@@ -34,9 +34,9 @@ _LABELS = {
 _IN_A_LIST = ("Name", "Organisation", "Email", "Phone")
 _CARD = re.compile(r"^[ \t\ufeff]*BEGIN:VCARD", re.IGNORECASE | re.MULTILINE)
 _QUOTED_PRINTABLE = re.compile(r"^([^:\n]*QUOTED-PRINTABLE[^:\n]*):((?:.*=\n)*.*)", re.I | re.M)
-_PICTURE = re.compile(
-    r"^(?:\w+\.)?(?:PHOTO|LOGO|SOUND)[;:].*(?:\n[ \t].*|\n[\w+/=]+$)*", re.I | re.M
-)
+_PROPERTY = re.compile(r'^(?:[\w-]+\.)?([\w-]+)((?:;(?:"[^"\n]*"|[^:"\n])*)?):(.*)', re.M)
+_RESPELT = {",": "\\,", "\\:": ":"}  # the second is Google's
+_KIND = re.compile(r"\b(?:home|work|cell|fax)\b", re.I)
 
 
 def _cards(path: Path) -> list[str]:
@@ -54,20 +54,32 @@ def _unquoted(line: re.Match[str]) -> str:
     return name + ":" + value.replace("\n", "\\n")
 
 
+def _clean_lines(card: str) -> Iterator[str]:
+    """Only what is shown. vobject rejects a card for one odd label, and ends text at a comma."""
+    unfolded = re.sub(r"\n[ \t]", "", _QUOTED_PRINTABLE.sub(_unquoted, card))
+    for name, parameters, value in _PROPERTY.findall(unfolded):
+        if name.lower() in ("fn", "n", *_LABELS):
+            kind = _KIND.search(re.sub(r'(?i)LABEL="[^"]*"', "", parameters))
+            text = re.sub(r"\\.|,", lambda m: _RESPELT.get(m[0], m[0]), value)
+            yield f"{name}{f';TYPE={kind[0].lower()}' if kind else ''}:{text}"
+
+
 def _details(text: str) -> list[tuple[str, str]]:
-    plain = _QUOTED_PRINTABLE.sub(_unquoted, _PICTURE.sub("", text))
-    plain = re.sub(r"(?im)^(END:VCARD)(?s:.*)", r"\1\n", "BEGIN:VCARD\n" + plain.lstrip())
-    card = vobject.readOne(plain).contents
-    name = next((str(card[key][0].value) for key in ("fn", "n") if key in card), "")
-    details = [("Name", " ".join(name.split()) or "(no name)")]
-    for key, label in _LABELS.items():
+    if not (lines := list(_clean_lines(text))):
+        raise KodaError("it holds no name or other detail")
+    card = vobject.readOne("\n".join(["BEGIN:VCARD", *lines, "END:VCARD"])).contents
+    details = []
+    for key, label in {"fn": "Name", "n": "Name", **_LABELS}.items():
         for line in card.get(key, ()):
-            kinds = [k.lower() for k in (*line.params.get("TYPE", ()), *line.singletonparams)]
-            kind = next((f" ({k})" for k in kinds if k in ("home", "work", "cell", "fax")), "")
+            kind = "".join(f" ({kind})" for kind in line.params.get("TYPE", ()))
             parts = line.value if isinstance(line.value, list) else str(line.value).split("\n")
             value = ", ".join(filter(None, (part.strip(" ,") for part in parts)))
+            if key == "bday":  # Apple's year for "not known"
+                value = re.sub("^1604-", "--", value)
             details.append((label + kind, value.removeprefix("tel:")))
-    return details
+    names = (value for label, value in details if label in ("Name", "Organisation") and value)
+    name = " ".join(next(names, "(no name)").split())
+    return [("Name", name), *(pair for pair in details if pair[0] != "Name")]
 
 
 def search_contacts(query: str = "", limit: int = 20) -> str:

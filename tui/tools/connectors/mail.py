@@ -9,24 +9,29 @@ from email.header import decode_header
 from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
+from typing import BinaryIO
 
 from tui.runtime.errors import KodaError
 from tui.runtime.text import decode
-from tui.tools.connectors.store import Search, excerpt, fields, granted, serve
+from tui.tools.connectors.store import Search, excerpt, fields, granted, page, serve
 
 SEARCHED_BYTES = 2**20  # of each message; its text comes before its attachments
 READ_BYTES = 32 * 2**20
-PAGE_CHARS = 20_000
+BLOCK_BYTES = 2**18
 _BOM = b"\xef\xbb\xbf"
 _SEPARATOR = re.compile(rb"From .*\d\d:\d\d.*\d{4}|From \S*[ \r]*\n")
+# The bulk of a mailbox, and never read: a part's headers, then its base64 up to the next boundary.
+_ATTACHMENT = re.compile(
+    rb"(\nContent-Type: *(?:application|image|audio|video)/.*\n(?:[ \t]*\S.*\n){0,20}?\r?\n)"
+    rb"[A-Za-z0-9+/=\r\n]+(?=\n--|\Z)",
+    re.IGNORECASE,
+)
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 
 
 def _is_mail(path: Path) -> bool:
-    if path.suffix.lower() in (".mbox", ".mbx", ".emlx", ".eml") or path.parent.name in (
-        "cur",
-        "new",
-    ):
+    in_maildir = path.parent.name in ("cur", "new")
+    if in_maildir or path.suffix.lower() in (".mbox", ".mbx", ".emlx", ".eml"):
         return True
     with suppress(OSError):  # Thunderbird's and mutt's mailboxes have no suffix
         if path.is_file():
@@ -48,17 +53,25 @@ def _messages(path: Path, most: int, start: int = 0) -> Iterator[tuple[int, byte
         elif re.match(rb"[!-9;-~]+:", first):
             yield 0, first + file.read(most)
         elif first.startswith(b"From "):
-            message, offset = bytearray(), file.tell()
-            while line := file.readline(2**16):
-                if line.startswith(b"From ") and _SEPARATOR.match(line):
-                    yield start, _unescaped(message)
-                    message, start = bytearray(), offset
-                elif len(message) < most:
-                    message += line
-                offset += len(line)
-            yield start, _unescaped(message)
+            yield from _mbox(file, most, start)
         elif first:
             raise KodaError("it is not mail")
+
+
+def _mbox(file: BinaryIO, most: int, start: int) -> Iterator[tuple[int, bytes]]:
+    """From just after a separator, in blocks of whole lines."""
+    message, offset = bytearray(), file.tell()
+    while block := file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES):
+        taken = 0
+        for found in re.finditer(rb"\nFrom [^\n]*(?=\n)", b"\n" + block):
+            if _SEPARATOR.match(block, found.start(), found.end()):
+                message += block[taken : found.start()]
+                yield start, _unescaped(message[:most])
+                message, start, taken = bytearray(), offset + found.start(), found.end()
+        message += block[taken:]
+        del message[most:]
+        offset += len(block)
+    yield start, _unescaped(message)
 
 
 def _unescaped(message: bytearray) -> bytes:
@@ -106,7 +119,7 @@ def _body(part: Message) -> str:
 
 
 def _details(raw: bytes) -> tuple[dict[str, str], str]:
-    message = email.message_from_bytes(raw)
+    message = email.message_from_bytes(_ATTACHMENT.sub(rb"\1", raw))
     details = {name: _header(message, name) for name in _HEADERS}
     names = (part.get_filename() for part in message.walk())
     details["Attachments"] = ", ".join(_words(name) for name in names if name)
@@ -146,9 +159,7 @@ def read_mail(id: str, offset: int = 0) -> str:
     if not raw:
         raise KodaError("That message has moved. Search again.")
     details, body = _details(raw)
-    end = max(offset, 0) + PAGE_CHARS
-    more = f"\n[More from offset {end}.]" if len(body) > end else ""
-    return f"{fields(*details.items())}\n\n{body[max(offset, 0) : end]}{more}"
+    return f"{fields(*details.items())}\n\n{page(body, offset)}"
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from tui.tools.connectors.store import MAX_RESULTS, Search, granted, serve
 
 _EPOCH = datetime(2001, 1, 1, tzinfo=UTC)
 _MESSAGES = """
-    SELECT m.ROWID, m.date, m.is_from_me, h.id, m.text, m.attributedBody,
+    SELECT m.ROWID, coalesce(m.date, 0), m.is_from_me, h.id, m.text, m.attributedBody,
            coalesce(nullif(c.display_name, ''), c.chat_identifier)
     FROM message m
     LEFT JOIN handle h ON h.ROWID = m.handle_id
@@ -53,9 +53,7 @@ def _read(path: Path, where: str = "", **values: int) -> Iterator[Said]:
         for number, date, mine, handle, text, body, chat in database.execute(
             _MESSAGES + where, values
         ):
-            seconds = (date or 0) / (
-                1e9 if (date or 0) > 1e11 else 1
-            )  # nanoseconds since macOS 10.13
+            seconds = date / 1e9 if date > 1e11 else date  # nanoseconds since macOS 10.13
             said = (text or _unarchived(body or b"")).replace("\ufffc", "[attachment]")
             sender = "me" if mine else handle or "unknown"
             yield Said(number, _EPOCH + timedelta(seconds=seconds), sender, chat or "", said)

@@ -4,9 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tui.runtime.text import decode
-from tui.tools.connectors.store import Search, excerpt, granted, read_bytes, serve, with_suffix
+from tui.tools.connectors.store import (
+    Search,
+    excerpt,
+    granted,
+    page,
+    read_bytes,
+    serve,
+    with_suffix,
+)
 
-PAGE_CHARS = 20_000
 _IS_NOTE = with_suffix(".md", ".markdown", ".mdx", ".txt", ".text", ".org", ".rst")
 
 
@@ -27,9 +34,7 @@ def search_notes(query: str = "", limit: int = 20) -> str:
 
 def read_note(id: str, offset: int = 0) -> str:
     """Read a note by the id that a search gave."""
-    text = decode(read_bytes(granted().locate(id)))
-    end = max(offset, 0) + PAGE_CHARS
-    return text[max(offset, 0) : end] + (f"\n[More from offset {end}.]" if len(text) > end else "")
+    return page(decode(read_bytes(granted().locate(id))), offset)
 
 
 if __name__ == "__main__":

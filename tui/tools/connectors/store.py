@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tui.runtime.errors import KodaError, explain
 from tui.runtime.text import decode
@@ -17,8 +17,8 @@ from tui.runtime.text import decode
 MAX_RESULTS = 200
 MAX_FILE_BYTES = 64 * 2**20  # of those that are parsed whole; a mailbox is streamed
 MAX_PROBLEMS_NAMED = 10
+PAGE_CHARS = 20_000
 SEARCH_SECONDS = 100  # under a call's default timeout, so that what was found is still told
-T = TypeVar("T")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
 
@@ -36,13 +36,21 @@ def read_bytes(path: Path) -> bytes:
 
 def read_folded(path: Path) -> str:
     """An iCalendar or vCard file. Programs fold its lines even in the middle of a character."""
-    return decode(re.sub(rb"(?<=[\x80-\xff])\r?\n[ \t](?=[\x80-\xbf])", b"", read_bytes(path)))
+    data = re.sub(rb"(?<=[\x80-\xff])\r?\n[ \t](?=[\x80-\xbf])", b"", read_bytes(path))
+    declared = re.search(rb"(?i);CHARSET=([\w-]+)[\x20-\x7e]{0,200}[\x80-\xff]", data)
+    return decode(data, declared[1].decode() if declared else None)
 
 
 def excerpt(text: str, words: Iterable[str], width: int = 160) -> str:
     flat = " ".join(text.split())
-    start = max(min((at for w in words if (at := fold(flat).find(w)) >= 0), default=0) - 40, 0)
+    start = max(min((at for at in map(fold(flat).find, words) if at >= 0), default=0) - 40, 0)
     return ("…" if start else "") + flat[start : start + width]
+
+
+def page(text: str, offset: int) -> str:
+    start = max(offset, 0)
+    end = start + PAGE_CHARS
+    return text[start:end] + (f"\n[More from offset {end}.]" if len(text) > end else "")
 
 
 def fields(*pairs: tuple[str, object]) -> str:
@@ -74,10 +82,9 @@ class Store:
         number, _, within = file_id.strip().partition(":")
         if number.isdecimal() and int(number) < len(self._roots):
             root = self._roots[int(number)]
-            if (root / within).resolve().is_relative_to(root.resolve()) and (
-                root / within
-            ).is_file():
-                return root / within
+            path = root / within
+            if path.resolve().is_relative_to(root.resolve()) and path.is_file():
+                return path
         raise KodaError("There is nothing with that id. Take one from a search.")
 
     def locate_part(self, part_id: str) -> tuple[Path, int]:
