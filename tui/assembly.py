@@ -1,5 +1,7 @@
 """Puts the runtime, the tools and the sandbox together."""
 
+import os
+
 import anyio
 
 from tui.runtime.bus import Bus
@@ -9,7 +11,7 @@ from tui.runtime.options import Options
 from tui.runtime.providers.presets import key_variables
 from tui.runtime.runtime import Runtime
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.secrets import server_variables
+from tui.runtime.secrets import remember, server_variables
 from tui.runtime.workspace import Workspace
 from tui.tools.registry import Registry
 
@@ -24,6 +26,8 @@ class Koda:
             self.store = ConfigStore(self.workspace, options)
         except OSError as error:
             raise ConfigError(f"Can't read the configuration. {explain(error)}") from None
+        for name in key_variables(self.store.config):  # one provider must not see another's key
+            remember(os.environ.get(name, "").strip())
         self.sandbox = sandbox or Sandbox(
             self.workspace, enabled=not options.no_sandbox, withheld=self._secret_variables
         )

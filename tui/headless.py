@@ -1,17 +1,19 @@
 """`koda -p`: one prompt, the answer on stdout, and progress on stderr."""
 
+import os
 import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TextIO
 
 import anyio
 
 from tui.assembly import Koda
 from tui.runtime import events
 from tui.runtime.agents import MAIN
-from tui.runtime.commands import Interrupt, Prompt
-from tui.runtime.errors import first_of
+from tui.runtime.commands import Prompt
+from tui.runtime.errors import KodaError, explain, first_of
 from tui.runtime.options import Options
 from tui.runtime.sessions import encode
 from tui.runtime.text import one_line, visible
@@ -24,8 +26,20 @@ _CUT_BY = {
 }
 
 
+def _print(line: str, stream: TextIO | None) -> OSError | None:
+    """A stream that fails is led to /dev/null, or Python would fail on it again at exit."""
+    if stream:
+        try:
+            stream.buffer.write(f"{line}\n".encode(stream.encoding, "backslashreplace"))
+            stream.flush()
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            return error
+    return None
+
+
 def _say(text: str) -> None:
-    print(visible(text), file=sys.stderr, flush=True)
+    _print(visible(text), sys.stderr)  # the work goes on though nobody reads its progress
 
 
 class Progress:
@@ -73,8 +87,8 @@ class Progress:
 
 
 @asynccontextmanager
-async def running(koda: Koda) -> AsyncIterator[None]:
-    """koda, started, for the length of the block. Raises ConfigError if it can't start."""
+async def running(koda: Koda, *, wait: bool = True) -> AsyncIterator[None]:
+    """koda, for the length of the block. Raises ConfigError if it can't start."""
     started = anyio.Event()
 
     def notice_start(event: events.Event) -> None:
@@ -85,63 +99,59 @@ async def running(koda: Koda) -> AsyncIterator[None]:
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(koda.run)
-            await started.wait()
+            if wait:
+                await started.wait()
             yield
             tasks.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise first_of(group) from None
 
 
+class _Run:
+    """Follows the one turn, and ends `scope` when that is over or nobody can read it."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.scope = anyio.CancelScope()
+        self.outcome: events.Outcome = "interrupted"
+        self.unwritten: OSError | None = None
+        self._as_json = as_json
+        self._in_turn = False
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.SessionOpened):
+            event = events.SessionOpened(event.id)  # the past is in the session's file
+        if self._as_json:
+            self.write(encode(event))
+        if isinstance(event, events.PromptSubmitted):
+            self._in_turn = True
+        elif isinstance(event, events.TurnFinished) and self._in_turn:
+            self.outcome = event.outcome
+            self.scope.cancel()
+
+    def write(self, line: str) -> None:
+        if error := _print(line, sys.stdout):
+            self.unwritten = error
+            self.scope.cancel()
+
+
 async def run_prompt(options: Options, prompt: str, as_json: bool) -> int:
-    koda = Koda(options)
-    progress = Progress()
-    outcome: events.Outcome = "interrupted"
-    in_turn = reader_left = False
+    koda, progress, run = Koda(options), Progress(), _Run(as_json)
+    koda.runtime.subscribe(progress)
+    koda.runtime.subscribe(run)
+    koda.runtime.send(Prompt(prompt))
+    with (
+        run.scope,
+        anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals,
+    ):
+        async with running(koda, wait=False):
+            await anext(signals)
 
-    def write(line: str) -> None:
-        nonlocal reader_left
-        try:
-            print(line, flush=True)
-        except BrokenPipeError:
-            reader_left = True
-            koda.runtime.send(Interrupt())
-
-    with anyio.CancelScope() as whole_run:
-
-        def follow(event: events.Event) -> None:
-            nonlocal outcome, in_turn
-            progress(event)
-            if as_json and not reader_left:
-                # The past is in the session's file; a script wants what happens now.
-                opened = isinstance(event, events.SessionOpened)
-                write(encode(events.SessionOpened(koda.runtime.session_id) if opened else event))
-            if isinstance(event, events.PromptSubmitted):
-                in_turn = True
-            elif isinstance(event, events.TurnFinished) and in_turn:
-                outcome = event.outcome
-                whole_run.cancel()
-
-        koda.runtime.subscribe(follow)
-        with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
-
-            async def stop_on_signal() -> None:
-                await anext(signals)
-                whole_run.cancel()
-
-            try:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(stop_on_signal)
-                    koda.runtime.send(Prompt(prompt))
-                    await koda.run()
-            except BaseExceptionGroup as group:
-                raise first_of(group) from None
-
-    if progress.refused:
-        _say(
-            "\n".join(
-                [f"Refused ({len(progress.refused)}):", *(f"- {r}" for r in progress.refused)]
-            )
-        )
+    if refused := progress.refused:
+        _say("\n- ".join([f"Refused ({len(refused)}):", *refused]))
     if progress.answer and not as_json:
-        write(visible(progress.answer.replace("\r\n", "\n")))
-    return EXIT_STATUS[outcome]
+        run.write(visible(progress.answer.replace("\r\n", "\n")))
+    if isinstance(run.unwritten, BrokenPipeError):  # as under `| head`, which is no news
+        return EXIT_STATUS["failed"]
+    if run.unwritten:
+        raise KodaError(f"Can't write the output: {explain(run.unwritten)}. koda -c shows it.")
+    return EXIT_STATUS[run.outcome]

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -230,3 +231,46 @@ def test_a_kill_at_any_moment_loses_nothing_that_was_shown(ask, model, project, 
     remaining = iter(saved.events)
     assert sum(isinstance(event, events.CallFinished) for event in shown) > 5
     assert all(event in remaining for event in shown)
+
+
+def run_with(project, model, *flags, **streams):
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+    command = [KODA, *scripted(model), "-p", "Go.", *flags]
+    return subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, timeout=100, **streams)
+
+
+@pytest.fixture
+def unread():
+    reader, writer = os.pipe()
+    os.close(reader)
+    yield writer
+    os.close(writer)
+
+
+def test_a_reader_that_has_left_ends_the_run_quietly(project, model, unread):
+    done = run_with(project, model, "--json", stdout=unread)
+    assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_the_answer_comes_though_nobody_reads_the_progress(project, model, unread):
+    model.script(call("list_dir", path="."))
+    done = run_with(project, model, stderr=unread)
+    assert (done.returncode, done.stdout) == (0, b"Done.\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_an_answer_that_cannot_be_written_is_a_failure(project, model):
+    with Path("/dev/full").open("wb") as full:
+        done = run_with(project, model, stdout=full)
+    assert done.returncode == 1
+    assert done.stderr.endswith(b"No space left on device. koda -c shows it.\n")
+
+
+def test_an_answer_is_printed_in_any_locale(ask, model):
+    model.script(say("Snow ☃"))
+    done = ask("-p", "Go.", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.stdout == "Snow \\u2603\n"
+
+
+def test_tools_are_listed_in_home_too(home):
+    assert "read_file" in run_koda(home, "tools").stdout

@@ -13,7 +13,9 @@ async def test_compaction_keeps_the_users_words_and_the_open_todos(koda, model):
     answering(model, 1500)
     for number in range(6):
         await agent.prompt(f"Wish {number}.")
+    model.script(say("The summary.", cost=0.5))
     await agent.do(commands.Compact("the wishes"))
+    assert agent.runtime.status.cost == 0.5
     assert "the wishes" in model.requests[-1].system
     await agent.prompt("Last.")
 
@@ -94,3 +96,26 @@ async def test_context_says_what_fills_the_window(koda, project):
     parts = dict(agent.runtime.context_parts())
     assert max(parts, key=parts.get) == "Tool results"
     assert 0.7 < sum(parts.values()) / agent.runtime.status.tokens < 1.3
+
+
+async def test_a_prompt_with_an_attachment_is_seen_whole_before_it_is_condensed(
+    koda, model, project
+):
+    (project / "a.txt").write_text("attached\n" * 100)
+    agent = await koda("context_window = 8000")
+    answering(model, 600)
+    for _ in range(4):
+        await agent.prompt()
+    task = " ".join(f"step{number}" for number in range(1200))
+    await agent.do(commands.Prompt(task, files=("a.txt",)))
+    assert agent.all(events.Compacted)
+    assert task in model.requests[-1].user_texts[-1]
+
+
+async def test_tools_that_nearly_fill_the_window_do_not_compact_every_step(koda, model):
+    tool = f'[[tools]]\nname = "big"\ndescription = "{"word " * 21_000}"\ncommand = "true"'
+    agent = await koda(f"context_window = 27600\n{tool}")
+    answering(model, 30)
+    for _ in range(6):
+        await agent.prompt()
+    assert all(request.tool_names for request in model.requests)

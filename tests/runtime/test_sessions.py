@@ -160,6 +160,8 @@ async def test_rewind_takes_back_the_conversation_the_files_or_both(
         await agent.prompt(text)
     await agent.do(commands.Rewind(2, conversation, files))
     assert (project / "a").read_text() == ("one" if files else "three")
+    last = agent.runtime.session.conversation.events[-1]
+    assert (isinstance(last, events.Noticed) and "restored a" in last.text) == files
     await agent.prompt("next")
     live = model.requests[-1]
     assert ("two" in live.user_texts) != conversation
@@ -179,3 +181,11 @@ async def test_export_is_markdown_that_overwrites_nothing(koda, model, project):
     assert "## You\n\nMake a." in text
     assert "````diff\n" in text
     assert "Made ␛[2Jit." in text
+
+
+async def test_the_empty_file_that_a_full_disk_leaves_hides_no_session(koda):
+    first = await koda()
+    await first.prompt("Real.")
+    await first.stop()
+    file_of(first).with_stem("later").touch()
+    assert [prompt.text for prompt in (await koda(resume="last")).runtime.prompts()] == ["Real."]

@@ -102,9 +102,9 @@ async def _model(store: "ConfigStore") -> Finding:
     import anyio
 
     from tui.runtime.bus import Bus
-    from tui.runtime.loop import Narrator
     from tui.runtime.messages import UserMessage
     from tui.runtime.model_choice import ModelChoice
+    from tui.runtime.narrator import Narrator
     from tui.runtime.providers.base import Request
 
     models = ModelChoice(store, Bus(attended=False).ask)

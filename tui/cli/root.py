@@ -3,6 +3,7 @@
 import os
 import select
 import sys
+from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +13,7 @@ import click
 
 from tui import __version__
 from tui.cli.shared import in_project, say
+from tui.early import LINE
 from tui.runtime.errors import ConfigError, KodaError, explain
 from tui.runtime.options import LAST_SESSION, PICK_SESSION, Options
 
@@ -77,9 +79,9 @@ def root(options: Options, prompt: str | None, as_json: bool, carry_on: bool, **
     context = click.get_current_context()
     if carry_on and flags["resume"]:
         raise click.UsageError("Give -c or --resume, not both.")
-    context.obj = options = replace(
-        options, **flags | ({"resume": LAST_SESSION} if carry_on else {})
-    )
+    if carry_on:
+        flags["resume"] = LAST_SESSION
+    context.obj = options = replace(options, **flags)
     if context.invoked_subcommand:
         if prompt is not None or as_json:
             raise click.UsageError("-p and its --json don't go before a subcommand.")
@@ -122,7 +124,8 @@ def _piped_input() -> str:
 def run(arguments: list[str]) -> int:
     """Exit status: 0 done, 1 the run failed, 2 usage or configuration, 130 interrupted."""
     try:
-        return root.main(arguments, "koda", standalone_mode=False) or 0
+        with closing(LINE):  # before any message, which its screen would take with it
+            return root.main(arguments, "koda", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
         return error.exit_code

@@ -14,7 +14,7 @@ from tui.runtime import events, output
 from tui.runtime.agents import Agent
 from tui.runtime.consent import Approval, Consent
 from tui.runtime.effects import CallsServer, Effect, ReadsPath, RunsCommand, WritesFile
-from tui.runtime.errors import explain
+from tui.runtime.errors import ConfigError, explain
 from tui.runtime.messages import Json, ToolCall
 from tui.runtime.offer import Offer
 from tui.runtime.questions import NO, Answer, Choice, Question
@@ -26,7 +26,6 @@ from tui.runtime.tool import CallContext, Refusal, Tool, ToolError
 
 Delegate = Callable[[str, str, str | None], Awaitable[str]]
 Ending = events.CallFinished | events.CallRefused
-INTERRUPTED = "interrupted"
 
 
 def arguments_of(call: ToolCall) -> Json:
@@ -50,11 +49,19 @@ def is_parallel(offered: Offer, call: ToolCall) -> bool:
     return False
 
 
+class _Stopwatch:
+    started: float | None = None  # stays None if the call is never allowed to run
+
+    @property
+    def seconds(self) -> float:
+        return round(time.monotonic() - self.started, 2) if self.started else 0
+
+
 class Broker:
     def __init__(self, stage: Stage, delegate: Delegate) -> None:
         self._stage = stage
         self._delegate = delegate
-        self.consent = Consent(stage.store)
+        self.consent = Consent(stage)
         self._one_approval = anyio.Lock()
         self._asking: anyio.CancelScope | None = None
 
@@ -80,12 +87,11 @@ class Broker:
         emit = self._stage.emit
         self._open(agent, call, own, by_user=offered is None)
         live = output.LiveOutput(lambda text: emit(events.OutputStreamed(agent.id, call.id, text)))
-        clock: list[float] = []
+        clock = _Stopwatch()
         ending: Ending
 
         def finished(result: ToolResult) -> Ending:
-            seconds = round(time.monotonic() - clock[0], 2) if clock else 0
-            return events.CallFinished(agent.id, call.id, result, seconds)
+            return events.CallFinished(agent.id, call.id, result, clock.seconds)
 
         try:
             tool = own or self._offered(agent, call, offered)
@@ -93,9 +99,11 @@ class Broker:
             with anyio.CancelScope(shield=True):  # it has happened, so its result must be told
                 ending = finished(await output.fit(result, budget, self._stage.saved_results))
         except anyio.get_cancelled_exc_class():
-            said = "Interrupted by the user." if clock else "Not run: interrupted by the user."
+            said = (
+                "Interrupted by the user." if clock.started else "Not run: interrupted by the user."
+            )
             text = f"{live.tail[-budget:]}\n{said}".strip()
-            emit(finished(ToolResult(text, is_error=True, outcome=INTERRUPTED)))
+            emit(finished(ToolResult(text, is_error=True, outcome="interrupted")))
             raise
         except Refusal as refusal:
             reason = redact(str(refusal))
@@ -125,7 +133,7 @@ class Broker:
         tool: Tool,
         budget: int,
         live: output.LiveOutput,
-        clock: list[float],
+        clock: _Stopwatch,
     ) -> ToolResult:
         stage = self._stage
 
@@ -150,7 +158,7 @@ class Broker:
             if action.effect:  # a checkpoint takes time, in which the mode may have changed
                 self._still_allowed(agent, call, action.effect)
             stage.emit(events.CallStarted(agent.id, call.id))
-            clock.append(time.monotonic())
+            clock.started = time.monotonic()
             result = await action.run()
         if isinstance(action.effect, ReadsPath | WritesFile):
             with anyio.CancelScope(shield=True):
@@ -181,12 +189,11 @@ class Broker:
 
     async def _judge(self, agent: Agent, call: ToolCall, effect: Effect) -> Approval | None:
         self._still_allowed(agent, call, effect)
-        self.consent.saved_results = self._stage.saved_results
         if isinstance(effect, CallsServer):
             from tui.runtime.grants import check_arguments
 
             await to_thread.run_sync(check_arguments, effect, agent.role.name)
-        return self.consent.judge(effect, self._stage.mode)
+        return self.consent.judge(effect)
 
     async def _permit(self, agent: Agent, call: ToolCall, effect: Effect) -> None:
         if not await self._judge(agent, call, effect):
@@ -209,7 +216,10 @@ class Broker:
             case Answer("a") if approval.always:
                 self.consent.rules.update(approval.rules)
             case Answer("s") if approval.save:
-                await self._stage.add_grants(approval.grants)
+                try:
+                    await self._stage.add_grants(approval.grants)
+                except ConfigError as error:  # the yes still stands
+                    self._stage.emit(events.Noticed(f"The grant is not saved. {error}", "warning"))
             case None if not self._stage.bus.attended:
                 wanted = f"{approval.title} {approval.note}".strip()
                 hint = " --yes would allow it." if approval.by_yes else ""

@@ -25,7 +25,7 @@ class AnswerQuestion:
 
 @dataclass(frozen=True)
 class Interrupt:
-    """Also empties the queue; the console puts what it held back into the composer."""
+    """Also drops the work that waits; the console puts its prompts back into the composer."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tui.runtime.events import Compacted
 from tui.runtime.history import BYTES_PER_TOKEN, History, recap, tokens_in, tokens_of
-from tui.runtime.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from tui.runtime.messages import AssistantMessage, Message, ToolMessage, Usage, UserMessage
 from tui.runtime.output import clip
 from tui.runtime.providers.base import ContextOverflow, Listener, Provider, Request
 
@@ -15,6 +15,7 @@ LATEST_STEP_SHARE = 0.45
 TYPED_SHARE = 0.2
 SUMMARY_SHARE = 0.12
 MAX_SUMMARY_TOKENS = 4_000
+SUMMARY_ATTEMPTS = 5
 RESULT_CHARS = 1_500
 
 _INSTRUCTION = (
@@ -24,14 +25,23 @@ _INSTRUCTION = (
 )
 
 
+def _unseen(messages: Sequence[Message]) -> int:
+    """A prompt that the model has yet to see, and its attachments: never condensed."""
+    for count, message in enumerate(reversed(messages), 1):
+        if not isinstance(message, UserMessage):
+            break
+        if message.typed:
+            return count
+    return 0
+
+
 def _recent(messages: Sequence[Message], room: int) -> int:
     """How many of the last messages stay as they are. A call is never parted from its results."""
     kept = size = 0
+    unseen = _unseen(messages)
     for count, message in enumerate(reversed(messages[1:]), 1):
         size += tokens_of(message)
-        # A prompt that the model has not seen yet is never condensed, however large.
-        unseen = count == 1 and isinstance(message, UserMessage) and message.typed
-        if not unseen and size > room * (RECENT_SHARE if kept else LATEST_STEP_SHARE):
+        if count > unseen and size > room * (RECENT_SHARE if kept else LATEST_STEP_SHARE):
             break
         if not isinstance(message, ToolMessage):
             kept = count
@@ -64,21 +74,22 @@ def _line(message: Message) -> str:
 
 async def _summarise(
     provider: Provider, listener: Listener, old: Sequence[Message], room: int, focus: str
-) -> str:
+) -> tuple[str, Usage | None]:
     tokens = min(int(room * SUMMARY_SHARE), MAX_SUMMARY_TOKENS)
     system = _INSTRUCTION.format(words=tokens // 2, focus=focus and f" Above all keep: {focus}")
     transcript = "\n\n".join(map(_line, old))
     limit = min(len(transcript), int(room * 0.7 * BYTES_PER_TOKEN))
-    summary = ""
-    for _ in range(5):
+    summary, usage = "", None
+    for _ in range(SUMMARY_ATTEMPTS):
         try:
             request = Request(system, [UserMessage(clip(transcript, limit))])
-            summary = (await provider.complete(request, listener)).message.text.strip()
+            reply = await provider.complete(request, listener)
+            summary, usage = reply.message.text.strip(), reply.usage
             break
         except ContextOverflow:
             limit //= 2
     # With no summary to be had, the two ends of the transcript are the best record left.
-    return clip(summary or transcript, int(tokens * BYTES_PER_TOKEN))
+    return clip(summary or transcript, int(tokens * BYTES_PER_TOKEN)), usage
 
 
 async def compact(
@@ -92,15 +103,16 @@ async def compact(
     """None if no summary would be smaller than what it replaces."""
     kept = _recent(history.messages, min(room, history.estimate))
     old = history.messages[: len(history.messages) - kept]
-    if len(history.messages) < 2 or (history.typed_earlier and len(old) == 1):  # only a summary
+    only_a_summary = history.typed_earlier and len(old) == 1
+    if only_a_summary or len(history.messages) <= max(_unseen(history.messages), 1):
         return None
     said = [m.text for m in old if isinstance(m, UserMessage) and m.typed]
     typed = _typed([*history.typed_earlier, *said], int(room * TYPED_SHARE))
-    summary = await _summarise(provider, listener, old, room, focus)
+    summary, usage = await _summarise(provider, listener, old, room, focus)
     if todos := [f"- {todo.text}" for todo in history.todos if todo.status != "done"]:
         summary = "\n".join([summary, "", "Still open on the to-do list:", *todos])
     saved = sum(map(tokens_of, old)) - tokens_of(recap(summary, typed))
     if saved <= 0:
         return None
     before, after = history.tokens(overhead), overhead + history.estimate - saved
-    return Compacted(summary, kept, typed, before, after, history.agent_id)
+    return Compacted(summary, kept, typed, before, after, history.agent_id, usage)

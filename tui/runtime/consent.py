@@ -8,7 +8,6 @@ from typing import Literal
 
 from tui.runtime import ledger, places
 from tui.runtime.agents import Mode
-from tui.runtime.config.store import ConfigStore
 from tui.runtime.effects import (
     CallsServer,
     Effect,
@@ -19,6 +18,7 @@ from tui.runtime.effects import (
 )
 from tui.runtime.results import GrantLine
 from tui.runtime.sandbox.policy import Policy
+from tui.runtime.stage import Stage
 from tui.runtime.workspace import is_secret, shorten_home
 
 
@@ -40,13 +40,14 @@ class Approval:
 class Consent:
     """`judge` returns None for "run". It may look at the disk, but changes nothing."""
 
-    def __init__(self, store: ConfigStore) -> None:
-        self._store = store
-        self._workspace = store.workspace
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._store = stage.store
+        self._workspace = stage.workspace
         self.rules: set[Hashable] = set()  # the "always" answers of this session
-        self.saved_results: Path | None = None
 
-    def judge(self, effect: Effect, mode: Mode) -> Approval | None:
+    def judge(self, effect: Effect) -> Approval | None:
+        mode = self._stage.mode
         match effect:
             case ReadsPath():
                 return self._read(effect.path)
@@ -60,7 +61,7 @@ class Consent:
                 return self._host(effect)
 
     def _read(self, path: Path) -> Approval | None:
-        if path.parent == self.saved_results or ("read", path) in self.rules:
+        if path.parent == self._stage.saved_results or ("read", path) in self.rules:
             return None
         shown = self._workspace.show(path)
         if is_secret(path) or _is_kodas_own(path):
@@ -95,12 +96,10 @@ class Consent:
 
     def _command(self, effect: RunsCommand, mode: Mode) -> Approval | None:
         policy, tool = effect.policy, effect.custom_tool
-        by_yes = policy is not None or self._store.options.no_sandbox
+        no_sandbox = self._store.options.no_sandbox
         if effect.access == "full":
             title = "Run outside the sandbox?"
-            return Approval(
-                title, effect.command, "bash", _reach(None), by_yes=by_yes and not policy
-            )
+            return Approval(title, effect.command, "bash", _reach(None), by_yes=no_sandbox)
         if effect.access == "read" and (tool or policy is not None):
             return None
         if mode == "auto" and _undo_covers(effect):
@@ -132,7 +131,7 @@ class Consent:
             rules,
             save=secrets and f"Yes, and let it read {secrets} from now on",
             grants=effect.unmask,
-            by_yes=by_yes,
+            by_yes=policy is not None or no_sandbox,
         )
 
     def _server(self, effect: CallsServer) -> Approval | None:

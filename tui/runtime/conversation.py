@@ -76,7 +76,9 @@ class Conversation:
                 self.last_turn = max(self.last_turn, event.turn)
             case events.SettingsChanged():
                 self.settings = event
-            case events.ReplyFinished(usage=usage) if usage and usage.cost is not None:
+            case events.ReplyFinished(usage=usage) | events.Compacted(usage=usage) if (
+                usage and usage.cost is not None
+            ):
                 self.cost = (self.cost or 0) + usage.cost
             case events.Rewound(turn):
                 for index, earlier in enumerate(self.events):
@@ -98,8 +100,8 @@ class Conversation:
             if not self._saving_fails:
                 self._saving_fails = True
                 text = (
-                    f"Can't save this session ({explain(error)}). It is safe in memory, and will "
-                    "be saved once that is fixed; /export writes it elsewhere."
+                    f"Can't save this session ({explain(error)}). It will be saved if that is "
+                    "fixed while it is open; /export writes it elsewhere."
                 )
                 self._emit(events.Noticed(text, "warning"))
         else:

@@ -119,6 +119,7 @@ class Compacted(Stored):
     tokens_before: int
     tokens_after: int
     agent: str = MAIN
+    usage: Usage | None = None  # of the request for the summary
 
 
 @dataclass(frozen=True)

@@ -46,10 +46,10 @@ def record(origin: str, target: str, *, allowed: bool = True, note: str = "") ->
             os.close(descriptor)
 
 
-def read() -> Iterator[Connection]:
-    """Oldest first."""
-    for path in _files():
-        with suppress(FileNotFoundError), path.open("rb") as lines:
-            for line in lines:
+def read(*, newest_first: bool = False) -> Iterator[Connection]:
+    step = -1 if newest_first else 1
+    for path in _files()[::step]:
+        with suppress(FileNotFoundError):
+            for line in path.read_bytes().splitlines()[::step]:
                 with suppress(ValueError, TypeError):  # a line torn by a crash
                     yield Connection(**json.loads(line))

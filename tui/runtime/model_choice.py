@@ -4,6 +4,7 @@ from typing import Protocol, runtime_checkable
 
 from anyio import to_thread
 
+from tui.runtime.config.layers import OF_ONE_ENDPOINT, names_its_provider
 from tui.runtime.config.models import Config
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.errors import ConfigError
@@ -45,13 +46,19 @@ class ModelChoice:
         name = self._chosen or of_role or self._store.config.model
         return self.provider(name) if name else None
 
+    def adopt(self, provider: Provider) -> None:
+        """Use one that no name leads to."""
+        self._open[provider.model] = provider
+        self._chosen = provider.model
+
     async def choose(self, name: str, *, save: bool) -> None:
         self.provider(name)
         self._chosen = name
         if save:
-            values = {"model": name}
-            if ":" not in name and self._store.options.base_url:
-                values["base_url"] = self._store.options.base_url
+            config, values = self._store.config, {"model": name}
+            if self._store.options.base_url and not names_its_provider(name, config):
+                # All of it, or a key saved for the old server would be sent to this one.
+                values |= config.model_dump(include=set(OF_ONE_ENDPOINT))
             await to_thread.run_sync(lambda: self._store.set_values("user", **values))
 
     async def discover(self) -> str:

@@ -11,7 +11,7 @@ from anyio import to_thread
 
 from tui.runtime import places
 from tui.runtime.results import ToolResult
-from tui.runtime.secrets import redact
+from tui.runtime.secrets import Redactor, redact
 
 LIVE_INTERVAL_S = 0.08
 LIVE_CHARS = 8_000
@@ -24,31 +24,23 @@ class LiveOutput:
         self._show = show
         self._unshown = ""
         self._timer: asyncio.TimerHandle | None = None
-        self._tail = ""
-
-    @property
-    def tail(self) -> str:
-        return redact(self._tail)[-LIVE_CHARS:]
+        self._redactor = Redactor()
+        self.tail = ""
 
     def write(self, text: str) -> None:
-        self._tail = (self._tail + text)[-2 * LIVE_CHARS :]
-        self._unshown = (self._unshown + text)[-2 * LIVE_CHARS :]
-        self._schedule()
+        text = self._redactor.feed(text)
+        self.tail = (self.tail + text)[-LIVE_CHARS:]
+        self._unshown = (self._unshown + text)[-LIVE_CHARS:]
+        if self._unshown and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(LIVE_INTERVAL_S, self._flush)
 
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
 
-    def _schedule(self) -> None:
-        if self._unshown and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(LIVE_INTERVAL_S, self._flush)
-
     def _flush(self) -> None:
-        # An unfinished line waits one more interval, as it may end in half a secret.
-        cut = self._unshown.rfind("\n") + 1 or len(self._unshown)
-        text, self._unshown, self._timer = self._unshown[:cut], self._unshown[cut:], None
-        self._show(redact(text)[-LIVE_CHARS:])
-        self._schedule()
+        text, self._unshown, self._timer = self._unshown, "", None
+        self._show(text)
 
 
 def clip(text: str, limit: int) -> str:
@@ -76,8 +68,8 @@ async def fit(result: ToolResult, budget: int, folder: Path) -> ToolResult:
                 f" For more, call read_file with path {saved} and offset {head.count(chr(10)) + 1}."
             )
         text = f"{head}\n[{count:,} bytes dropped here.{more}]\n{tail}"
-    notes = tuple(map(redact, result.notes))
-    return replace(result, text=text, diff=redact(result.diff), notes=notes)
+    notes, outcome = tuple(map(redact, result.notes)), redact(result.outcome)
+    return replace(result, text=text, diff=redact(result.diff), notes=notes, outcome=outcome)
 
 
 def _save(text: str, folder: Path) -> Path:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import takewhile
 
 import anyio
 from anyio import to_thread
@@ -20,6 +21,11 @@ from tui.runtime.tool import Toolbox
 
 # These change files or history under a running turn's feet, and can't sensibly wait for its end.
 _ONLY_WHEN_IDLE = (commands.Undo, commands.Redo, commands.Rewind)
+# An interrupt drops the work that waits. A setting that waits is often why the user interrupts.
+_WORK = (commands.Prompt, commands.RunShell, commands.RunTool, commands.Compact)
+# A prompt sent after one of these is meant for another listener than the turn under way.
+_NEW_LISTENER = (commands.OpenSession, commands.SetModel, commands.SetRole)
+_MAY_CHANGE_STATUS = (events.Stored, events.ToolsChanged, events.SessionOpened, events.Progressed)
 
 
 class Runtime:
@@ -33,6 +39,7 @@ class Runtime:
         self._tasks: TaskGroup | None = None  # set once it has started
         self._last_status: events.StatusChanged | None = None
         self._last_queue: tuple[str, ...] = ()
+        self._wanted_mode: Mode = "ask"  # the latest asked for; auto mode may take a question
         self.session = session = Session(store, sandbox, toolbox, bus)
 
         self.subscribe, self.emit, self.ask = bus.subscribe, bus.emit, bus.ask
@@ -51,8 +58,6 @@ class Runtime:
     @property
     def status(self) -> events.StatusChanged:
         session, loop = self.session, self.session.loop
-        planning = session.stage.mode == "plan"
-        kept = session.offer().names if planning else ()
         return events.StatusChanged(
             model=loop.provider.model if loop else "",
             mode=session.stage.mode,
@@ -62,17 +67,20 @@ class Runtime:
             tokens=loop.tokens if loop and loop.history.messages else 0,
             window=loop.window if loop else None,
             cost=session.conversation.cost,
-            withheld=tuple(n for n in session.offer("ask").names if n not in kept)
-            if planning
-            else (),
+            withheld=self._withheld_by_plan() if session.stage.mode == "plan" else (),
         )
 
+    def _withheld_by_plan(self) -> tuple[str, ...]:
+        kept = set(self.offer("plan").names)
+        return tuple(name for name in self.offer("ask").names if name not in kept)
+
     def send(self, command: commands.Command) -> None:
+        if isinstance(command, commands.SetMode):
+            self._wanted_mode = command.mode
         match command:
             case commands.AnswerQuestion():
                 self._bus.answer(command.id, command.answer)
             case commands.Interrupt():
-                self._waiting.clear()
                 self._interrupt()
             case commands.SetMode("ask" | "plan" as mode):
                 self.session.set_mode(mode)
@@ -81,7 +89,9 @@ class Runtime:
             case _ if self._work and isinstance(command, _ONLY_WHEN_IDLE):
                 self.emit(events.Noticed("koda is still working. Interrupt it first.", "warning"))
             case _:
-                if isinstance(command, commands.OpenSession):
+                if self._work and isinstance(command, commands.OpenSession):
+                    for prompt in self._last_queue:
+                        self.emit(events.Noticed(f"Not sent: {prompt}", "warning"))
                     self._interrupt()
                 elif self._work and not isinstance(command, commands.Prompt):
                     self.emit(events.Noticed("That comes next, when the work under way ends."))
@@ -96,7 +106,7 @@ class Runtime:
             async with anyio.create_task_group() as tasks:
                 await self._start(tasks)
                 while True:
-                    await self._do(await self._next())
+                    await self._busy(partial(self._perform, await self._next()))
         finally:
             with anyio.CancelScope(shield=True):
                 await self.session.close()
@@ -104,7 +114,8 @@ class Runtime:
     async def _start(self, tasks: TaskGroup) -> None:
         async with anyio.create_task_group() as starting:
             starting.start_soon(self._sandbox.detect)
-            await gates.check_folder(self._store.workspace, self._bus)
+            if self._store.options.needs_model:  # listing the tools opens nothing to anyone
+                await gates.check_folder(self._store.workspace, self._bus)
             await gates.check_trust(self._store, self._bus)
         await self.session.start(tasks)
         self._tasks = tasks
@@ -125,9 +136,6 @@ class Runtime:
             self._report()
             await self._wake.wait()
 
-    async def _do(self, command: commands.Command) -> None:
-        await self._busy(partial(self._perform, command))
-
     async def _busy(self, work: Callable[[], Awaitable[None]]) -> None:
         try:
             with anyio.CancelScope() as self._work:
@@ -147,9 +155,9 @@ class Runtime:
         session = self.session
         match command:
             case commands.Prompt():
-                await session.turn(command, self._take_prompts)
-            case commands.SetMode(mode):
-                await self._set_mode(mode)
+                await session.turn(command, self._take_prompt)
+            case commands.SetMode():
+                await self._enter_auto()
             case commands.SetModel():
                 await session.set_model(command.name, save=command.save)
             case commands.SetRole():
@@ -174,39 +182,44 @@ class Runtime:
             case commands.OpenSession():
                 await session.open(command.id)
 
-    async def _set_mode(self, mode: Mode) -> None:
-        if mode != "auto" or await gates.allows_auto(self._sandbox, self._bus):
-            self.session.set_mode(mode)
+    async def _enter_auto(self) -> None:
+        if await gates.allows_auto(self._sandbox, self._bus) and self._wanted_mode == "auto":
+            self.session.set_mode("auto")
 
     async def _reload(self) -> None:
         try:
             await to_thread.run_sync(self._store.reload)
-            await gates.check_trust(self._store, self._bus)
         except ConfigError as error:
             raise KodaError(f"{error}\nThe settings in force are unchanged.") from None
-        await self.session.reload()
+        try:
+            await gates.check_trust(self._store, self._bus)
+        finally:  # even if interrupted, as the roles and the model must follow what was loaded
+            with anyio.CancelScope(shield=True):
+                await self.session.reload()
         self.emit(events.Noticed("Settings reloaded."))
 
     def _interrupt(self) -> None:
+        self._waiting = deque(c for c in self._waiting if not isinstance(c, _WORK))
         if self._work:
             self._work.cancel()
 
-    def _take_prompts(self) -> list[commands.Prompt]:
-        prompts = [command for command in self._waiting if isinstance(command, commands.Prompt)]
-        for prompt in prompts:
-            self._waiting.remove(prompt)
-        self._report()
-        return prompts
+    def _take_prompt(self) -> commands.Prompt | None:
+        """One at a time, so that the rest stay in the queue if this one is interrupted."""
+        for command in takewhile(lambda c: not isinstance(c, _NEW_LISTENER), self._waiting):
+            if isinstance(command, commands.Prompt):
+                self._waiting.remove(command)
+                return command
+        return None
 
     def _follow(self, event: events.Event) -> None:
-        if isinstance(event, events.Stored | events.ToolsChanged | events.SessionOpened):
+        if isinstance(event, _MAY_CHANGE_STATUS):
             self._report()
 
     def _report(self) -> None:
         """Tell of the queue and the status, if they have changed."""
         held = self._work or not self._tasks or not self.session.loop
         prompts = (c for c in self._waiting if held and isinstance(c, commands.Prompt))
-        if (queue := tuple(p.shown or p.text for p in prompts)) != self._last_queue:
+        if (queue := tuple(redact(p.shown or p.text) for p in prompts)) != self._last_queue:
             self._last_queue = queue
             self.emit(events.QueueChanged(queue))
         if self._tasks and (status := self.status) != self._last_status:

@@ -11,16 +11,17 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from tui.runtime import commands, events, export, sessions, subagents
-from tui.runtime.agents import MAIN, Agent, Mode, Role
+from tui.runtime.agents import MAIN, Agent, Mode
 from tui.runtime.broker import Broker
 from tui.runtime.bus import Bus
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.conversation import Conversation
 from tui.runtime.errors import ConfigError, KodaError, explain
 from tui.runtime.history import as_told, breakdown
-from tui.runtime.loop import MAX_RESULT_CHARS, Loop, Narrator
+from tui.runtime.loop import MAX_RESULT_CHARS, Loop
 from tui.runtime.messages import AssistantMessage, ToolCall
 from tui.runtime.model_choice import ModelChoice, Preparable
+from tui.runtime.narrator import Narrator
 from tui.runtime.offer import Offer
 from tui.runtime.options import PICK_SESSION
 from tui.runtime.sandbox.sandbox import Sandbox
@@ -34,11 +35,11 @@ class Session:
     def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
         self._store = store
         self._emit = bus.emit
-        self._models = ModelChoice(store, bus.ask)
+        self.models = ModelChoice(store, bus.ask)
         self._warmed = False
         self.agent = Agent()
         self.loop: Loop | None = None  # None until there is a model
-        self.undo = Undo(store.workspace, bus.emit, bus.ask)
+        self.undo = Undo(store.workspace, bus.emit, bus.ask, store.options.record)
         self.conversation = Conversation(sessions.SessionFile(store.workspace), (), bus.emit)
         mode: Mode = "plan" if store.options.plan else "ask"
         self.stage = Stage(
@@ -68,7 +69,7 @@ class Session:
         try:
             self._connect()
             if not self.loop and not options.attended:
-                self._emit(events.Noticed(f"Using {await self._models.discover()}."))
+                self._emit(events.Noticed(f"Using {await self.models.discover()}."))
                 self._connect()
         except ConfigError as error:
             if not options.attended:
@@ -86,7 +87,7 @@ class Session:
 
     async def close(self) -> None:
         self.conversation.close()
-        await self._models.close_unused(None)
+        await self.models.close_unused(None)
 
     async def _open(self, wanted: str | None) -> None:
         workspace = self._store.workspace
@@ -109,7 +110,7 @@ class Session:
         if settings := opened.settings:
             # Auto mode, like "always", is given for one sitting.
             self.stage.mode = "plan" if settings.mode == "plan" else "ask"
-            self._take_role(settings.role if settings.role in self.stage.toolbox.roles else MAIN)
+        self._keep_role(settings.role if settings else self.agent.role.name)
 
     def _record(self, event: events.Event) -> None:
         self.conversation.record(event)
@@ -130,19 +131,17 @@ class Session:
 
     async def set_model(self, name: str, *, save: bool) -> None:
         try:
-            await self._models.choose(name, save=save)
+            await self.models.choose(name, save=save)
+            if save:
+                self._emit(events.Noticed(f"Saved {name} as the default model."))
         finally:  # a choice that can't be saved still holds for now
             self._connect()
         await self.prepare_model()
 
     async def reload(self) -> None:
         await self.reload_tools()
-        await self._models.follow_config()
-        name = self.agent.role.name
-        if name != MAIN and name not in self.stage.toolbox.roles:
-            self._emit(events.Noticed(f"The role {name} is gone; back to main.", "warning"))
-            name = MAIN
-        self._take_role(name)
+        await self.models.follow_config()
+        self._keep_role(self.agent.role.name)
         self._connect()
 
     async def reload_tools(self) -> None:
@@ -156,17 +155,24 @@ class Session:
 
     async def prepare_model(self) -> None:
         """Fetch and load a local model now, rather than under the first prompt."""
-        await self._models.close_unused(self.loop.provider if self.loop else None)
+        await self.models.close_unused(self.loop.provider if self.loop else None)
         if self.loop and isinstance(self.loop.provider, Preparable):
             await self.loop.provider.prepare(Narrator(self._emit, MAIN))
+            await self.loop.learn_window()
 
     def _take_role(self, name: str) -> None:
-        roles = {MAIN: Role(), **self.stage.toolbox.roles}
-        if (role := roles.get(name.strip().lower())) is None:
-            raise ConfigError(f"There is no agent named {name}. There are: {', '.join(roles)}.")
+        if (role := self.stage.role(name)) is None:
+            known = ", ".join((MAIN, *self.stage.toolbox.roles))
+            raise ConfigError(f"There is no agent named {name}. There are: {known}.")
         self.agent = Agent(MAIN, role)
         self.stage.toolbox.use_role(role.name)
         self._save_settings()
+
+    def _keep_role(self, name: str) -> None:
+        if not self.stage.role(name):
+            self._emit(events.Noticed(f"The role {name} is gone; back to main.", "warning"))
+            name = MAIN
+        self._take_role(name)
 
     def _save_settings(self) -> None:
         settings = events.SettingsChanged(self.stage.mode, self.agent.role.name)
@@ -175,7 +181,7 @@ class Session:
 
     def _connect(self) -> None:
         before, self.loop = self.loop, None
-        if provider := self._models.current(self.agent.role.model):
+        if provider := self.models.current(self.agent.role.model):
             history = self.conversation.history
             window = before.window if before and before.provider is provider else None
             self.loop = Loop(self.stage, self._broker, self.agent, history, provider, window)
@@ -184,13 +190,13 @@ class Session:
     # Work
 
     async def turn(
-        self, prompt: commands.Prompt, queued: Callable[[], list[commands.Prompt]]
+        self, prompt: commands.Prompt, next_queued: Callable[[], commands.Prompt | None]
     ) -> None:
         assert self.loop
         number = self.conversation.last_turn + 1
 
         async def steer() -> None:
-            for later in queued():
+            while later := next_queued():
                 await self._submit(later, number, steering=True)
 
         outcome: events.Outcome = "interrupted"
@@ -198,6 +204,10 @@ class Session:
         try:
             await self._submit(prompt, number)
             await self.stage.toolbox.ready()
+            await self.loop.learn_window()
+            self._emit(
+                events.Progressed(MAIN, "Waiting for the model")
+            )  # and so the status, with the window
             answer = await self.loop.run(steer)
             outcome = "done" if answer.stop == "end" else "failed"
             if outcome == "done" and not answer.text:
@@ -212,8 +222,9 @@ class Session:
 
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
         self.stage.deliver_context(self.agent)
-        self._emit(events.PromptSubmitted(turn, prompt.text, prompt.shown, steering))
-        self._emit(events.Progressed(MAIN, "Waiting for the model"))
+        self._emit(
+            events.PromptSubmitted(turn, redact(prompt.text), redact(prompt.shown), steering)
+        )
         if not self._warmed and self._store.options.attended:
             self._warmed = True
             self._tasks.start_soon(self.undo.warm)
@@ -232,9 +243,8 @@ class Session:
         ending = await self._broker.run(self.agent, call, budget, own=own)
         if tell_model and isinstance(ending, events.CallFinished):
             did = "their own shell" if own else call.name
-            self._tell(
-                f"The user ran {did} with {redact(call.arguments)}:\n{as_told(ending.result)}"
-            )
+            told = f"The user ran {did} with {call.arguments}:\n{as_told(ending.result)}"
+            self.stage.pending_context(self.agent).append(told)
 
     async def run_shell(self, command: str) -> None:
         shell = self.stage.toolbox.user_shell
@@ -248,21 +258,21 @@ class Session:
             self._emit(events.Noticed("The conversation is too short to gain by compacting."))
 
     async def rewind(self, command: commands.Rewind) -> None:
+        start = len(self.conversation.events)
         if command.files:
             await self.undo.rewind(command.turn)
         if command.conversation:
-            self._emit(events.Rewound(command.turn))
+            said = [e for e in self.conversation.events[start:] if isinstance(e, events.Noticed)]
+            for event in (events.Rewound(command.turn), *said):  # or it would take those too
+                self._emit(event)
             self.stage.begin(self.stage.saved_results)
             self.stage.toolbox.forget_guidance()
             self._connect()
 
-    def _tell(self, text: str) -> None:
-        self.stage.pending_context(self.agent).append(text)
-
     async def _delegate(self, call_id: str, task: str, role: str | None) -> str:
         if not self.loop:
             raise KodaError("A subagent needs a model. Choose one with /model.")
-        return await subagents.delegate(self.loop, self._models.provider, call_id, task, role)
+        return await subagents.delegate(self.loop, self.models.provider, call_id, task, role)
 
     # Questions about it
 

@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,13 +25,22 @@ FORMAT = 1
 _KINDS = {kind.__name__: kind for kind in Stored.__subclasses__()}
 
 
-def _plain(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+def _plain(value: Any) -> Any:
+    """Only text is redacted, so that a secret of digits can't break a number."""
+    match value:
+        case str():
+            return redact(value)
+        case tuple() | list():
+            return [_plain(each) for each in value]
+        case dict():
+            return {key: _plain(each) for key, each in value.items()}
+        case _ if is_dataclass(value):
+            return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    return value
 
 
 def encode(event: Event) -> str:
-    record = {"type": type(event).__name__} | _plain(event)
-    return redact(json.dumps(record, default=_plain, separators=(",", ":")))
+    return json.dumps({"type": type(event).__name__} | _plain(event), separators=(",", ":"))
 
 
 @cache
@@ -85,9 +94,10 @@ class SessionFile:
         return self._descriptor
 
     def sync(self) -> None:
-        if self._descriptor is not None:
+        """Runs in a thread, so the file may be closed meanwhile."""
+        if (descriptor := self._descriptor) is not None:
             with suppress(OSError):
-                os.fsync(self._descriptor)
+                os.fsync(descriptor)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -104,11 +114,12 @@ class Resumed:
 
 
 def _saved(workspace: Workspace) -> list[Path]:
-    """Newest first."""
+    """Newest first. A full disk leaves empty files, which must not hide the last real session."""
     found = []
     for path in folder_of(workspace).glob("*.jsonl"):
         with suppress(FileNotFoundError):
-            found.append((path.stat().st_mtime_ns, path))
+            if (status := path.stat()).st_size:
+                found.append((status.st_mtime_ns, path))
     return [path for _, path in sorted(found, reverse=True)]
 
 

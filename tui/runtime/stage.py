@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from tui.runtime.agents import Agent, Mode
+from tui.runtime.agents import MAIN, Agent, Mode, Role
 from tui.runtime.bus import Bus
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.events import ContextAdded, Event, Noticed, ToolsChanged
@@ -14,6 +14,7 @@ from tui.runtime.offer import Offer, offer
 from tui.runtime.prompt import system_prompt
 from tui.runtime.results import GrantLine
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.secrets import redact
 from tui.runtime.tool import Toolbox
 from tui.runtime.undo import Undo
 from tui.runtime.workspace import Workspace
@@ -37,12 +38,15 @@ class Stage:
     def emit(self, event: Event) -> None:
         self.bus.emit(event)
 
+    def role(self, name: str) -> Role | None:
+        return {MAIN: Role(), **self.toolbox.roles}.get(name.strip().lower())
+
     def offer(self, agent: Agent, mode: Mode | None = None) -> Offer:
         return offer(self.toolbox.tools(), agent, mode or self.mode)
 
     def system_prompt(self, agent: Agent, offered: Offer) -> str:
         briefing = self.toolbox.briefing(offered.tools)
-        return system_prompt(self.workspace, agent, self.mode, briefing)
+        return redact(system_prompt(self.workspace, agent, self.mode, briefing))
 
     async def add_grants(self, lines: tuple[GrantLine, ...]) -> None:
         await to_thread.run_sync(self.store.add_grants, lines)
@@ -60,7 +64,7 @@ class Stage:
 
     def deliver_context(self, agent: Agent) -> None:
         for text in self._pending.pop(agent.id, ()):
-            self.emit(ContextAdded(text, agent.id))
+            self.emit(ContextAdded(redact(text), agent.id))
 
     def begin(self, saved_results: Path) -> None:
         """Start on another conversation."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import anyio
 
 from tui.runtime import events
-from tui.runtime.agents import MAIN, Agent, Role
+from tui.runtime.agents import MAIN, Agent
 from tui.runtime.history import History
 from tui.runtime.loop import Loop
 from tui.runtime.messages import UserMessage
@@ -20,13 +20,14 @@ async def delegate(
     parent: Loop, connect: Callable[[str], Provider], call_id: str, task: str, role_name: str | None
 ) -> str:
     stage = parent.stage
-    role = Role() if role_name in (None, "", MAIN) else stage.toolbox.roles.get(role_name or "")
-    if role is None:
+    if (role := stage.role(role_name or MAIN)) is None:
         known = ", ".join(stage.toolbox.roles)
         raise ToolError(f"There is no role {role_name!r}. Leave it out, or use one of: {known}.")
     agent = Agent(f"sub-{os.urandom(3).hex()}", role)
     offer = stage.offer(agent)
-    wished = sorted((role.tools or frozenset()) - set(offer.names))
+    # A server that only this role is granted isn't running, so its tools are known by name alone.
+    existing = {tool.name for tool in offer.withheld}
+    wished = sorted(n for n in role.tools or () if n in existing or n.startswith("mcp__"))
     extensions = [tool.name for tool in offer.withheld if tool.source != "built-in"]
     withheld = tuple(dict.fromkeys([*wished, *extensions]))
 

@@ -45,8 +45,8 @@ class Registry:
         return self.shell.user_shell
 
     def tools(self) -> Sequence[Tool]:
-        every = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own, *self.servers.tools())
-        return sorted(every, key=lambda tool: ("built-in", "custom", "mcp").index(tool.source))
+        local = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own)
+        return [*sorted(local, key=lambda tool: tool.source == "custom"), *self.servers.tools()]
 
     def briefing(self, offered: Sequence[Tool]) -> str:
         skills = ""
@@ -83,6 +83,7 @@ class Registry:
 
     async def forget(self) -> None:
         self.forget_guidance()
+        await to_thread.run_sync(self.library.load_instructions)  # /init may have written them
         await self.shell.forget()
 
     async def run(self) -> None:

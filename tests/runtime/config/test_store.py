@@ -156,3 +156,19 @@ def test_prompts_for_your_own_server_never_go_to_a_saved_provider(user_file, sto
     assert store(base_url="http://localhost:1/v1").config.model is None
     with pytest.raises(ConfigError, match="names a provider"):
         store(base_url="http://localhost:1/v1", model="openai:gpt")
+
+
+def test_nor_do_they_go_to_a_provider_named_in_the_environment(store, monkeypatch):
+    monkeypatch.setenv("KODA_MODEL", "openai:gpt")
+    with pytest.raises(ConfigError, match="openai:gpt names a provider"):
+        store(base_url="http://127.0.0.1:9/v1")
+
+
+def test_the_trust_prompt_shows_the_model_that_a_role_would_use(project, store):
+    (project / ".koda/agents").mkdir(parents=True)
+    (project / ".koda/agents/a.md").write_text("---\ndescription: A.\nmodel: openai:gpt\n---\n")
+    (project.parent / "diary").write_text("private")
+    (project / ".koda/agents/b.md").symlink_to(project.parent / "diary")
+    shown = store().project.preview()
+    assert "# model: openai:gpt" in shown
+    assert shown.endswith(f"# a link to {project.parent}/diary")

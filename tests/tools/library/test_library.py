@@ -28,6 +28,8 @@ AS_SAVED = [
     lambda text: text.encode("cp1252"),
     lambda text: "\ufeff" + text,
     lambda text: text.replace("\n", "\r\n"),
+    lambda text: text.replace("\n", "\r"),
+    lambda text: text.replace("description: ", "description:\xa0"),
     lambda text: text.replace("\n", "  \n"),
     lambda text: "\n" + text.rstrip(),
     lambda text: text.replace("name:", "Name :").replace("description: ", "Description:   "),

@@ -12,6 +12,7 @@ from tui.runtime.options import Options
 from tui.runtime.providers.endpoints import provider_names
 
 _VARIABLES = {name: f"KODA_{name.upper()}" for name in ("model", "base_url", "api", "api_key_env")}
+OF_ONE_ENDPOINT = ("base_url", "api", "api_key_env", "context_window")
 _FLAGS = {"model": "--model", "base_url": "--base-url", "api": "--api"}
 
 
@@ -35,22 +36,19 @@ def merge(under: Config, over: Config) -> Config:
             changes[table] = tuple({entry_key(e): e for e in changes[table]}.values())
     if over.base_url not in (None, under.base_url):
         # A key never follows a later layer to another endpoint, nor do facts about the old one.
-        stale = [
-            "api_key_env",
-            *(["api", "context_window"] if under.base_url or under.model else []),
-        ]
+        stale = OF_ONE_ENDPOINT if under.base_url or under.model else ("api_key_env",)
         changes = dict.fromkeys(stale) | changes
-        if _names_its_provider(under.model, under):  # it would take the prompts there instead
+        if names_its_provider(under.model, under):  # it would take the prompts there instead
             changes.setdefault("model", None)
     return under.model_copy(update=changes)
 
 
 def check_flags(options: Options, config: Config) -> None:
-    if options.base_url and _names_its_provider(options.model, config):
-        raise ConfigError(f"{options.model} names a provider of its own. Drop that, or --base-url.")
+    if options.base_url and names_its_provider(config.model, config):
+        raise ConfigError(f"{config.model} names a provider of its own. Drop that, or --base-url.")
 
 
-def _names_its_provider(model: str | None, config: Config) -> bool:
+def names_its_provider(model: str | None, config: Config) -> bool:
     prefix, colon, _ = (model or "").lower().partition(":")
     return bool(colon) and prefix in provider_names(config)
 

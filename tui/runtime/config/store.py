@@ -43,9 +43,11 @@ class ConfigStore:
     def load(self) -> None:
         """If it raises, the configuration that was in force stays so."""
         project = self._read_project()
-        trusted = self.options.project_config and self._is_trusted(project)
+        self._put_in_force(project, self.options.project_config and self._is_trusted(project))
+
+    def _put_in_force(self, project: ProjectFiles, trusted: bool) -> None:
         user = parse.parse(self.user_file, parse.read(self.user_file) or b"")
-        own = project.config() if trusted else Config()
+        own = project.config() if trusted else Config.model_construct()
         config = reduce(layers.merge, [user, own, layers.overrides(self.options)])
         layers.check_flags(self.options, config)
         self.config = config
@@ -63,6 +65,10 @@ class ConfigStore:
             save_trust(shown)
         finally:
             self.load()
+
+    def vouches_for_disk(self) -> bool:
+        """Whether the project's files, as they are now, are the trusted ones in force."""
+        return self.project_trusted and self._read_project().digest == self.project.digest
 
     def scope_of(self, table: str, **fields: str) -> Scope:
         """The file whose entry is the one in force."""
@@ -83,7 +89,10 @@ class ConfigStore:
             raise ConfigError(
                 f"Can't save {shorten_home(path)}, so it is as it was. {reason}"
             ) from None
-        self.load()
+        if scope == "user":  # saving a theme is no time to find that the project has changed
+            self._put_in_force(self.project, self.project_trusted)
+        else:
+            self.load()
 
     def set_values(self, scope: Scope, **values: Any) -> None:
         def change(document: "TOMLDocument") -> None:

@@ -5,16 +5,20 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import indent
 
 from tui.runtime import places
 from tui.runtime.config import parse
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
 from tui.runtime.storage import write_atomically
+from tui.runtime.text import decode
+from tui.runtime.workspace import is_secret
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 100 * 2**20
-SHARED_SKILL_FOLDERS = (".agents/skills", ".claude/skills")
+ROLE_FOLDER = ".koda/agents"
+SHARED_SKILL_FOLDERS = (".claude/skills", ".agents/skills")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class ProjectFiles:
     toml: bytes | None
     hashes: dict[str, str]  # of the files in .koda/
     skill_folders: tuple[str, ...]  # other agents' too; they wait for trust but grant nothing
+    roles: tuple[tuple[str, bytes], ...] = ()  # shown whole: one can name a model elsewhere
 
     @property
     def has_config(self) -> bool:
@@ -43,12 +48,15 @@ class ProjectFiles:
         import tomlkit
 
         settings = tomlkit.dumps(self.config().model_dump(mode="json", exclude_unset=True))
-        others = [f"# also {json.dumps(name)}" for name in (*self.hashes, *self.skill_folders)]
-        return "\n".join([settings.strip(), *others]).strip()
+        unshown = (*sorted(self.hashes.keys() - dict(self.roles).keys()), *self.skill_folders)
+        others = [f"# also {json.dumps(name)}" for name in unshown]
+        roles = [indent(f"{json.dumps(name)}:\n{decode(data)}", "# ") for name, data in self.roles]
+        return "\n\n".join(filter(None, [settings.strip(), "\n".join(others), *roles])).strip()
 
 
 def read_project(root: Path) -> ProjectFiles:
     hashes: dict[str, str] = {}
+    roles = []
     entries = size = 0
     for folder, subfolders, names in os.walk(root / ".koda", followlinks=True):
         entries += len(subfolders) + len(names)
@@ -60,10 +68,15 @@ def read_project(root: Path) -> ProjectFiles:
                 "Move the bulk elsewhere, or pass --no-project-config."
             )
         for path in files:
-            hashes[str(path.relative_to(root))] = hashlib.sha256(path.read_bytes()).hexdigest()
+            name, data = str(path.relative_to(root)), path.read_bytes()
+            hashes[name] = hashlib.sha256(data).hexdigest()
+            if path.parent == root / ROLE_FOLDER and path.suffix.lower() == ".md":
+                real = path.resolve()  # a cloned link must not put the user's own files on screen
+                is_plain = real.is_relative_to(root) and not is_secret(real)
+                roles.append((name, data if is_plain else b"a link to " + bytes(real)))
     shared = () if root == Path.home().resolve() else SHARED_SKILL_FOLDERS
     skills = tuple(name for name in shared if (root / name).is_dir())
-    return ProjectFiles(root, parse.read(root / "koda.toml"), hashes, skills)
+    return ProjectFiles(root, parse.read(root / "koda.toml"), hashes, skills, tuple(roles))
 
 
 def _record(root: Path) -> Path:

@@ -1,6 +1,7 @@
 """Markdown files with front matter, as people really write them."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,10 +37,12 @@ class Document:
 
 def named(folder: Path, name: str) -> Path | None:
     """The file with this name, in any letter case."""
-    if (folder / name).is_file():
-        return folder / name
-    spellings = sorted(folder.glob("".join(f"[{c.lower()}{c.upper()}]" for c in name)))
-    return next((path for path in spellings if path.is_file()), None)
+    with suppress(OSError):  # not a folder, or one that can't be entered
+        if (folder / name).is_file():
+            return folder / name
+        spellings = sorted(folder.glob("".join(f"[{c.lower()}{c.upper()}]" for c in name)))
+        return next((path for path in spellings if path.is_file()), None)
+    return None
 
 
 def read_text(path: Path) -> str:
@@ -69,9 +72,10 @@ def _fields(source: str) -> dict[Any, Any]:
         is_prose = field[1].lower() == "description" or ": " in field[2]
         return f"{field[1]}: " + ("'" + field[2].replace("'", "''") + "'" if is_prose else field[2])
 
+    source = source.expandtabs(2).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     try:
         # BaseLoader keeps every value as text: `name: no` is not False.
-        fields = yaml.load(_PLAIN_FIELD.sub(quoted, source.expandtabs(2)), yaml.BaseLoader)
+        fields = yaml.load(_PLAIN_FIELD.sub(quoted, source), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" on line {mark.line + 2}" if mark else ""

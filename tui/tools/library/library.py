@@ -8,6 +8,7 @@ from tui.runtime import places
 from tui.runtime.agents import Role
 from tui.runtime.config.models import BUILT_IN_TOOLS
 from tui.runtime.config.store import ConfigStore
+from tui.runtime.config.trust import ROLE_FOLDER
 from tui.runtime.workspace import is_secret
 from tui.tools.library.documents import BadDocument, named, read_text
 from tui.tools.library.roles import SHIPPED, read_role
@@ -40,13 +41,17 @@ class Library:
 
     def load(self) -> None:
         self.problems = []
-        root = self._workspace.root
-        bases = dict.fromkeys(
-            [Path.home().resolve(), *([root] if self._store.project_trusted else [])]
-        )
+        bases = {Path.home().resolve(): None}
+        if self._store.vouches_for_disk():
+            bases[self._workspace.root] = None
+        elif self._store.project_trusted:
+            self.problems.append("The project has changed: its skills and roles wait for /reload.")
         self.skills = {skill.name: skill for base in bases for skill in self._skills(base)}
         self.roles = {r.name: r for r in (*SHIPPED, *(r for b in bases for r in self._roles(b)))}
-        folders = [places.config_dir(), *self._repository_above(), root]
+        self.load_instructions()
+
+    def load_instructions(self) -> None:
+        folders = [places.config_dir(), *self._repository_above(), self._workspace.root]
         self.instructions = "\n\n".join(filter(None, map(self._instructions_in, folders)))
 
     def guidance(self, agent_id: str, path: Path) -> str:
@@ -72,7 +77,7 @@ class Library:
         return [p for p in reversed(root.parents) if p.is_relative_to(top)]
 
     def _instructions_in(self, folder: Path) -> str:
-        if not folder.is_dir() or not (path := named(folder, INSTRUCTIONS)):
+        if not (path := named(folder, INSTRUCTIONS)):
             return ""
         # These need no trust, so a link in a cloned project must not lead to the user's own files.
         if folder != places.config_dir():
@@ -93,7 +98,7 @@ class Library:
 
     def _roles(self, base: Path) -> Iterator[Role]:
         names = BUILT_IN_TOOLS | {tool.name for tool in self._store.config.tools}
-        for path in self._at_most(MAX_ROLES, sorted((base / ".koda/agents").glob("*.[mM][dD]"))):
+        for path in self._at_most(MAX_ROLES, sorted((base / ROLE_FOLDER).glob("*.[mM][dD]"))):
             if found := self._read(path, lambda path: read_role(path, names)):
                 role, unknown = found
                 if unknown:
@@ -102,8 +107,8 @@ class Library:
 
     def _stays_in(self, path: Path, folder: Path) -> bool:
         real = path.resolve()
-        if inside := real.is_relative_to(folder) and not is_secret(real):
-            return inside
+        if real.is_relative_to(folder) and not is_secret(real):
+            return True
         self._note(path, "skipped: it links out of the project, or to a secret file")
         return False
 

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from tui.runtime.config.trust import SHARED_SKILL_FOLDERS
 from tui.runtime.results import ToolResult
 from tui.runtime.tool import Action, CallContext, Reach, Tool, ToolError
 from tui.tools.builtin import Arguments, builtin
 from tui.tools.library.documents import BadDocument, read_document
 
 # Where two have one name, the later wins; and a project's wins over one in home.
-SKILL_FOLDERS = (".claude/skills", ".agents/skills", ".koda/skills")
+SKILL_FOLDERS = (*SHARED_SKILL_FOLDERS, ".koda/skills")
 MAX_DESCRIPTION_CHARS = 1024
 MAX_FILES_LISTED = 50
 
