@@ -20,10 +20,10 @@ args = ["term"]
 mutating = false
 """
 CART = """\
-def total(items):
+def total(prices):
     result = 0
-    for item in items:
-        result -= item["price"]
+    for price in prices:
+        result -= price
     return result
 """
 
@@ -86,7 +86,7 @@ async def test_it_fixes_a_bug_behind_an_approval(agent, project):
     await turn(driver, "total() in cart.py returns a negative number. Fix it.", approve_edits)
 
     assert before_each_edit[0] == CART
-    assert runpy.run_path(project / "cart.py")["total"]([{"price": 2}, {"price": 3}]) == 5
+    assert runpy.run_path(project / "cart.py")["total"]([2, 3]) == 5
 
 
 async def test_it_cannot_call_a_tool_that_it_was_not_offered(agent, project):

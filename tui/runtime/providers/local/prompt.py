@@ -27,13 +27,17 @@ RULES = """\
 Reply with one JSON object.
 To use a tool: {"name": "TOOL", "arguments": {...}}
 To answer, when the work is done or no tool fits: {"answer": "your message to the user"}
+Escape quotes inside a string: {"answer": "It reads `row[\\"id\\"]`."}
 Nothing changes unless you call a tool."""
-# Without these, the smallest model edits a file unread, and makes one call over and over.
+# Without these, the smallest model edits a file unread, repeats a call, or stops before the edit.
 READ_FIRST = """
 To fix or explain a file, first see what it holds:
 {"name": "read_file", "arguments": {"path": "the file"}}"""
 AFTER_ERROR = "\nDo not repeat that call."
-AFTER_RESULT = AFTER_ERROR + ' If this completes the task, reply with {"answer": ...}.'
+AFTER_RESULT = (
+    f"{AFTER_ERROR} If a file still has to change, call the tool that changes it. "
+    'If the task is complete, reply with {"answer": ...}.'
+)
 
 
 def render(request: Request, markers: Markers) -> Request:

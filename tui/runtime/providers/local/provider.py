@@ -21,7 +21,7 @@ from tui.runtime.questions import Ask
 
 MAX_OUTPUT_TOKENS = 8192  # ends a small model's loop; max_output_tokens overrides it
 SETTINGS: Json = {
-    "temperature": 0.3,
+    "temperature": 0.1,  # for a small model, whether to call or to answer is often a near thing
     "return_progress": True,
     "chat_template_kwargs": {"enable_thinking": False},  # minutes for each step, on a CPU
 }
