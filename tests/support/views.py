@@ -26,3 +26,22 @@ async def survives_a_tiny_terminal(ui, text):
     await ui.press("down", "pagedown", "shift+down", "up", "pageup", "escape")
     await closed(ui)
     assert not ui.app.failure
+
+
+async def in_every_look(ui, snapshot):
+    for width, height in ((80, 24), (100, 30)):
+        await ui.resize(width, height)
+        for theme in ("light", "dark"):
+            ui.app.theme = f"koda-{theme}"
+            await ui.matches(snapshot, f"{theme}-{width}x{height}")
+
+
+async def highlight(ui, key, value):
+    await ui.press(key)
+    await ui.until(lambda: ui.app.screen.current.value == value, f"{value} to be highlighted")
+
+
+async def rewind(ui, key):
+    await ui.press("enter")
+    await ui.see("Rewind what?")
+    await ui.press(key)

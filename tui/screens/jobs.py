@@ -8,7 +8,7 @@ from textual.content import Content
 from tui.runtime import events
 from tui.screens.picker import Item
 from tui.screens.table import Table, cell, columns, lines, paragraph, rest_of
-from tui.tools.jobs import Job, Jobs
+from tui.tools.shell.jobs import Job, Jobs
 from tui.widgets.rows import MUTED
 from tui.widgets.transcript.cards import duration
 
@@ -30,6 +30,7 @@ class JobsScreen(Table[int]):
     DEFAULT_CSS = """
     JobsScreen #items { height: auto; max-height: 30%; }
     JobsScreen #detail { height: 1fr; max-height: 100%; }
+    JobsScreen #detail > Static { min-height: 100%; }
     """
     BINDINGS = [Binding("ctrl+x", "stop", show=False, priority=True)]
 

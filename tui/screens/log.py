@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from anyio import to_thread
@@ -20,12 +22,19 @@ from tui.screens.table import cell, columns, lines, paragraph, rest_of
 from tui.widgets.rows import MUTED, SHORT_SCREEN, window
 from tui.widgets.transcript.rows import count
 
-_HEADINGS = ("Time", "Result", "Origin", "Target", "Note")
+_HEADINGS = ("Time", "Result", "Origin", "Target")
 _UNWATCHED = "*"
+FIRST_BATCH = 500  # shown while the older entries are read
+
+
+@lru_cache(maxsize=1)
+def _minute(number: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(number * 60))
 
 
 def _when(entry: Connection) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.time))
+    minute, second = divmod(int(entry.time), 60)
+    return f"{_minute(minute)}:{second:02}"
 
 
 def _verdict(entry: Connection) -> tuple[str, str]:
@@ -35,7 +44,7 @@ def _verdict(entry: Connection) -> tuple[str, str]:
 
 
 def _searchable() -> Iterator[tuple[str, Connection]]:
-    for entry in ledger.read():
+    for entry in ledger.read(newest_first=True):
         words = f"{_when(entry)} {_verdict(entry)[0]} {entry.origin} {entry.target} {entry.note}"
         yield words.casefold(), entry
 
@@ -51,17 +60,17 @@ class _Entries(Widget):
         width, height = self.size.width - 2, self.size.height
         if not self.entries:
             return lines(row.pad_left(1) for row in paragraph(self.empty, width, MUTED))
-        widths = [19, 11, 16, 24] if width >= 88 else [14, 11, 16] if width >= 64 else [0, 9, 0]
-        widths = [*widths, rest_of(width, widths), 0][:5]
+        widths = [19 if width >= 88 else 14, 11, 16] if width >= 64 else [0, 9, 0]
+        widths.append(rest_of(width, widths))
         rows = [columns((cell(text, MUTED) for text in _HEADINGS), widths).pad(1, 1)]
         for index in window(len(self.entries), height - 1, self.at):
             entry = self.entries[index]
+            target = cell(entry.target, "" if entry.allowed else "$text-error")
             cells = (
                 cell(_when(entry)[-widths[0] :], MUTED),
                 cell(*_verdict(entry)),
-                cell(str(entry.origin)),
-                cell(str(entry.target), "" if entry.allowed else "$text-error"),
-                cell(str(entry.note), MUTED),
+                cell(entry.origin),
+                target + "  " + cell(entry.note, MUTED) if width >= 88 else target,
             )
             row = columns(cells, widths).pad(1, 1)
             rows.append(row.stylize("bold on $primary 25%") if index == self.at else row)
@@ -113,16 +122,26 @@ class LogScreen(Dialog[None]):
         self.action_move(-3)
 
     def action_reload(self) -> None:
+        self._list.at = 0
         self.run_worker(self._load(), exclusive=True)
 
     async def _load(self) -> None:
+        entries = _searchable()
         try:
-            self._all = await to_thread.run_sync(lambda: list(_searchable())[::-1])
+            self._all = await to_thread.run_sync(lambda: list(islice(entries, FIRST_BATCH)))
+            if len(self._all) == FIRST_BATCH:
+                self._list.empty = "No match so far; reading the rest…"
+                self._narrow()
+                self.set_title("Connections: reading the rest…")
+                rest = await to_thread.run_sync(lambda: list(entries))
+                self._all += rest
             self._list.empty = "Nothing matches." if self._all else "No connection has been made."
         except OSError as error:
             self._all, self._list.empty = [], f"Can't read the log. {explain(error)}"
         self._refused = sum(not entry.allowed for _, entry in self._all)
+        at = self._list.at
         self._narrow()
+        self.action_move(at)
 
     def _narrow(self) -> None:
         found = self._all
@@ -159,5 +178,5 @@ class LogScreen(Dialog[None]):
             entry, width = entries[self._list.at], self.app.size.width - 6
             target = "anywhere: it ran with no sandbox" if entry.target == _UNWATCHED else None
             said = f"{_when(entry)}  {entry.origin} → {target or entry.target}"
-            rows = paragraph(said, width) + paragraph(str(entry.note), width, MUTED)
+            rows = paragraph(said, width) + paragraph(entry.note, width, MUTED)
             self._detail.update(lines(rows), layout=False)

@@ -132,7 +132,8 @@ class ModelScreen(Table[str]):
         if self._found is None and not self._server:
             return  # or an early Enter would pass over a better choice
         for found in [self._server.found] if self._server else self._found or ():
-            about = f"Your prompts, and what the agent reads, go to {found.label} ({found.detail})."
+            where = f"the server {found.detail}" if found.detail.startswith("at ") else found.label
+            about = f"Your prompts, and what the agent reads, go to {where}."
             for name in found.models:
                 yield self._item(name, found.label, found.detail, about)
         if self._server:
@@ -196,7 +197,7 @@ class ModelScreen(Table[str]):
     def _show_server(self, server: Server | None) -> None:
         if server:
             self._server, self.search.value = server, ""
-            self.set_hints([("↑↓", "move"), ("Enter", "choose")])
+            self.hints = [("Enter", "choose")]
             self.redraw()
             if server.config.model:
                 self.run_worker(self._use_server(server, server.config.model), exclusive=True)

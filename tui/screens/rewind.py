@@ -1,10 +1,12 @@
 """/rewind: back to just before an earlier prompt."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from textual.content import Content
 
 from tui.runtime import events
+from tui.runtime.checkpoints.history import History
 from tui.runtime.commands import Rewind
 from tui.runtime.questions import Choice
 from tui.screens.picker import Item
@@ -27,17 +29,16 @@ class RewindScreen(Table[int]):
         super().__init__("Rewind to just before a prompt", [("Enter", "choose")])
         self._rewind = rewind
         self._prompts: dict[int, events.PromptSubmitted] = {}
-        self._changed: dict[int, dict[str, None]] = {}
+        self._changed: dict[int, set[str]] = defaultdict(set)
         self.empty = "Nothing to rewind: this conversation has no prompt yet."
-        paths: dict[str, None] = {}
+        history = History()
         for event in past:
+            history.apply(event)
             if isinstance(event, events.PromptSubmitted) and not event.steering:
                 self._prompts[event.turn] = event
-                paths = self._changed[event.turn] = {}
-            elif isinstance(event, events.TurnFinished):
-                paths = {}  # what follows is the user's own doing
-            elif isinstance(event, events.FilesChanged):
-                paths |= dict.fromkeys(change.path for change in event.changes)
+        for call in history.standing():
+            if call.changed:
+                self._changed[call.turn].update(change.path for change in call.changed.changes)
 
     @property
     def _widths(self) -> list[int]:
@@ -59,7 +60,7 @@ class RewindScreen(Table[int]):
         prompt = self._prompts[item.value]
         later = [paths for turn, paths in self._changed.items() if turn >= item.value]
         pairs = [
-            ("goes back", count(len(later), "prompt")),
+            ("goes back", count(sum(turn >= item.value for turn in self._prompts), "prompt")),
             ("files since", ", ".join(sorted(set().union(*later))) or "none changed"),
             ("prompt", prompt.shown or prompt.text),
         ]

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from textual.app import ComposeResult
 from textual.content import Content
-from textual.widgets import Static
+from textual.widgets import Input, Static
 
 from tui.runtime.text import one_line, visible
 from tui.screens.picker import Item, Picker
@@ -65,7 +65,8 @@ class Table(Picker[T]):
     DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
 
     def __init__(self, title: str, hints: Sequence[Hint], start: T | None = None) -> None:
-        super().__init__(title, hints=hints, heading=" ", start=start)
+        super().__init__(title, heading=" ", start=start)
+        self.hints = hints
         self.empty = ""
         self._note = Static(id="note")
 
@@ -93,7 +94,12 @@ class Table(Picker[T]):
         self._heading.update(self.heading() if items else "")
         self._note.update(lines(note))
         self._note.set_class(not note, "-empty")
+        self.set_hints([("↑↓", "move"), *self.hints] if items else [])
         self.set_items(items, self.empty)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if not self.is_active:  # a second Enter, on its way before the first took effect
+            event.prevent_default()
 
     def on_mount(self) -> None:
         self.redraw()

@@ -24,9 +24,9 @@ _SOURCES = {
     "mcp": ("MCP", "$text-secondary"),
     "built-in": ("built-in", MUTED),
 }
-_HEADINGS = ("Tool", "Source", "Asks", "Top", "Plan", "Subagent", "Tokens")
+_IN_FULL, _IN_BRIEF = (8, 23, 9, 4, 8, -6), (8, 9, 3, 4, 8, -6)  # the columns after the name
 _GRANT_FIELDS = ("paths", "write_paths", "network_hosts")
-_ROOMY, _NARROW = 90, 64
+_NARROW = 64
 _MAX_TROUBLES = 2
 
 
@@ -37,6 +37,7 @@ class ToolsScreen(Table[str]):
         super().__init__("Tools", [])
         self._koda, self._keys = koda, keys
         self._entries: dict[str, Entry] = {}
+        self._roomy = False
 
     def apply(self, event: events.Event) -> None:
         if isinstance(event, events.ToolsChanged | events.SettingsChanged):
@@ -44,31 +45,34 @@ class ToolsScreen(Table[str]):
 
     @property
     def _widths(self) -> list[int]:
-        others = [8, 23 if self.room >= _ROOMY else 9, 3, 4, 8, -6]
+        others = [*(_IN_FULL if self._roomy else _IN_BRIEF)]
         if self.room < _NARROW:
             others[1:] = [0] * 5
         return [rest_of(self.room, others), *others]
 
     def heading(self) -> Content:
-        return columns(map(Content, _HEADINGS), self._widths)
+        top = "Top level" if self._roomy else "Top"
+        names = ("Tool", "Source", "Asks", top, "Plan", "Subagent", "Tokens")
+        return columns(map(Content, names), self._widths)
 
     def rows(self) -> Iterator[Item[str]]:
         runtime = self._koda.runtime
         entries = sorted(inventory(runtime), key=lambda entry: list(_SOURCES).index(entry.source))
         self._entries = {entry.name: entry for entry in entries}
+        self._roomy = max(map(len, self._entries), default=0) <= rest_of(self.room, _IN_FULL)
         role, planning = runtime.status.role, runtime.status.mode == "plan"
-        offered = [e for e in entries if (e.plan if planning else e.top_level)]
+        offered = {e.name: e.tokens for e in entries if (e.plan if planning else e.top_level)}
         self.set_title(
             f"Tools{'' if role == MAIN else f' of {role}'}: {len(offered)} of {len(entries)} "
             f"offered{' in plan mode' * planning}, "
-            f"{sum(entry.tokens for entry in offered):,} tokens a request"
+            f"{sum(offered.values()):,} tokens a request"
         )
         for entry in entries:
             cells = (
-                cell(entry.name, "" if entry in offered else MUTED),
+                cell(entry.name, "" if entry.name in offered else MUTED),
                 cell(*_SOURCES[entry.source]),
                 self._asks(entry),
-                _mark(entry.top_level),
+                _mark(entry.top_level, 4 if self._roomy else 1),
                 cell("read", "$text-success") if entry.narrowed_in_plan else _mark(entry.plan, 1),
                 _mark(entry.subagent, 3),
                 cell(f"{entry.tokens:,}", MUTED),
@@ -80,7 +84,7 @@ class ToolsScreen(Table[str]):
         answer = entry.asks.partition(":")[0]
         if answer in ("yes", "no"):
             return cell(answer, "$text-warning" if answer == "yes" else MUTED)
-        return cell(entry.asks if self.room >= _ROOMY else "sometimes")
+        return cell(entry.asks if self._roomy else "sometimes")
 
     def detail(self, item: Item[str]) -> Content:
         entry = self._entries[item.value]
@@ -105,6 +109,9 @@ class ToolsScreen(Table[str]):
         if self._koda.store.awaits_trust:
             text = "This project's tools are off until you trust it: /reload."
             rows += paragraph(text, self.room, "$text-warning")
+        if self._koda.runtime.status.mode == "auto":
+            text = "In auto mode, edits and commands that /undo covers do not ask."
+            rows += paragraph(text, self.room, "$text-warning")
         return rows + paragraph(held_by(self._koda.runtime), self.room, MUTED)
 
     def _troubles(self) -> Iterator[str]:
@@ -124,7 +131,8 @@ class ToolsScreen(Table[str]):
 
     def highlight(self, item: Item[str]) -> None:
         tries = [("Enter", "try it")] if self._entries[item.value].source != "built-in" else []
-        self.set_hints([("↑↓", "move"), *tries, ("Shift+↑↓", "scroll the detail")])
+        self.hints = [*tries, ("Shift+↑↓", "scroll the detail")]
+        self.set_hints([("↑↓", "move"), *self.hints])
 
     def choose(self, item: Item[str]) -> None:
         entry, status = self._entries[item.value], self._koda.runtime.status
@@ -144,7 +152,7 @@ class ToolsScreen(Table[str]):
             self._koda.runtime.send(RunTool(call))
 
 
-def _mark(given: bool, indent: int = 1) -> Content:
+def _mark(given: bool, indent: int) -> Content:
     return (cell("✓", "$text-success") if given else cell("–", MUTED)).pad_left(indent)
 
 

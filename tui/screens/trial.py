@@ -66,6 +66,11 @@ def _field(argument: Argument) -> Json:
     if argument.is_json:
         about.insert(0, _EXAMPLES.get(argument.kind, 'JSON: "text", 1, [1, 2] or {"a": 1}.'))
     kept = {} if argument.is_json else argument.schema
+    if values := [True, False] if argument.kind == "boolean" else argument.choices:
+        # Enter takes the first option, and must not switch on what the user is only passing.
+        unset = [] if argument.required else [{"const": None, "title": "left out"}]
+        named = ({"const": v, "title": v if isinstance(v, str) else json.dumps(v)} for v in values)
+        kept = {"oneOf": [*unset, *named]}
     shown = {"title": argument.name, "description": " ".join(filter(None, about)), "default": None}
     return kept | shown
 

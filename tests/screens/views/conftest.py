@@ -16,17 +16,6 @@ def presets(monkeypatch):
     return own
 
 
-@pytest.fixture(params=["dark-100x30", "light-100x30", "dark-80x24", "light-80x24"])
-def each_look(request, console):
-    theme, size = request.param.split("-")
-
-    async def start(config="", **options):
-        shape = tuple(map(int, size.split("x")))
-        return await console(f'theme = "{theme}"\n{config}', size=shape, **options)
-
-    return start
-
-
 @pytest.fixture
 def small(console):
     return partial(console, size=(80, 24))

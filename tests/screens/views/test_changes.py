@@ -1,7 +1,15 @@
 import pytest
 
 from tests.support.model import call, calls, say
-from tests.support.views import HOSTILE, MARKUP, SPELT, opened, row, survives_a_tiny_terminal
+from tests.support.views import (
+    HOSTILE,
+    MARKUP,
+    SPELT,
+    in_every_look,
+    opened,
+    row,
+    survives_a_tiny_terminal,
+)
 from tui.screens import changes
 
 CALC = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return add(a, a)\n"
@@ -23,14 +31,12 @@ def change(model, project):
     return make
 
 
-async def test_each_file_has_its_own_diff(each_look, change, snapshot):
+async def test_each_file_has_its_own_diff(console, change, snapshot):
     edit = call("edit_file", path="calc.py", old="a - b", new="a + b")
-    ui = await change(
-        await each_look(), edit, call("write_file", path="test_calc.py", content=TEST)
-    )
+    ui = await change(await console(), edit, call("write_file", path="test_calc.py", content=TEST))
     await ui.see("return a + b")
     assert "2 files, +6 -1" in ui.text and row(ui, "test_calc.py")[1:] == ["+5", "-0"]
-    await ui.matches(snapshot)
+    await in_every_look(ui, snapshot)
     await ui.press("down")
     await ui.see("def test_add")
     assert "return a + b" not in ui.text

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.model import call, say
-from tests.support.views import closed, opened, row, survives_a_tiny_terminal
+from tests.support.views import closed, in_every_look, opened, row, survives_a_tiny_terminal
 from tui.runtime.loop import Loop
 
 PARTS = [
@@ -26,10 +26,10 @@ def steady(monkeypatch):
     return hold
 
 
-async def test_the_window_and_its_parts_are_drawn(each_look, steady, snapshot):
-    ui = steady(await each_look("context_window = 32000"))
+async def test_the_window_and_its_parts_are_drawn(console, steady, snapshot):
+    ui = steady(await console("context_window = 32000"))
     await opened(ui, "/context", "compaction starts at 26,140")
-    await ui.matches(snapshot)
+    await in_every_look(ui, snapshot)
 
 
 async def test_an_unknown_window_says_what_to_set(small, steady, snapshot):

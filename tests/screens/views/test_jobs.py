@@ -3,8 +3,8 @@ import shlex
 import pytest
 
 from tests.support.model import call, say
-from tests.support.views import MARKUP, opened, row, survives_a_tiny_terminal
-from tui.tools.jobs import Job
+from tests.support.views import MARKUP, highlight, opened, row, survives_a_tiny_terminal
+from tui.tools.shell.jobs import Job
 
 
 @pytest.fixture
@@ -29,7 +29,8 @@ async def test_a_job_shows_its_state_and_output_and_can_be_stopped(console, star
     await ui.press("ctrl+x")
     await ui.see("■ stopped")
     assert not ui.koda.toolbox.shell.jobs.running
-    await ui.press("down", "ctrl+x")
+    await highlight(ui, "down", 1)
+    await ui.press("ctrl+x")
     await ui.see("Job 1 has ended already.")
 
 

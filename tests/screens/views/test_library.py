@@ -2,7 +2,15 @@ import json
 
 import pytest
 
-from tests.support.views import HOSTILE, MARKUP, SPELT, closed, opened, survives_a_tiny_terminal
+from tests.support.views import (
+    HOSTILE,
+    MARKUP,
+    SPELT,
+    closed,
+    opened,
+    rewind,
+    survives_a_tiny_terminal,
+)
 from tui.tools.library.library import INIT_PROMPT
 
 
@@ -48,7 +56,7 @@ async def test_a_skill_completes_runs_and_rewinds_as_it_was_typed(skills, small,
     assert "since the last tag" in sent and sent.endswith("for 2.0")
     await ui.see("/changelog for 2.0")
     await opened(ui, "/rewind", "goes back")
-    await ui.press("enter", "c")
+    await rewind(ui, "c")
     await ui.until(lambda: ui.draft == "/changelog for 2.0")
 
 

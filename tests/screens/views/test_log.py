@@ -3,7 +3,7 @@ from dataclasses import asdict
 
 import pytest
 
-from tests.support.views import HOSTILE, SPELT, opened, row, survives_a_tiny_terminal
+from tests.support.views import HOSTILE, SPELT, in_every_look, opened, row, survives_a_tiny_terminal
 from tui.runtime import ledger, places
 from tui.runtime.ledger import Connection
 
@@ -24,13 +24,13 @@ def write(entries):
     (places.private(places.state_dir()) / "connections.jsonl").write_text(text)
 
 
-async def test_the_newest_is_first_and_refusals_stand_out(each_look, snapshot):
+async def test_the_newest_is_first_and_refusals_stand_out(console, snapshot):
     write(DAY)
-    ui = await opened(await each_look(), "/log", "5 connections, 1 refused")
+    ui = await opened(await console(), "/log", "5 connections, 1 refused")
     assert ui.text.index("docs.python.org") < ui.text.index("api.anthropic.com")
     assert "refused" in row(ui, "telemetry")
     await ui.press("down", "down")
-    await ui.matches(snapshot)
+    await in_every_look(ui, snapshot)
 
 
 async def test_it_narrows_by_words_and_to_refusals(small):
@@ -48,7 +48,8 @@ async def test_it_narrows_by_words_and_to_refusals(small):
 
 async def test_every_entry_of_a_long_log_can_be_reached(small):
     write(("model", f"host{n}:443", True, "") for n in range(20_000))
-    ui = await opened(await small(), "/log", "host19999:443")
+    ui = await opened(await small(), "/log", "20,000 connections")
+    assert "model → host19999:443" in ui.text
     await ui.press("ctrl+end")
     await ui.see("model → host0:443")
     await ui.type("host1234:")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.model import ScriptedModel
-from tests.support.views import MARKUP, closed, opened, row, survives_a_tiny_terminal
+from tests.support.views import MARKUP, closed, in_every_look, opened, row, survives_a_tiny_terminal
 from tui.runtime import events
 from tui.runtime.commands import SetModel
 from tui.runtime.providers.discovery import Found
@@ -42,10 +42,10 @@ def found(monkeypatch):
     monkeypatch.setattr(models, "discover", discover)
 
 
-async def test_the_first_run_shows_what_was_found(each_look, found, snapshot):
-    ui = await each_look(**UNSET)
+async def test_the_first_run_shows_what_was_found(console, found, snapshot):
+    ui = await console(**UNSET)
     await ui.see("Built in")
-    await ui.matches(snapshot)
+    await in_every_look(ui, snapshot)
 
 
 async def test_keys_come_first_then_servers_then_the_built_in(console, presets, model, monkeypatch):

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from tests.support.model import call, say
-from tests.support.views import MARKUP, closed, opened, survives_a_tiny_terminal
+from tests.support.views import MARKUP, closed, highlight, opened, rewind, survives_a_tiny_terminal
 from tui.runtime import events
 
 
@@ -17,7 +17,7 @@ async def ui(small, model):
     await ui.finished()
     await ui.turn("Thanks")
     await opened(ui, "/rewind", "1 file")
-    await ui.press("down")
+    await highlight(ui, "down", 2)
     return ui
 
 
@@ -27,7 +27,9 @@ async def test_each_prompt_shows_what_going_back_takes(ui, snapshot):
     await ui.press("enter")
     await ui.see("Rewind what?")
     await ui.matches(snapshot, "what")
-    await ui.press("escape", "escape")
+    await ui.press("escape")
+    await ui.gone("Rewind what?")
+    await ui.press("escape")
     await closed(ui)
     assert len(ui.koda.runtime.prompts()) == 3 and not ui.draft
 
@@ -37,7 +39,7 @@ async def test_each_prompt_shows_what_going_back_takes(ui, snapshot):
     [("b", 1, False, "Write the notes"), ("c", 1, True, "Write the notes"), ("f", 3, False, "")],
 )
 async def test_it_takes_back_what_was_chosen(ui, project, key, prompts, file_stays, draft):
-    await ui.press("enter", key)
+    await rewind(ui, key)
     await ui.wait_for(events.FilesRestored if key == "f" else events.Rewound)
     await ui.until(lambda: not ui.chat.busy)
     assert len(ui.koda.runtime.prompts()) == prompts
@@ -49,7 +51,7 @@ async def test_a_long_paste_comes_back_whole(small):
     await ui.paste(pasted)
     await ui.turn("")
     await opened(ui, "/rewind", "goes back")
-    await ui.press("enter", "c")
+    await rewind(ui, "c")
     await ui.until(lambda: ui.chat.composer.draft.entry.text == pasted)
 
 

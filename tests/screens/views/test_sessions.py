@@ -3,7 +3,16 @@ import time
 
 import pytest
 
-from tests.support.views import HOSTILE, SPELT, closed, opened, row, survives_a_tiny_terminal
+from tests.support.views import (
+    HOSTILE,
+    SPELT,
+    closed,
+    highlight,
+    in_every_look,
+    opened,
+    row,
+    survives_a_tiny_terminal,
+)
 from tui.runtime import events, sessions
 from tui.runtime.options import PICK_SESSION
 
@@ -27,16 +36,16 @@ def save(workspace):
 @pytest.fixture
 def three(save):
     return [
-        save("20300103-091500-aa01", 0.5, "Why does add() give wrong sums?", "Fix it, with a test"),
+        save("20300103-091500-aa01", 1.5, "Why does add() give wrong sums?", "Fix it, with a test"),
         save("20300102-140200-bb02", 26, "Upgrade to pydantic 2", "Now the Zebra module", "Commit"),
         save("20300101-101000-cc03", 75, "Explain how the retry logic works"),
     ]
 
 
-async def test_the_newest_is_first_and_the_open_one_is_marked(three, each_look, snapshot):
-    ui = await opened(await each_look(resume="aa01"), "/sessions", "Upgrade")
+async def test_the_newest_is_first_and_the_open_one_is_marked(three, console, snapshot):
+    ui = await opened(await console(resume="aa01"), "/sessions", "Upgrade")
     assert row(ui, "wrong sums")[-3:] == ["2", "●", "open"]
-    await ui.matches(snapshot)
+    await in_every_look(ui, snapshot)
 
 
 async def test_any_prompt_finds_its_session_and_enter_resumes_it(three, small):
@@ -74,7 +83,8 @@ async def test_a_session_that_is_open_anywhere_is_not_deleted(three, small, work
     ui = await opened(await small(resume="aa01"), "/sessions", "Upgrade")
     await ui.press("ctrl+d")
     await ui.see("This is the open session")
-    await ui.press("down", "ctrl+d", "y")
+    await highlight(ui, "down", three[1].stem)
+    await ui.press("ctrl+d", "y")
     await ui.see("That session is open")
     elsewhere.close()
     assert all(path.exists() for path in three)

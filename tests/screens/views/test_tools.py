@@ -4,7 +4,15 @@ import pytest
 import tomlkit
 
 from tests.support.mcp import entry, granted
-from tests.support.views import HOSTILE, SPELT, closed, opened, row, survives_a_tiny_terminal
+from tests.support.views import (
+    HOSTILE,
+    SPELT,
+    closed,
+    in_every_look,
+    opened,
+    row,
+    survives_a_tiny_terminal,
+)
 from tui.runtime import events
 from tui.runtime.commands import Reload
 from tui.runtime.inventory import Entry
@@ -42,18 +50,24 @@ def sources(project):
     (project / "src/a.py").write_text("# TODO: cache this\n# TODO: rename\n")
 
 
+@pytest.fixture(autouse=True)
+def steady_costs(monkeypatch):
+    """Or a change to any tool's wording would change every picture."""
+    monkeypatch.setattr("tui.runtime.inventory.tokens_of_tools", lambda s: 7 * len(s[0].name))
+
+
 def sandboxed(ui):
     if ui.koda.sandbox.tier == Tier.NONE:
         pytest.skip("needs a sandbox")
     return ui
 
 
-async def test_every_tool_is_listed_with_who_gets_it(each_look, snapshot):
-    ui = await opened(sandboxed(await each_look(CONFIG)), "/tools", "by the broker alone")
-    assert row(ui, "grep_todos")[:6] == ["grep_todos", "custom", "no", "✓", "–", "–"]
+async def test_every_tool_is_listed_with_who_gets_it(console, snapshot):
+    ui = await opened(sandboxed(await console(CONFIG)), "/tools", "by the broker alone")
+    assert row(ui, "grep_todos")[:7] == ["grep_todos", "custom", "no", "✓", "–", "–", "70"]
     assert row(ui, "format")[:6] == ["format", "custom", "yes", "✓", "–", "–"]
-    assert row(ui, "read_file")[-4:-1] == ["✓", "✓", "✓"]
-    await ui.matches(snapshot)
+    assert row(ui, "read_file").count("✓") == 3
+    await in_every_look(ui, snapshot)
 
 
 async def test_plan_mode_shows_what_it_withholds_and_tries_nothing(small, snapshot):
@@ -62,7 +76,7 @@ async def test_plan_mode_shows_what_it_withholds_and_tries_nothing(small, snapsh
     await ui.see("Plan mode withholds grep_todos")
     await ui.matches(snapshot)
     await ui.type("run_command")
-    await ui.until(lambda: row(ui, "built-in")[-4:-1] == ["✓", "read", "–"])
+    await ui.until(lambda: row(ui, "built-in")[3:6] == ["✓", "read", "–"])
 
 
 async def test_a_custom_tool_is_tried_with_no_model(small, model, snapshot):
@@ -88,6 +102,21 @@ async def test_a_tried_tool_still_asks(small, project):
     await ui.answer("n")
     await ui.wait_for(events.CallRefused)
     assert not (project / "formatted").exists()
+
+
+async def test_a_doubled_enter_opens_one_form(small):
+    ui = await opened(await small(CONFIG), "/tools", "try it")
+    await ui.type("\r\r")
+    await ui.see("Try grep_todos")
+    await ui.press("escape")
+    await ui.gone("Try grep_todos")
+
+
+async def test_auto_mode_is_said_to_ask_less(small):
+    ui = await opened(await small(), "/tools", "read_file")
+    assert "auto mode" not in ui.text
+    ui.koda.runtime.session.set_mode("auto")
+    await ui.see("In auto mode")
 
 
 async def test_a_built_in_is_not_tried(small):
@@ -131,19 +160,20 @@ async def test_nested_values_are_json_and_a_mistake_keeps_the_form(small, snapsh
     await ui.see("Try search")
     await ui.type("tea\r3\r[1\r\r\r")
     await ui.see("tags is not JSON")
+    assert row(ui, "exact  ")[-2:] == ["left", "out"]
     await ui.matches(snapshot)
     await ui.press("shift+tab", "shift+tab")
     await ui.type("]\r\r\r")
     await ui.see("is not of type 'string'")
     await ui.press("shift+tab", "shift+tab", "ctrl+u")
     await ui.paste('["a"]')
-    await ui.press("tab", "tab", "enter")
+    await ui.press("tab", "down", "down", "enter", "enter")
     await ui.until(lambda: sent)
     assert json.loads(sent[0].arguments) == {
         "query": "tea",
         "limit": 3,
         "tags": ["a"],
-        "exact": True,
+        "exact": False,
     }
 
 
