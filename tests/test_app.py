@@ -58,3 +58,9 @@ async def test_the_first_frame_has_the_saved_theme(console):
     theme = ui.app.theme
     go.set()
     assert theme == "koda-light"
+
+
+async def test_the_welcome_names_the_keys_as_they_are_bound(console):
+    ui = await console('[keys]\nplan = "f2"\ninterrupt = "ctrl+q"')
+    await ui.see("f2      plan mode")
+    await ui.see("ctrl+q  interrupt")

@@ -9,7 +9,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from textual.notifications import SeverityLevel
 
 from tui.casts.recorder import Recorder
 from tui.driver import TerminalDriver
+from tui.early import LINE
 from tui.runtime import events
 from tui.runtime.errors import KodaError, explain, first_of
 from tui.runtime.options import Options
@@ -174,7 +175,7 @@ def run_console(
     options: Options,
     typed: str = "",
     factory: Callable[[Options], Koda] = build,
-    app_class: type[KodaApp] = KodaApp,
+    app_class: Callable[..., KodaApp] = KodaApp,
 ) -> int:
     """The exit status. `typed` starts the draft."""
 
@@ -183,12 +184,12 @@ def run_console(
         gc.freeze()  # so that no collection walks the imported modules between two keys
         return koda
 
-    sys.setswitchinterval(0.001)  # a key crosses two threads, each of which waits this long
     app = app_class(options, typed, build_and_settle)
     signals: list[int] = []
 
     def end(number: int) -> None:
         if not app.is_running and number != signal.SIGHUP:  # told again, during the clean-up
+            LINE.close()
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
         elif not (number == signal.SIGINT and app.chat.keyboard.in_editor):
@@ -200,7 +201,8 @@ def run_console(
             asyncio.get_running_loop().add_signal_handler(number, end, number)
         await app.run_async()
 
-    asyncio.run(run())
+    with closing(LINE):
+        asyncio.run(run())
     status, lines = 128 + signals[0] if signals else 0, []
     if isinstance(app.failure, KodaError):
         status, lines = 2, [f"koda: {app.failure}"]

@@ -13,8 +13,8 @@ from textual.drivers.linux_driver import LinuxDriver
 from textual.message import Message
 
 from tui.casts.recorder import Recorder
+from tui.early import ALTERNATE_SCREEN, ESCAPE_WAIT_S, LINE
 
-ESCAPE_WAIT_S = 0.03  # for the rest of a sequence; $ESCDELAY, in milliseconds, overrides it
 _IDLE_POLL_S = 0.1
 # Late answers to another program's colour query, and broken mouse reports, would be typed.
 _NOISE = re.compile(r"\x1b\]\d+;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[<\d+;NaN;NaN[Mm]")
@@ -38,22 +38,36 @@ class _Output:
                 data = data[os.write(1, data) :]
         if self._recorder:
             self._recorder.write(text)
-            self._recorder.flush()
 
 
 class TerminalDriver(LinuxDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._file = cast(Any, _Output(getattr(self._app, "recorder", None)))
-        if "ESCDELAY" not in os.environ:
+        if "ESCDELAY" not in os.environ:  # Textual's setting for it, in milliseconds
             constants.ESCAPE_DELAY = ESCAPE_WAIT_S  # type: ignore[misc]
+        self._typed_early = b""
+        self._taking_over = False
+
+    def start_application_mode(self) -> None:
+        modes = LINE.modes_before
+        self._typed_early, self._taking_over = LINE.hand_over(), modes is not None
+        try:
+            super().start_application_mode()  # type: ignore[no-untyped-call]
+        finally:
+            self.attrs_before, self._taking_over = modes or self.attrs_before, False
+
+    def write(self, data: str) -> None:
+        # Entering it again would blank the early line, and lose the shell's cursor position.
+        if not (self._taking_over and data == ALTERNATE_SCREEN):
+            super().write(data)
 
     def run_input_thread(self) -> None:
         parser = XTermParser()
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
         wait = _IDLE_POLL_S
         while not self.exit_event.is_set():
-            if not select.select([self.fileno], [], [], wait)[0]:
+            if not (self._typed_early or select.select([self.fileno], [], [], wait)[0]):
                 messages, wait = parser.tick(), _IDLE_POLL_S
             elif data := self._read():
                 # Alt+Enter, which is also what terminals are commonly set to send for Shift+Enter.
@@ -66,6 +80,9 @@ class TerminalDriver(LinuxDriver):
                 self.process_message(message)
 
     def _read(self) -> bytes:
+        if self._typed_early:
+            data, self._typed_early = self._typed_early, b""
+            return data
         try:
             return os.read(self.fileno, 1 << 16)
         except OSError:

@@ -130,7 +130,7 @@ def test_a_crash_leaves_one_line_and_a_saved_trace(terminal, model):
 def test_ctrl_g_edits_the_draft_and_a_failing_editor_keeps_it(terminal, home):
     editor = home / "editor.sh"
     editor.write_text('echo "Editing $(cat "$1")"; read more; [ "$more" ] && echo " $more" >> "$1"')
-    term = terminal(VISUAL=f"sh {shlex.quote(str(editor))}")
+    term = terminal(VISUAL="sh ~/editor.sh")
     term.see(READY)
     term.type("one\x07")
     term.see("Editing one")

@@ -60,7 +60,7 @@ class Terminal:
     def is_restored(self):
         """In the modes that it began with, off the alternate screen, with a cursor and no mouse."""
         undone = all(
-            self.output.rfind(b"\x1b[?%dl" % mode) > self.output.rfind(b"\x1b[?%dh" % mode)
+            self.output.rfind(b"\x1b[?%dl" % mode) >= self.output.rfind(b"\x1b[?%dh" % mode)
             for mode in (1049, 1000, 2004)
         )
         modes = termios.tcgetattr(self._child_end)

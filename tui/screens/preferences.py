@@ -57,6 +57,8 @@ class Preferences:
             chat.notice(f"koda.toml: {fault}", "warning")
         chat.app.set_keymap(chat.keys.keymap)
         chat.keyboard.show_hints()
+        label = chat.keys.label
+        chat.transcript.name_keys(plan=label("plan"), interrupt=label("interrupt"))
 
     def _call(self, message: str) -> None:
         from tui.widgets.desktop import notification

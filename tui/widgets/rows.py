@@ -7,8 +7,9 @@ from textual import events
 from textual.content import Content
 from textual.widget import Widget
 
+from tui.early import SHORT_SCREEN as SHORT_SCREEN
+
 MUTED = "$text-muted"
-SHORT_SCREEN = 16  # with fewer rows, the console drops all that it can do without
 
 
 def wrap(line: str, width: int) -> Iterator[tuple[int, int]]:

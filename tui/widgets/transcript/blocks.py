@@ -63,20 +63,22 @@ def more(label: str, lead: Spans) -> Row:
 
 class Welcome(Block):
     text = "koda"
-    HINTS = (
-        ("/", "commands, such as /tools and /help"),
-        ("@", "add a file to the prompt"),
-        ("!", "run a command yourself"),
-        ("shift+tab", "plan mode: read, and change nothing"),
-        ("esc", "interrupt"),
-    )
+    plan_key, interrupt_key = "shift+tab", "esc"
 
     def lay_out(self, width: int) -> list[Row]:
         promise = "A coding agent that can do exactly what you granted."
         rows = [*wrap([("koda", "primary bold")], width, INDENT)]
         rows += [*wrap([(promise, "")], width, INDENT), BLANK]
-        for key, meaning in self.HINTS:
-            lead = (*INDENT, (key.ljust(11), "accent"))
+        hints = (
+            ("/", "commands, such as /tools and /help"),
+            ("@", "add a file to the prompt"),
+            ("!", "run a command yourself"),
+            (self.plan_key, "plan mode: read, and change nothing"),
+            (self.interrupt_key, "interrupt"),
+        )
+        column = max(len(key) for key, _ in hints) + 2
+        for key, meaning in hints:
+            lead = (*INDENT, (key.ljust(column), "accent"))
             rows += wrap([(meaning, "muted")], width, lead, ((" " * cells(lead), ""),))
         return rows
 

@@ -27,9 +27,9 @@ _STOPS = {
 
 
 class Conversation:
-    def __init__(self, agent: str) -> None:
+    def __init__(self, agent: str, welcome: Welcome) -> None:
         self.agent = agent
-        self.blocks: list[Block] = [Welcome()] if agent == MAIN else []
+        self.blocks: list[Block] = [welcome] if agent == MAIN else []
         self.expand_cards = False
         self._cards: dict[str, Card] = {}
         self._questions: dict[int, Card] = {}

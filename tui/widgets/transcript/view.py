@@ -9,7 +9,7 @@ from textual.timer import Timer
 
 from tui.runtime import events
 from tui.runtime.agents import MAIN
-from tui.widgets.transcript.blocks import Block, Reply
+from tui.widgets.transcript.blocks import Block, Reply, Welcome
 from tui.widgets.transcript.cards import Card
 from tui.widgets.transcript.conversation import Conversation
 from tui.widgets.transcript.pane import BlockPane, Line, scroll_bindings
@@ -58,7 +58,8 @@ class Transcript(BlockPane):
         id: str | None = None,  # noqa: A002
         classes: str | None = None,
     ) -> None:
-        self._conversation = Conversation(agent)
+        self._welcome = Welcome()
+        self._conversation = Conversation(agent, self._welcome)
         super().__init__(self._conversation.blocks, id, classes)
         self._cursor = 0  # the block that the keys act on
         self._search: Search | None = None
@@ -83,8 +84,13 @@ class Transcript(BlockPane):
         else:
             self._draw_queued = self.call_later(self._draw_frame)
 
+    def name_keys(self, *, plan: str, interrupt: str) -> None:
+        self._welcome.plan_key, self._welcome.interrupt_key = plan.lower(), interrupt.lower()
+        self._welcome.changed()
+        self.draw()
+
     def _open(self, past: tuple[events.Stored, ...]) -> None:
-        self._conversation = Conversation(self._conversation.agent)
+        self._conversation = Conversation(self._conversation.agent, self._welcome)
         for event in past:
             self._conversation.apply(event)
         self._search = None
