@@ -153,3 +153,12 @@ async def test_a_role_has_its_tools_at_the_top_and_only_reads_as_a_subagent(koda
 async def test_an_unknown_role_lists_the_known_ones(koda):
     with pytest.raises(ConfigError, match="main, explorer, reviewer"):
         await koda(agent="nobody")
+
+
+async def test_a_skill_that_cannot_be_looked_at_is_named_and_hides_no_other(koda, home):
+    put(home / ".agents/skills/release/SKILL.md", SKILL)
+    (home / ".agents/skills/shut").mkdir()
+    (home / ".agents/skills/shut/SKILL.md").symlink_to("x" * 300)  # fails for root too
+    agent = await koda()
+    assert list(agent.koda.toolbox.library.skills) == ["release"]
+    assert "shut/SKILL.md: skipped: it can't be read" in agent.notices

@@ -1,7 +1,6 @@
 """Markdown files with front matter, as people really write them."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,12 +36,13 @@ class Document:
 
 def named(folder: Path, name: str) -> Path | None:
     """The file with this name, in any letter case."""
-    with suppress(OSError):  # not a folder, or one that can't be entered
+    try:
         if (folder / name).is_file():
             return folder / name
         spellings = sorted(folder.glob("".join(f"[{c.lower()}{c.upper()}]" for c in name)))
         return next((path for path in spellings if path.is_file()), None)
-    return None
+    except OSError:  # such as a folder that can't be entered; reading it will say so
+        return folder / name
 
 
 def read_text(path: Path) -> str:
