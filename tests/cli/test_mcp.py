@@ -62,6 +62,7 @@ def test_comments_survive_every_edit(mcp):
     mcp("grant", "a", "--tool", "echo")
     mcp("add", "b", "https://b.example/mcp", "--header", "X-Team: blue")
     assert file.read_text().startswith(before)
+    assert file.read_text().count("\n\n[[") == 3
     assert saved()["mcp_server"][1]["headers"] == {"X-Team": "blue"}
     mcp("remove", "a")
     mcp("remove", "b")

@@ -161,7 +161,7 @@ def list_(store: "ConfigStore", as_json: bool) -> None:
 @_yes
 @_with_store
 def tools(store: "ConfigStore", name: str, agent: str, yes: bool) -> int:
-    """Start a server to list its tools: under its grant, or an empty one."""
+    """Start a server to list its tools."""
     import anyio
 
     from tui.runtime.sandbox.sandbox import Sandbox

@@ -33,9 +33,10 @@ _UNLISTED = "Its tools are not known yet. Ctrl+L starts it to list them."
 class GrantScreen(Picker[str]):
     DEFAULT_CSS = "GrantScreen #body > Input { margin-top: 1; }"
     BINDINGS = [
-        Binding("ctrl+s", "save", show=False, priority=True),
-        Binding("ctrl+l", "list", show=False, priority=True),
-        Binding("ctrl+g", "next_agent", show=False, priority=True),
+        Binding("ctrl+s", "save", show=False),
+        Binding("ctrl+l", "list", show=False),
+        Binding("ctrl+g", "next_agent", show=False),
+        Binding("tab", "app.focus_next", show=False, priority=True),
     ]
 
     def __init__(self, koda: "Koda", server: McpServer, suggested: Grant | None = None) -> None:

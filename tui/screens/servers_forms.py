@@ -57,8 +57,10 @@ class Field(Horizontal):
 
 class AddScreen(Dialog[McpServer]):
     BINDINGS = [
-        Binding("down", "app.focus_next", show=False),
-        Binding("up", "app.focus_previous", show=False),
+        # With priority, the focus has moved before a quick typist's next key is routed.
+        Binding("enter", "advance", show=False, priority=True),
+        Binding("down,tab", "app.focus_next", show=False, priority=True),
+        Binding("up,shift+tab", "app.focus_previous", show=False, priority=True),
         Binding("ctrl+s", "save('user')", show=False),
         Binding("ctrl+g", "save('project')", show=False),
     ]
@@ -85,9 +87,9 @@ class AddScreen(Dialog[McpServer]):
     def on_mount(self) -> None:
         self.set_focus(self._fields[0].input)
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        if event.input is self._fields[-1].input:
-            self.action_save("user")
+    def action_advance(self) -> None:
+        if (last := self._fields[-1].input) is self.focused:
+            last.call_later(self.action_save, "user")  # after the keys that it has yet to take
         else:
             self.focus_next()
 

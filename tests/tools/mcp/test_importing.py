@@ -30,6 +30,7 @@ def read(document, folder=Path("/nowhere"), keep_secrets=True):
         CLEAN.encode("utf-16"),
         "// mine\n" + CLEAN.replace('"npx",', '"npx", /* "quoted */').replace("\n  }", ",\n  }"),
         CLEAN[1:-1] + ",",
+        f"```json\n{CLEAN}\n```\n".replace(" ", "\xa0"),
         {"notes": NOTES},
         {"servers": {"notes": NOTES | {"type": "stdio"}}, "inputs": []},
         {"mcp": {"servers": {"notes": NOTES}}},

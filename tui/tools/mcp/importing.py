@@ -64,6 +64,7 @@ def _document(data: bytes) -> Any:
         raise ConfigError(f"It is over {LARGEST_FILE // 2**20} MB. Copy its mcpServers to a file.")
     try:
         text = data.decode(json.detect_encoding(data))
+        text = re.sub(r"(?m)^```\w*", "", text).replace("\xa0", " ")  # as copied from a web page
         # Comments keep their line breaks, so that an error names the right line.
         text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
         text = _LAST_COMMA.sub(lambda match: match[1] or "", text).rstrip()

@@ -21,7 +21,7 @@ from tui.runtime.errors import ConfigError, KodaError
 from tui.runtime.sandbox.environment import registry_settings
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.policy import Policy
-from tui.tools.mcp.program import files_of, search_path
+from tui.tools.mcp.program import files_of, runtime_of, search_path
 
 if TYPE_CHECKING:
     from tui.runtime.sandbox.sandbox import Sandbox
@@ -95,7 +95,7 @@ def for_uvx(command: Path, args: Sequence[str]) -> tuple[Install, tuple[str, ...
     wanted += ["--no-build"] * from_index + ["--", package]
     folder = _folder(named[1], [*wanted, first, str(python)])
     argv = (str(uv), "tool", "install", "--compile-bytecode", *wanted)
-    runtime = tuple(files_of(python))
+    runtime = tuple(runtime_of(python))
     install = Install(argv, folder, named[1], (*runtime, *files_of(uv)), runtime, from_index)
     return install, tuple(rest)
 

@@ -53,7 +53,10 @@ class Plan:
 
     def environment(self) -> dict[str, str]:
         own = {name: secrets.expand(_at_home(value)) for name, value in self.server.env.items()}
-        return {"PATH": search_path(self.program)} | own
+        path = search_path(self.program)
+        if not self.server.sandbox:  # then it can run the user's other programs too
+            path = os.environ.get("PATH", path)
+        return {"PATH": path} | own
 
     def show(self, policy: Policy) -> str:
         """All that will run, with secrets left as the references that they are."""

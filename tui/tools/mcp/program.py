@@ -28,15 +28,21 @@ def files_of(executable: Path, args: Sequence[str] = ()) -> list[Path]:
         script = Path(args[index]).expanduser()
         if script.is_absolute() and script.is_file() and not is_secret(script.resolve()):
             scripts = [script]
-    found = [form for path in (*scripts, chain[-1]) for form in (path, path.resolve())]
+    found = [form for path in scripts for form in (path, path.resolve())] + runtime_of(chain[-1])
     real = chain[-1].resolve()
-    if _is_interpreter(real) and real.parent.name == "bin":
-        found += _folders(real.parent.parent, "lib", "lib64", "ssl")
     if _PYTHON.fullmatch(real.name):
         found += _python_packages(chain[-1])
     elif _JAVASCRIPT.fullmatch(real.name) and scripts:
         found += _node_packages(scripts[-1].resolve())
     return list(dict.fromkeys(found))
+
+
+def runtime_of(executable: Path) -> list[Path]:
+    """An executable, and if it is an interpreter, the libraries that came with it."""
+    real = executable.resolve()
+    has_prefix = _is_interpreter(real) and real.parent.name == "bin"
+    libraries = _folders(real.parent.parent, "lib", "lib64", "ssl") if has_prefix else ()
+    return [executable, real, *libraries]
 
 
 def script_index(executable: Path, args: Sequence[str]) -> int | None:

@@ -228,12 +228,15 @@ def _append(document: Any, table: str, values: dict[str, Any]) -> None:
 
     entries = document.get(table)
     is_inline = isinstance(entries, tomlkit.items.Array)
-    entry = tomlkit.inline_table() if is_inline else tomlkit.table()
+    entry: Any = tomlkit.inline_table() if is_inline else tomlkit.table()
     for key, value in values.items():
         if isinstance(value, dict):
             value, pairs = tomlkit.inline_table(), value
             value.update(pairs)
         entry[key] = value
+    if not is_inline:
+        entry.add(tomlkit.nl())
     if entries is None:
-        document[table] = entries = tomlkit.aot()
-    document[table].append(entry)
+        document[table] = tomlkit.items.AoT([entry])
+    else:
+        entries.append(entry)
