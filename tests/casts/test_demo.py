@@ -6,18 +6,11 @@ import pytest
 
 from tests.casts.playback import Cast
 from tests.support.terminal import KODA, Terminal
-from tui.casts.demo.model import found
 from tui.casts.demo.tours import TOURS
 from tui.cli.demo import TOUR_NAMES
-from tui.runtime.messages import ToolMessage
-from tui.runtime.providers.base import ProviderError
 
 ROOT = Path(__file__).parents[2]
 BANNER = "The model is scripted."
-WHERE_NO_SANDBOX_STARTS = (
-    "from tui.runtime.sandbox import tiers; tiers.candidates = tuple; "
-    "from tui.cli import main; main()"
-)
 STORIES = {
     "custom-tools": (
         'name = "typecheck"',
@@ -71,6 +64,10 @@ def play(project, tmp_path, scratch):
     return run
 
 
+def koda_after(setup):
+    return sys.executable, "-c", f"{setup}; from tui.cli import main; main()"
+
+
 def assert_tells(cast, tour):
     cast.assert_is_asciicast_v2()
     cast.assert_shows(*STORIES[tour])
@@ -90,7 +87,8 @@ def test_a_tour_tells_its_story_and_names_no_path_of_this_machine(play, tour):
 
 
 def test_all_tours_play_on_a_small_screen_with_no_sandbox_and_say_so(play):
-    cast = play("demo", size=(80, 24), koda=(sys.executable, "-c", WHERE_NO_SANDBOX_STARTS))
+    koda = koda_after("from tui.runtime.sandbox import tiers; tiers.candidates = tuple")
+    cast = play("demo", size=(80, 24), koda=koda)
     cast.assert_shows(
         *("no sandbox", "No errors in 2 files.", "Not given: typecheck, grep_todos"),
         *("With no sandbox here", "On 14 March", "is outside the grant."),
@@ -137,9 +135,15 @@ def test_stray_keys_do_not_take_a_tour_off_its_script(project, scratch):
         assert b"carry out the plan" in terminal.output
 
 
-def test_the_script_stops_rather_than_misreport_a_result():
-    with pytest.raises(ProviderError, match="python3: not found"):
-        found("^No errors", ToolMessage("1", "python3: not found"))
+def test_a_tour_stops_rather_than_misreport_a_result(project, scratch):
+    broken = "from tui.casts.demo.scratch import FILES; FILES['shop/typecheck.py'] = 'print(42)'"
+    with Terminal([*koda_after(broken), "demo", "--speed", "100"], project) as terminal:
+        assert terminal.exit_status() == 2
+        assert (
+            "The tour stopped. A tool's result is not what the script expects: 42" in terminal.text
+        )
+        assert b"The rate is" not in terminal.output
+    assert not list(scratch.iterdir())
 
 
 @pytest.mark.parametrize(

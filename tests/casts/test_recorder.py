@@ -12,6 +12,8 @@ from tui.casts.recorder import Recorder
 from tui.runtime.errors import ConfigError
 from tui.widgets.desktop import notification
 
+ENTER = "\x1b[?1049h"
+
 
 @pytest.fixture
 def path(home):
@@ -29,6 +31,10 @@ def record(path, *texts):
         recorder.write(text)
     recorder.close()
     return Cast(path)
+
+
+def test_playback_goes_to_the_alternate_screen_once(path):
+    assert record(path, "a", "b").output == record(path, f"{ENTER}a", "b").output == f"{ENTER}ab"
 
 
 def test_a_cast_plays_back_the_screen_and_its_resizes(argv, path, project, model):
@@ -104,7 +110,7 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_console_starts(home
     with Terminal([KODA, "--record", str(home / "missing/a.cast")], project) as terminal:
         assert terminal.exit_status() == 2
         assert "Can't record to ~/missing/a.cast: No such file or directory." in terminal.text
-        assert b"\x1b[?1049h" not in terminal.output
+        assert b"Starting" not in terminal.output
 
 
 @pytest.mark.parametrize(
@@ -131,7 +137,7 @@ def test_a_file_that_is_not_a_cast_is_left_alone(path, content):
 def test_an_old_cast_is_replaced_and_made_private(path, content):
     path.write_bytes(content)
     path.chmod(0o644)
-    assert record(path, "new").output == "new"
+    assert record(path, "new").output == f"{ENTER}new"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
@@ -147,7 +153,7 @@ def test_two_consoles_cannot_record_to_one_file(path):
         record(path)
     first.write("mine")
     first.close()
-    assert Cast(path).output == "mine"
+    assert Cast(path).output == f"{ENTER}mine"
 
 
 def test_playback_cannot_reach_the_viewers_clipboard_or_change_their_input(path, monkeypatch):
@@ -155,9 +161,10 @@ def test_playback_cannot_reach_the_viewers_clipboard_or_change_their_input(path,
     acts = ("\x1b]52;c;c2VjcmV0\a", "\x1b[?1003h", "\x1b[>25u", "\x1b[?2026$p", "\x1b[?2004h")
     link = "\x1b]8;;https://example.com\x1b\\link\x1b]8;;\x1b\\"
     cast = record(path, *acts, notification("Done"), f"\x1b[1m{link}")
-    assert cast.output == f"\a\x1b[1m{link}"
+    assert cast.output == f"{ENTER}\a\x1b[1m{link}"
 
 
 @given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\x1b"))))
 def test_any_text_comes_back_as_the_terminal_got_it(tmp_path, texts):
-    assert record(tmp_path / "a.cast", *texts).output == "".join(texts).replace("\n", "\r\n")
+    cast = record(tmp_path / "a.cast", ENTER, *texts)
+    assert cast.output == ENTER + "".join(texts).replace("\n", "\r\n")

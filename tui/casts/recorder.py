@@ -37,6 +37,7 @@ class Recorder:
         self._on_stop = on_stop
         self._began = time.monotonic()
         self._size = shutil.get_terminal_size()
+        self._opening = "\x1b[?1049h"  # the terminal may be on its alternate screen already
         self._length = 0
         self._file: int | None = None
         header = {
@@ -59,6 +60,9 @@ class Recorder:
     def write(self, text: str) -> None:
         if self._file is None or not (drawn := _NOT_DRAWING.sub("", text)):
             return
+        if self._opening not in drawn:
+            drawn = self._opening + drawn
+        self._opening = ""
         now = round(time.monotonic() - self._began, 3)
         try:
             # A resize is always followed by a repaint, so this finds each one in its place.
