@@ -96,7 +96,7 @@ async def test_a_tool_does_not_inherit_the_grant_of_run_command(koda, home):
     result = (await agent.call("mine", note="it's $(id)", path=str(secret))).result
 
     assert "outside" not in result.text
-    assert result.grants == (GrantLine("tools", "paths", str(secret), "mine"),)
+    assert result.grants == (GrantLine("tools", "paths", f"~/{secret.relative_to(home)}", "mine"),)
     again = await agent.call(result.rerun.name, "y", **json.loads(result.rerun.arguments))
     assert again.result.text == "it's $(id)\noutside\n[exit 0]"
 
@@ -105,7 +105,7 @@ async def test_a_secret_file_given_as_a_value_can_be_unmasked_for_that_tool(koda
     (project / ".env").write_text("A=hidden\n")
     agent = await sandboxed(koda, config=declared("cat {path}", ["path"], ""))
     assert (await agent.call("mine", "s", path=".env")).result.text == "A=hidden\n[exit 0]"
-    assert agent.koda.store.config.tools[0].paths == (str(project / ".env"),)
+    assert agent.koda.store.config.tools[0].paths == ("~/project/.env",)
     assert agent.koda.store.config.shell.paths == ()
 
 

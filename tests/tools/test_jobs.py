@@ -54,7 +54,7 @@ async def test_a_stopped_job_still_tells_what_it_was_denied(agent, home):
     (home / "notes.txt").touch()
     await start(agent, f'echo "$(cat {home}/notes.txt 2>&1)"; sleep 600')
     result = (await agent.call("job", id=1, action="stop")).result
-    assert [line.value for line in result.grants] == [f"{home}/notes.txt"]
+    assert [line.value for line in result.grants] == ["~/notes.txt"]
 
 
 async def test_jobs_end_with_koda(agent):

@@ -272,7 +272,7 @@ async def test_always_for_pytest_covers_its_arguments(agent, project, monkeypatc
 
 async def test_a_secret_file_reads_as_empty_until_one_key_unmasks_it(agent, project):
     (project / ".env").write_text("A=hidden\n")
-    line = GrantLine("shell", "paths", str(project / ".env"))
+    line = GrantLine("shell", "paths", "~/project/.env")
 
     masked = await read(agent, "cat .env")
     assert "hidden" not in masked.text
@@ -287,8 +287,8 @@ async def test_a_secret_file_reads_as_empty_until_one_key_unmasks_it(agent, proj
 async def test_a_denial_names_the_grant_and_offers_a_rerun(agent, model, home):
     (home / "notes.txt").write_text("outside")
     result = await run(agent, f"cat {home}/notes.txt")
-    assert result.grants == (GrantLine("shell", "paths", f"{home}/notes.txt"),)
-    assert str(result.grants[0]) in model.last_tool_result
+    assert result.grants == (GrantLine("shell", "paths", "~/notes.txt"),)
+    assert f"Denied by the sandbox: {home}/notes.txt" in model.last_tool_result
 
     again = await agent.call(result.rerun.name, "y", **json.loads(result.rerun.arguments))
     assert agent.questions[-1].title == "Run outside the sandbox?"

@@ -43,6 +43,8 @@ class Command:
     def grant(
         self, field: Literal["paths", "write_paths", "network_hosts"], value: str
     ) -> GrantLine:
+        if field != "network_hosts":
+            value = shorten_home(Path(value))  # a project's koda.toml is shared with others
         if self.tool:
             return GrantLine("tools", field, value, self.tool.name)
         return GrantLine("shell", field, value)
@@ -120,9 +122,7 @@ def _denial_note(command: Command, denial: Denial) -> str:
     note = f"Denied by the sandbox: {one_line(denial.target)} {denial.reason}."
     if _needs_write_access(command, denial):
         return f'{note} No grant gives that to access="read"; it takes access="write".'
-    if line := _grant_for(command, denial):
-        return f"{note} The user can allow it with {line}"
-    return note
+    return f"{note} The user can grant it." if denial.field else note
 
 
 def _notes(command: Command, report: Report) -> Iterator[str]:
