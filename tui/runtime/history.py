@@ -35,7 +35,8 @@ def tokens_of_tools(specs: Iterable[ToolSpec]) -> int:
 
 def as_told(result: ToolResult) -> str:
     """A result in the words that the model gets."""
-    notes = (f"[{note}]" for note in result.notes)
+    remedies = (f"The line for koda.toml: {grant}" for grant in result.grants)
+    notes = (f"[{note}]" for note in (*result.notes, *remedies))
     return "\n".join(filter(None, (result.text.rstrip("\n"), *notes))) or "(no output)"
 
 
