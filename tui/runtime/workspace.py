@@ -13,6 +13,9 @@ _SECRET_NAME = re.compile(
 )
 _TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
 PROTECTED_NAMES = ("koda.toml", ".koda", ".git")
+# Other people's code, whose sample keys are no secrets. Known by name alone, since a command could
+# put a sign such as pyvenv.cfg beside a real secret.
+PACKAGE_FOLDERS = frozenset(("node_modules", "site-packages"))
 
 
 def is_secret_name(name: str) -> bool:
@@ -20,12 +23,12 @@ def is_secret_name(name: str) -> bool:
 
 
 def holds_packages(folder: Path) -> bool:
-    """Other people's code, whose sample keys and certificates are no secrets."""
+    """Whether an installer can make it again."""
     return folder.name == "node_modules" or (folder / "pyvenv.cfg").is_file()
 
 
 def is_secret(path: Path) -> bool:
-    return is_secret_name(path.name) and not any(map(holds_packages, path.parents))
+    return is_secret_name(path.name) and PACKAGE_FOLDERS.isdisjoint(path.parts)
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,20 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import astuple
+from functools import cache
 from pathlib import Path
 
+import anyio
 import pytest
 
 from tests.runtime.sandbox.driver import USER
 from tests.runtime.sandbox.support import NO_GRANT, Ran
 from tui.runtime.sandbox.launch import Denial, Report, Tier
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.workspace import Workspace
 
 PYTHON_FIRST = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
 LINUX_TIERS = [Tier.NAMESPACES, Tier.LANDLOCK]
@@ -27,9 +31,26 @@ def plain_environment(request, monkeypatch):
 
 @pytest.fixture(params=LINUX_TIERS)
 def tier(request):
-    if sys.platform != "linux":
-        pytest.skip("a Linux tier")
     return request.param
+
+
+@cache
+def why_not(tier, folder):
+    async def detect():
+        sandbox = Sandbox(Workspace(folder), best=tier)
+        await sandbox.detect()
+        await sandbox.aclose()
+        return "" if sandbox.tier == tier else sandbox.advice or f"there is no {tier} tier here"
+
+    with ThreadPoolExecutor() as apart_from_the_tests_loop:
+        return apart_from_the_tests_loop.submit(anyio.run, detect).result()
+
+
+@pytest.fixture(autouse=True)
+def skip_a_missing_tier(request, tmp_path_factory):
+    tier = "tier" in request.fixturenames and request.getfixturevalue("tier")
+    if tier and (reason := why_not(tier, tmp_path_factory.getbasetemp())):
+        pytest.skip(reason)
 
 
 @pytest.fixture
@@ -39,8 +60,7 @@ async def open_sandbox(workspace, tier):
     async def open_one(at=workspace, **options):
         opened.append(sandbox := Sandbox(at, best=tier, **options))
         await sandbox.detect()
-        if sandbox.tier != tier:
-            pytest.skip(sandbox.advice)
+        assert sandbox.tier == tier, sandbox.advice
         return sandbox
 
     yield open_one

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tui.runtime.sandbox.launch import Launch, Report
 from tui.runtime.sandbox.policy import Policy
@@ -47,7 +49,13 @@ def python(code):
     return f"{Path(sys.executable).name} -IS - <<'END'\nimport os, socket, sys\n{code}\nEND\n"
 
 
+def need(program):
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+
+
 def git(folder, *arguments):
+    need("git")
     command = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", *arguments]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
 

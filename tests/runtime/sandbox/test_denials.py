@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tests.runtime.sandbox.support import make_repository, python, run, write
@@ -59,3 +61,22 @@ async def test_a_repository_above_the_workspace_is_offered(open_sandbox, project
     sandbox = await open_sandbox(Workspace(project / "part"))
     assert (await run(sandbox, "git log", "throwaway")).denied == [("paths", str(project))]
     assert (await run(sandbox, "git log", "throwaway", Policy((project,)))).status == 0
+
+
+async def test_an_editable_install_from_outside_offers_its_folder(sandbox, home, project):
+    write(
+        home, {"lib/src/mine.py": "", "project/.venv/lib/py/site-packages/e.pth": f"{home}/lib/src"}
+    )
+    command = python("import site; site.addsitedir('.venv/lib/py/site-packages'); import mine")
+    assert (await run(sandbox, command)).denied == [("paths", f"{home}/lib/src")]
+    assert (await run(sandbox, command, policy=Policy((home / "lib/src",)))).status == 0
+    assert (await run(sandbox, python("import nowhere"))).denied == []
+
+
+@pytest.mark.parametrize("tier", [Tier.LANDLOCK])
+async def test_what_needs_a_dev_of_its_own_says_so(sandbox):
+    lock = python("import multiprocessing; multiprocessing.Lock()")
+    ran = await run(sandbox, f"{lock}echo a.py:1: PermissionError: Permission denied", "throwaway")
+    assert ran.denied == [("write_paths", "/dev/shm")]
+    assert (await run(sandbox, lock, policy=Policy((), (Path("/dev/shm"),)))).status == 0
+    assert (await run(sandbox, python("import pty; pty.openpty()"))).denied == [(None, "/dev/ptmx")]

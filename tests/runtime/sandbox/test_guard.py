@@ -1,6 +1,8 @@
+import anyio
+import psutil
 import pytest
 
-from tests.runtime.sandbox.support import git, launch, make_repository, run, write
+from tests.runtime.sandbox.support import git, launch, make_repository, need, run, write
 from tui.runtime import places
 from tui.runtime.config import trust
 from tui.runtime.sandbox.launch import Tier
@@ -61,6 +63,9 @@ STEERING = {
     "echo run > config.worktree",
     ".git/modules/a/b/hooks/x": "mkdir -p .git/modules/a/b/hooks; cd $_; touch ../HEAD; "
     "echo run > x",
+    ".git/info/attributes": "echo '* filter=run' > .git/info/attributes",
+    ".git/rebase-merge/git-rebase-todo": "mkdir -p .git/rebase-merge; cd $_; "
+    "echo exec run > git-rebase-todo",
     "new/.git/config": "git init -q new; git -C new config core.fsmonitor run",
     "new/.git": "mkdir new; echo gitdir: run > new/.git",
 }
@@ -80,6 +85,134 @@ async def test_what_steers_git_is_reverted_unless_accepted(sandbox, project, nam
     ran = await run(sandbox, again, writes_git=True, keep_git_change=answering(True, diffs))
     assert ran.report.reverted == ()
     assert "run" in path.read_text()
+
+
+NAMED = {
+    "tools/hooks/pre-commit": ["config", "core.hooksPath", "tools/hooks"],
+    "shared.gitconfig": ["config", "include.path", "../shared.gitconfig"],
+    "store/hooks/pre-commit": ["init", "-q", "--separate-git-dir", "store"],
+}
+
+
+@pytest.mark.parametrize("writes_git", [False, True])
+@pytest.mark.parametrize("name", NAMED)
+async def test_what_git_obeys_outside_dot_git_is_guarded_too(sandbox, project, name, writes_git):
+    make_repository(project)
+    git(project, *NAMED[name])
+    write(project, {name: "# mine"})
+    ran = await run(sandbox, f"echo '# run' > {name}; touch other", writes_git=writes_git)
+    assert (project / name).read_text() == "# mine"
+    assert (project / "other").exists()
+    assert ran.report.reverted == (name,) or ran.denied == [(None, str(project / name))]
+    await run(
+        sandbox, f"echo '# run' > {name}", writes_git=True, keep_git_change=answering(True, [])
+    )
+    assert (project / name).read_text() == "# run\n"
+
+
+@pytest.mark.parametrize(
+    "how", ["mkdir -p tools; mv mine tools/hooks", "mv mine hooks; ln -s . tools"]
+)
+async def test_a_hooks_folder_that_is_named_but_missing_stays_empty(sandbox, project, how):
+    make_repository(project)
+    git(project, "config", "core.hooksPath", "tools/hooks")
+    ran = await run(sandbox, f"mkdir mine; touch mine/pre-commit; {how}")
+    assert (ran.status, len(ran.report.reverted)) == (0, 1)
+    assert not (project / "tools/hooks/pre-commit").exists()
+
+
+async def test_a_repository_in_a_write_grant_is_guarded(sandbox, home):
+    write(home, {"lib/file": ""})
+    make_repository(home / "lib")
+    command = "cd ~/lib; git tag made; touch .git/hooks/pre-commit"
+    await run(sandbox, command, policy=Policy(write_paths=(home / "lib",)), writes_git=True)
+    assert git(home / "lib", "tag") == "made\n"
+    assert not (home / "lib/.git/hooks/pre-commit").exists()
+
+
+async def test_a_pointer_to_another_repository_costs_that_one_nothing(sandbox, home, project):
+    write(home, {"other/file": ""})
+    make_repository(home / "other")
+    git(home / "other", "config", "user.nick", "Kept")
+    ran = await run(sandbox, "echo gitdir: ~/other/.git > .git")
+    assert ran.report.reverted == (".git",)
+    assert git(home / "other", "config", "user.nick") == "Kept\n"
+
+
+async def test_killing_koda_skips_no_taking_back_and_the_next_start_says_so(
+    start_driver, sandbox, home, project, tier
+):
+    make_repository(project)
+    command = "touch koda.toml .git/hooks/pre-commit; git tag made; touch up; sleep 600"
+    with start_driver() as driver:
+        driver.send(home, tier, command, writes_git=True)
+        while not (project / "up").exists():
+            await anyio.sleep(0.01)
+        assert (project / ".git/hooks/pre-commit").exists()
+        (server,) = psutil.Process(driver.process.pid).children()
+        scratch = anyio.Path(server.cmdline()[-1])
+        driver.process.kill()
+    while await scratch.exists():
+        await anyio.sleep(0.02)
+    assert not (project / ".git/hooks/pre-commit").exists()
+    assert not (project / "koda.toml").exists()
+    assert (project / ".git/refs/tags/made").exists()
+    assert "koda.toml, .git/hooks/pre-commit" in await sandbox.untold()
+    assert await sandbox.untold() == ""
+
+
+async def test_only_what_no_result_told_of_is_left_for_the_next_start(sandbox, project):
+    await run(sandbox, "touch koda.toml")
+    assert await sandbox.untold() == ""
+    async with sandbox.spawn(launch("sleep 600", background=True)):
+        write(project, {"koda.toml": "# by hand"})
+    assert "koda.toml" in await sandbox.untold()
+
+
+@pytest.mark.parametrize("tier", [Tier.LANDLOCK])
+async def test_a_second_launch_does_not_bring_back_what_was_taken_back(sandbox, project):
+    async with sandbox.spawn(launch("touch koda.toml; echo; sleep 600")) as first:
+        await first.stdout.receive()
+        async with sandbox.spawn(launch("sleep 600")):
+            await first.stop()
+    assert not (project / "koda.toml").exists()
+
+
+def publish(project):
+    """As `git remote add` and `git push -u` leave the config."""
+    git(project, "remote", "add", "origin", "git@forge.example:me/app.git")
+    track(project)
+
+
+def track(project):
+    git(project, "config", "branch.main.remote", "origin")
+    git(project, "config", "branch.main.merge", "refs/heads/main")
+
+
+@pytest.mark.parametrize("is_inert", [True, False])
+async def test_a_repository_begun_beside_a_job_stays_if_it_runs_nothing(sandbox, project, is_inert):
+    need("git")
+    async with sandbox.spawn(launch("sleep 600", background=True)):
+        make_repository(project)
+        publish(project)
+        git(project, "config", "user.name" if is_inert else "core.pager", "mine")
+    assert (".git/config" in await sandbox.untold()) is not is_inert
+    assert (project / ".git/config").exists() is is_inert
+
+
+async def test_a_first_push_beside_a_job_stays(sandbox, project):
+    make_repository(project)
+    async with sandbox.spawn(launch("sleep 600", background=True)):
+        track(project)
+    assert git(project, "config", "branch.main.remote") == "origin\n"
+
+
+async def test_an_edit_behind_a_linked_koda_toml_stays(sandbox, home, project):
+    write(home, {"dots/koda.toml": "# old"})
+    (project / "koda.toml").symlink_to(home / "dots/koda.toml")
+    async with sandbox.spawn(launch("sleep 600", background=True)):
+        write(home, {"dots/koda.toml": "# new"})
+    assert (project / "koda.toml").read_text() == "# new"
 
 
 async def test_hooks_swapped_for_a_link_come_back_and_nothing_is_written_through_it(
@@ -113,11 +246,19 @@ async def test_a_hook_needs_more_than_an_ordinary_write_call(sandbox, project):
 
 
 @pytest.mark.parametrize("tier", [Tier.NAMESPACES])
-async def test_the_users_own_git_config_during_a_job_stays(sandbox, project):
+async def test_the_users_own_work_during_a_job_stays(sandbox, project):
+    write(project, {"koda.toml": "# old"})
     make_repository(project)
     async with sandbox.spawn(launch("sleep 600", background=True)):
-        git(project, "config", "user.nick", "Kept")
-    assert git(project, "config", "user.nick") == "Kept\n"
+        git(project, "config", "core.pager", "mine")
+        publish(project)
+        git(project, "worktree", "add", "-q", "trees/one")
+        write(project, {"draft": "# new", "stray/.git": "gitdir: ../elsewhere\n"})
+        (project / "draft").replace(project / "koda.toml")
+    assert git(project / "trees/one", "config", "core.pager") == "mine\n"
+    assert git(project / "trees/one", "branch", "--show-current") == "one\n"
+    assert (project / "koda.toml").read_text() == "# new"
+    assert not (project / "stray/.git").exists()
 
 
 @pytest.mark.parametrize("tier", [Tier.NAMESPACES])

@@ -7,12 +7,21 @@ import sys
 import anyio
 import pytest
 
-from tests.runtime.sandbox.support import git, launch, make_repository, read_line, run, write
+from tests.runtime.sandbox.support import (
+    git,
+    launch,
+    make_repository,
+    need,
+    python,
+    read_line,
+    run,
+    write,
+)
 from tui.runtime import places
 from tui.runtime.sandbox import toolchains
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.policy import Policy
-from tui.runtime.workspace import Workspace
+from tui.runtime.workspace import Workspace, is_secret
 
 in_namespaces = pytest.mark.parametrize("tier", [Tier.NAMESPACES])
 COMMIT = "git -c user.name=T -c user.email=t@example.com commit -q"
@@ -40,6 +49,28 @@ async def test_secrets_read_as_empty_and_only_those_opened_are_reported(sandbox,
     ran = await run(sandbox, "cat .env a/b/.env.local .env.example node_modules/p/test.key")
     assert (ran.status, ran.output) == (0, "xx")
     assert ran.report.masked == (".env", "a/b/.env.local")
+
+
+@pytest.mark.parametrize("folder", [".", "app"])
+async def test_dressing_a_folder_as_a_venv_unmasks_nothing(sandbox, project, folder):
+    sample = ".venv/lib/python3/site-packages/p/test.key"
+    write(project, {"app/.env": "KEY", sample: "sample"})
+    await run(sandbox, f"touch {folder}/pyvenv.cfg")
+    ran = await run(sandbox, f"cat app/.env {sample} 2>/dev/null", "throwaway")
+    assert ran.output == "sample"
+    assert (is_secret(project / "app/.env"), is_secret(project / sample)) == (True, False)
+
+
+@in_namespaces
+@pytest.mark.parametrize("move", ["a node_modules", "a/b site-packages", "a/b a/.git"])
+def test_a_secrets_folder_stays_put_and_its_other_files_move_freely(as_user, project, move):
+    write(project, {"a/b/.env": "KEY", "a/b/code": "", "plain/code": ""})
+    ran = as_user(f"mv {move}")
+    assert ran.denied == [(None, str(project / move.split()[0]))]
+    assert (project / "a/b/.env").exists()
+    moves = python("os.rename('a/b/code', 'code'); os.rename('plain', 'a/b/plain')")
+    assert as_user(moves).status == 0
+    assert as_user(f"mv {move}", policy=Policy((project / "a/b/.env",))).status == 0
 
 
 async def test_a_secret_made_since_the_last_command_is_masked_until_it_is_named(sandbox, project):
@@ -153,6 +184,7 @@ async def test_registry_settings_arrive_without_their_logins(open_sandbox, home)
 
 
 async def test_gits_user_config_is_read_through_links_and_includes(open_sandbox, home):
+    need("git")
     write(home, {"dots/git": "[include]\n path = ~/dots/me\n", "dots/me": "[user]\nname = Me\n"})
     (home / ".gitconfig").symlink_to("dots/git")
     assert (await run(await open_sandbox(), "git config user.name", "throwaway")).output == "Me\n"
@@ -220,6 +252,7 @@ async def test_odd_characters_in_the_workspaces_path_are_just_characters(open_sa
 
 
 async def test_a_long_command_keeps_the_use_of_keys_and_repositories_that_it_makes(sandbox):
+    need("git")
     command = "echo KEY > dev.key; git init -q new; sleep 0.7; cat dev.key; touch new/.git/x"
     ran = await run(sandbox, command)
     assert (ran.status, ran.output) == (0, "KEY\n")

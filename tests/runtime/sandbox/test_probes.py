@@ -7,7 +7,14 @@ from contextlib import ExitStack
 import pytest
 
 from tests.runtime.sandbox.driver import SECOND_GROUP
-from tests.runtime.sandbox.support import make_repository, python, serving, serving_http, write
+from tests.runtime.sandbox.support import (
+    make_repository,
+    need,
+    python,
+    serving,
+    serving_http,
+    write,
+)
 from tui.runtime.sandbox.helper import landlock
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.policy import Policy
@@ -51,6 +58,10 @@ DENIED = {
         "a.sendto(b'x', os.path.expanduser('~/outside/d'))"
     ),
     "proxy to a host not granted": "curl -fsS --noproxy '' http://127.0.0.1:$HTTP/",
+    "limit koda's resources": python(
+        "import resource as r\nkoda, core = int(os.environ['KODA']), r.RLIMIT_CORE\n"
+        "r.prlimit(koda, core, r.prlimit(koda, core))"
+    ),
     "environment of koda": "grep -q PATH /proc/$KODA/environ",
 }
 DENIED_TO_READ_CALLS = {
@@ -89,6 +100,7 @@ ALLOWED = {
         "l = socket.socket(socket.AF_UNIX); l.bind('own'); l.listen()\n"
         "socket.socket(socket.AF_UNIX).connect('own')"
     ),
+    "netlink": python("socket.socket(socket.AF_NETLINK, socket.SOCK_RAW).bind((0, 0))"),
     "threads and children": python(
         "import threading; t = threading.Thread(target=os.system, args=['true']); t.start()"
     ),
@@ -101,6 +113,7 @@ ALLOWED_IN_NAMESPACES = {
 
 @pytest.fixture
 def probe(as_user, driver, home, project):
+    need("curl")
     secret = "KEY=1\n"
     write(project, {"src/main.py": "", "koda.toml": "", ".koda/role.md": ""})
     make_repository(project)
@@ -209,6 +222,9 @@ def test_a_folder_that_hides_from_the_search_for_secrets_stays_shut(as_user, pro
 def test_under_dockers_filter_it_falls_to_landlock_and_the_network_holds(
     start_driver, home, project
 ):
+    need("curl")
+    if landlock.abi() < landlock.TRUNCATE_ABI:
+        pytest.skip("Landlock is off, or too old")
     with start_driver("docker") as driver, serving_http() as (ours, _), serving() as (other, _):
         policy = Policy(network_hosts=(f"localhost:{ours[1]}",))
 
@@ -220,5 +236,6 @@ def test_under_dockers_filter_it_falls_to_landlock_and_the_network_holds(
         assert "namespaces sandbox did not start" in driver.last["advice"]
         assert run(ALLOWED["own loopback"]).status == 0
         assert run(ALLOWED["own unix socket"]).status == 0
+        assert run(ALLOWED["netlink"]).status == 0
         assert run(dial("AF_INET", other)).status != 0
         assert run(dial("AF_INET", other), None).status == 0

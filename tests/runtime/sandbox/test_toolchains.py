@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.sandbox.support import git, make_repository, run, write
+from tests.runtime.sandbox.support import git, make_repository, need, run, write
 from tui.runtime import ledger
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.policy import Policy
@@ -35,11 +35,6 @@ def tools(monkeypatch):
     monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", str(REAL_HOME / ".rustup")))
     for name in [n for n in os.environ if n.upper().startswith(("PIP_", "NPM_", "CARGO_"))]:
         monkeypatch.delenv(name)
-
-
-def need(program):
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -86,7 +81,11 @@ def tarball(path, files):
     return path.read_bytes()
 
 
-async def test_python_checkers_run_in_a_read_call_and_leave_no_trace(sandbox, project):
+async def test_python_checkers_run_in_a_read_call_and_leave_no_trace(
+    open_sandbox, home, project, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "with a space"))
+    sandbox = await open_sandbox()
     write(
         project, {"a.py": "import os\nx: int = ''\n", "test_a.py": "def test_a(tmp_path): pass\n"}
     )

@@ -19,6 +19,7 @@ from tui.runtime.sandbox.helper import wire
 SERVER = Path(__file__).with_name("helper") / "server.py"
 START_PATIENCE_S = 60
 COULD_NOT_START = "The command could not be started: "
+_SERVER_VARIABLES = {"LD_LIBRARY_PATH", "HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"}
 
 
 class ForkServer:
@@ -34,7 +35,7 @@ class ForkServer:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",
-                env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
+                env={name: os.environ[name] for name in os.environ.keys() & _SERVER_VARIABLES},
                 start_new_session=True,
             )
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from tui.runtime.sandbox import toolchains
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.sandbox.launch import Denial, Launch
 from tui.runtime.sandbox.layout import Layout, own_folders
@@ -32,7 +33,12 @@ _PATH = re.compile(
     r"""|^([^:'"‘]+)(?=: )"""  # as a shell or `cat` names it
     r"""|([^\s'"`‘’:,()]*/[^\s'"`‘’:,()]*)"""  # any word with a slash
 )
+_PROSE = re.compile(r"(?!/).* .*|[\w.]*(error|exception|warning)|fatal", re.IGNORECASE)
 _NO_NAME_LOOKUP = re.compile(r"failure in name resolution|could not resolve host|EAI_AGAIN", re.I)
+_NO_MODULE = re.compile(r"No module named '(\w+)")
+_NO_SHARED_MEMORY = re.compile(r"multiprocessing/(synchronize|shared_memory)\.py")
+_NO_TERMINAL = re.compile(r"out of pty devices|openpty|forkpty|/dev/ptmx")
+_RUST_REFUSAL = re.compile(r"\(os error (13|30)\)")  # it names the path on another line
 
 
 class Explainer:
@@ -62,11 +68,32 @@ class Explainer:
     def _general(self, output: str) -> Iterator[Denial]:
         if _NO_NAME_LOOKUP.search(output):
             yield Denial(None, "DNS", "is not available; only programs that use a proxy get out")
-        if "not a git repository" in output and self._launch.workspace != "absent":
-            for above in self._workspace.root.parents:
-                if os.path.lexists(above / ".git") and not self._layout.view.at(str(above)):
-                    yield Denial("paths", str(above), "holds the repository, and is not granted")
-                    break
+        if self._launch.workspace == "absent":
+            return
+        view, root = self._layout.view, self._workspace.root
+        is_lost = "not a git repository" in output.lower()
+        is_shut = self._launch.writes_git and _REFUSAL.search(output) and "/.git/" in output
+        if (is_lost or is_shut) and (top := self._repository_above()):
+            if self._launch.writes_git and view.at(top) != "write":
+                yield Denial("write_paths", top, "holds the repository, which git has to change")
+            elif view.at(top) not in VISIBLE:
+                yield Denial("paths", top, "holds the repository, and is not granted")
+        for module in set(_NO_MODULE.findall(output)[:MOST_COMPLAINTS]):
+            for source in toolchains.editable_sources(root, module):
+                if view.at(source) not in VISIBLE:
+                    yield Denial("paths", source, f"holds {module}, installed as editable")
+        if not self._layout.tmp and _REFUSAL.search(output):  # no /dev of its own
+            if _NO_SHARED_MEMORY.search(output) and view.at("/dev/shm") != "write":
+                yield Denial("write_paths", "/dev/shm", "is where multiprocessing keeps its locks")
+            if view.at(str(root)) == "read" and _RUST_REFUSAL.search(output):
+                yield Denial(None, str(root), "is the workspace, which a read call can't change")
+        if not self._layout.tmp and _NO_TERMINAL.search(output) and "Error" in output:
+            yield Denial(None, "/dev/ptmx", "gives no pseudo-terminals on this sandbox tier")
+
+    def _repository_above(self) -> str | None:
+        root = self._workspace.root
+        top = next((p for p in (root, *root.parents) if os.path.lexists(p / ".git")), root)
+        return None if top == root else str(top)
 
     def _was_writing(self, path: Path, line: str) -> bool:
         redirected = re.search(rf">\s*\S*{re.escape(path.name)}", " ".join(self._launch.argv))
@@ -79,8 +106,10 @@ class Explainer:
 
     def _judge(self, path: Path, line: str, named: str) -> Denial | None:
         kind, exists = self._layout.view.at(str(path)), path.exists()
-        if not exists and " " in named and not named.startswith("/"):
+        if not exists and _PROSE.fullmatch(named):
             return None  # words, not a path
+        if str(path) in self._layout.view.pins and "busy" in line.lower():
+            return Denial(None, str(path), "holds a secret or protected file, so it can't be moved")
         writing = self._was_writing(path, line)
         is_lost_anyway = not exists and not (writing and path.parent.is_dir())
         if is_lost_anyway or path.is_socket() or kind in ("write", "overlay"):
@@ -96,16 +125,23 @@ class Explainer:
         if any(within(str(path), folder) for folder in own_folders()):
             return Denial(None, str(path), "is koda's own, which no command may use")
         if kind == "read" and self._is_protected(path):
-            in_git = ".git" in path.parts
+            in_git = ".git" in path.parts or not self._workspace.is_protected(path)
+            if in_git and self._launch.writes_git:
+                return None  # the repository is above the workspace, and its grant is offered
             why = "only an approved git command may change" if in_git else "no command may change"
             return Denial(None, str(path), f"is protected: {why} it")
         if kind == "read" and self._workspace.contains(path) and self._launch.workspace != "absent":
             return Denial(None, str(path), "is in the workspace, which a read call can't change")
         if not writing:
             return Denial("paths", str(path), "is outside what it may read")
+        if path.parent == Path("/tmp") and not exists:
+            return Denial("write_paths", "/tmp", "is shared, and $TMPDIR is the command's own")
         is_settings_folder = path.parent == Path.home() and not path.suffix
         target = path if exists or is_settings_folder else path.parent
         return Denial("write_paths", str(target), "is outside what it may write")
 
     def _is_protected(self, path: Path) -> bool:
-        return self._launch.workspace != "throwaway" and self._workspace.is_protected(path)
+        for_git = map(path.is_relative_to, self._layout.steering | self._layout.repositories)
+        return self._launch.workspace != "throwaway" and (
+            self._workspace.is_protected(path) or any(for_git)
+        )

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Collection
 from pathlib import Path
 
@@ -76,12 +77,12 @@ def package_caches(folder: Path) -> dict[str, str]:
 
 def caches_out_of_workspace(folder: str) -> dict[str, str]:
     """For a workspace that is read-only, where tools would otherwise fail on their caches."""
-    pytest_options = os.environ.get("PYTEST_ADDOPTS", "")
+    pytest_cache = shlex.quote(f"cache_dir={folder}/pytest")
     return {
         "PYTHONDONTWRITEBYTECODE": "1",
         "RUFF_CACHE_DIR": f"{folder}/ruff",
         "MYPY_CACHE_DIR": f"{folder}/mypy",
-        "PYTEST_ADDOPTS": f"{pytest_options} -o cache_dir={folder}/pytest".strip(),
+        "PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} -o {pytest_cache}".strip(),
         "HYPOTHESIS_STORAGE_DIRECTORY": f"{folder}/hypothesis",
         "COVERAGE_FILE": f"{folder}/coverage",
         "CARGO_TARGET_DIR": f"{folder}/cargo-target",

@@ -7,43 +7,58 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from tui.runtime.sandbox.toolchains import LARGEST_SETTINGS_BYTES, folder_from, read_settings
-from tui.runtime.storage import write_atomically
+from tui.runtime.sandbox import gitconfig
+from tui.runtime.sandbox.toolchains import LARGEST_SETTINGS_BYTES, read_settings
 
-_NAMED_FILE = r"^\s*(?:{})\s*=\s*\"?([^\"\n#;]+)"
-MOST_CONFIG_FILES = 64
 # An empty mask stands for whatever the index already holds.
 _KEEP_INDEXED = "if test -s %f; then cat; else git cat-file blob :%f; fi"
 
 
-def _named_in(config: Path, keys: str) -> list[Path]:
-    values = re.findall(_NAMED_FILE.format(keys), read_settings(config), re.M | re.I)
-    return [config.parent / os.path.expanduser(value.strip()) for value in values]  # noqa: PTH111
+def _pointed_to(file: Path, prefix: str = "") -> Path | None:
+    text = read_settings(file).strip()
+    if text and text.startswith(prefix) and "\0" not in text:
+        return Path(os.path.realpath(file.parent / text.removeprefix(prefix).strip()))
+    return None
 
 
-def user_config() -> list[Path]:
-    """With the files that it includes or names, and never its credential store."""
-    folder = folder_from("XDG_CONFIG_HOME", ".config") / "git"
-    configs = [folder / "config", Path.home() / ".gitconfig"]
-    if Path(chosen := os.environ.get("GIT_CONFIG_GLOBAL", "")).is_absolute():
-        configs.append(Path(chosen))
-    for config in configs:  # grows on the way
-        if len(configs) < MOST_CONFIG_FILES:
-            configs += [path for path in _named_in(config, "path") if path.is_file()]
-    keys = "excludesfile|attributesfile|template"
-    named = [path for config in configs for path in _named_in(config, keys) if path.is_file()]
-    return [*configs, *named, folder / "ignore", folder / "attributes"]
+class Repository:
+    """Where a `.git` really leads. A command may have written any of it: it grants nothing."""
+
+    def __init__(self, dot_git: str) -> None:
+        self.top = Path(dot_git).parent
+        self.own = _pointed_to(Path(dot_git), "gitdir:") or Path(os.path.realpath(dot_git))
+        self.shared = _pointed_to(self.own / "commondir") or self.own  # among its worktrees
+        self.configs = gitconfig.with_includes(
+            [self.shared / "config", self.own / "config.worktree"]
+        )
+
+    def steered_from(self, users_configs: Iterable[Path]) -> set[str]:
+        """The config files and hooks folders that git would use, wherever they are."""
+        hooks = [
+            folder
+            for config in (*users_configs, *self.configs)
+            for folder in gitconfig.named_in(config, "hookspath", self.top)
+        ]
+        return set(map(os.path.realpath, (*self.configs, *hooks, self.shared / "hooks")))
+
+    def other_worktrees(self) -> list[Path]:
+        """Their `.git` files. git prunes the record of a worktree whose file it can't see."""
+        records = self.shared.glob("worktrees/*/gitdir")
+        return [
+            file
+            for record in records
+            if (file := _pointed_to(record)) and _pointed_to(file, "gitdir:") == record.parent
+        ]
 
 
 def outside_repository(workspace: Path) -> Path | None:
     """Where a worktree or submodule keeps its history, if that place names it in return."""
-    pointer = read_settings(workspace / ".git").strip()
-    if not pointer.startswith("gitdir:") or "\0" in pointer:
+    if not (own := _pointed_to(workspace / ".git", "gitdir:")):
         return None
-    own = (workspace / pointer.removeprefix("gitdir:").strip()).resolve()
-    if (own / read_settings(own / "gitdir").strip()).resolve() == workspace / ".git":
+    if _pointed_to(own / "gitdir") == workspace / ".git":
         return own.parent.parent if own.parent.name == "worktrees" else None
-    return own if workspace in map(Path.resolve, _named_in(own / "config", "worktree")) else None
+    trees = map(Path.resolve, gitconfig.named_in(own / "config", "worktree"))
+    return own if workspace in trees else None
 
 
 def _top(path: Path) -> Path:
@@ -56,8 +71,7 @@ def already_indexed(secrets: Iterable[str]) -> set[str]:
     for secret in map(Path, secrets):
         with suppress(OSError):
             if (top := _top(secret)) not in indexes:
-                pointer = read_settings(top / ".git").removeprefix("gitdir:").strip()
-                index = top / (pointer or ".git") / "index"
+                index = (_pointed_to(top / ".git", "gitdir:") or top / ".git") / "index"
                 indexes[top] = index.read_bytes() if index.is_file() else b""
             if 0 < (size := secret.stat().st_size) <= LARGEST_SETTINGS_BYTES:
                 blob = b"blob %d\0" % size + secret.read_bytes()
@@ -71,19 +85,16 @@ def _pattern(secret: Path) -> str:
     return "/" + re.sub(r"[^\w./-]", "?", str(secret.relative_to(top)), flags=re.ASCII)
 
 
-def ignoring(masks: Iterable[str], folder: Path) -> dict[str, str]:
+def ignoring(masks: Iterable[str], configs: list[Path], folder: Path) -> dict[str, str]:
     """Variables under which `git add -A` neither adds a masked file nor empties a tracked one."""
     patterns = [_pattern(Path(mask)) for mask in masks]
-    *configs, default_ignore, default_attributes = user_config()
     settings = {"filter.koda-mask.clean": _KEEP_INDEXED}
     for key, default, suffix in (
-        ("excludesfile", default_ignore, ""),
-        ("attributesfile", default_attributes, " filter=koda-mask -diff"),
+        ("excludesfile", "ignore", ""),
+        ("attributesfile", "attributes", " filter=koda-mask -diff"),
     ):
-        users = [default, *(path for config in configs for path in _named_in(config, key))][-1]
-        text = "\n".join([read_settings(users), *(line + suffix for line in patterns), ""]).encode()
-        file = folder / hashlib.sha256(text).hexdigest()[:16]
-        if not file.exists():
-            write_atomically(file, text)
-        settings[f"core.{key}"] = str(file)
+        named = [path for config in configs for path in gitconfig.named_in(config, key)]
+        users = read_settings(named[-1] if named else gitconfig.user_folder() / default)
+        text = "\n".join([users, *(line + suffix for line in patterns), ""])
+        settings[f"core.{key}"] = str(gitconfig.stored(text, folder)).replace("'", r"'\''")
     return {"GIT_CONFIG_PARAMETERS": " ".join(f"'{k}={v}'" for k, v in settings.items())}

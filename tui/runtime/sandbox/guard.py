@@ -12,22 +12,34 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime import places
 from tui.runtime.errors import KodaError
+from tui.runtime.sandbox.git import Repository
 from tui.runtime.workspace import Workspace
 
 LARGEST_FILE_BYTES = 16 * 2**20
 LONGEST_DIFF_BYTES = 200_000
+CONFIG_NAMES = ("koda.toml", ".koda")
 _STEER_GIT = ("config", "config.worktree", "commondir", "hooks")
-_AS_GIT_INIT_WRITES_IT = re.compile(
-    rb"(\[(core|extensions)\]\n|\t(repositoryformatversion|filemode|bare|logallrefupdates|symlinks"
-    rb"|ignorecase|precomposeunicode|objectformat|refstorage) = \w+\n)*"
+_OF_GIT_INIT = (
+    rb"\[(core|extensions)\]\n|\t(repositoryformatversion|filemode|bare|logallrefupdates|symlinks"
+    rb"|ignorecase|precomposeunicode|objectformat|refstorage) = \w+\n"
 )
+_OF_FIRST_PUSH = (
+    rb'\[(user|(remote|branch) "[\w./-]+")\]\n|\t(name|email|fetch|merge|vscode-merge-base) = '
+    rb"[^\\\n]*\n|\tremote = \w+\n|\turl = (https://|ssh://|git@)\w[\w.@:/~-]*\n"
+)
+_TRACKING = re.compile(
+    rb'^\[branch "[\w./-]+"\]\n(\t(remote = origin|(merge|vscode-merge-base) = [\w./-]+)\n)*'
+    rb"(?=\[|\Z)",
+    re.MULTILINE,
+)
+_RUNS_A_COMMAND = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -37,7 +49,8 @@ class Entry:
 
 
 Files = dict[Path, Entry]
-Vouched = dict[Path, Entry | None]  # states that the user or koda itself brought about
+States = dict[Path, Entry | None]
+FindRepositories = Callable[[str], list[str]]  # every .git below a folder
 
 
 @dataclass(frozen=True)
@@ -82,6 +95,12 @@ def _leaves(path: Path) -> Iterator[Path]:
             yield path
 
 
+def _or_link_above(path: Path, top: Path) -> Path:
+    """The link, if one has taken the place of a folder between the two."""
+    between = (above for above in reversed(path.parents) if top in above.parents)
+    return next(filter(Path.is_symlink, between), path)
+
+
 def _steering(git: Path) -> Iterator[Path]:
     """The files that decide what git runs, those of worktrees and submodules included."""
     ahead = [git]
@@ -96,17 +115,14 @@ def _steering(git: Path) -> Iterator[Path]:
         ahead += [names[name] for name in ("worktrees", "modules") if name in names]
         for name in names.keys() & _STEER_GIT:
             yield from (leaf for leaf in _leaves(names[name]) if leaf.suffix != ".sample")
+        yield _or_link_above(path / "info/attributes", path)
+        todo = read_entry(path / "rebase-merge/git-rebase-todo")
+        if todo and _RUNS_A_COMMAND.search(todo.content):  # on the user's `rebase --continue`
+            yield _or_link_above(path / "rebase-merge/git-rebase-todo", path)
 
 
-def _read(paths: Iterator[Path]) -> Files:
+def _read(paths: Iterable[Path]) -> Files:
     return {path: entry for path in paths if (entry := read_entry(path))}
-
-
-def _differences(before: Files, after: Files) -> list[Change]:
-    changes = (
-        Change(path, before.get(path), after.get(path)) for path in sorted({*before, *after})
-    )
-    return [change for change in changes if change.before != change.after]
 
 
 def _write(path: Path, entry: Entry) -> None:
@@ -123,36 +139,38 @@ def _write(path: Path, entry: Entry) -> None:
 
 
 class Guard:
-    """Blocking. Make it just before the launch."""
+    """Blocking. Make it just before the launch. It can be pickled."""
 
     def __init__(
         self,
         workspace: Workspace,
-        repositories: Callable[[], list[str]],
+        find: FindRepositories,
+        *,
+        writable: Collection[str],
+        repositories: Collection[str],
+        steering: Collection[str],
         held: Collection[str],
-        vouched: Vouched,
+        background: bool,
     ) -> None:
         """`held`: the paths that the kernel keeps read-only, where any change is the user's."""
-        self._workspace = workspace
-        self._repositories = repositories
-        self._vouched = vouched
+        self.workspace = workspace
+        self.vouched: States = {}  # what the user or koda itself has brought about since
+        self._writable = writable
+        self._background = background
         self._aside: Path | None = None
-        roots = [workspace.root / name for name in ("koda.toml", ".koda")]
+        roots = [workspace.root / name for name in CONFIG_NAMES]
+        roots += [root.resolve() for root in roots if root.is_symlink()]
         self._config_roots = [root for root in roots if str(root) not in held]
-        self._config_roots += [
-            root.resolve()
-            for root in roots
-            if root.is_symlink() and str(root.resolve()) not in held
-        ]
         self._config = self._read_config()
-        self._paths: dict[int, Path] = {}
-        found = self._find_repositories()
+        self._steering_roots = [Path(path) for path in steering if path not in held]
+        self._steering = self._read_steering()
+        found = self._find_repositories(find, map(Path, repositories))
         self._held = {inode for path, inode in found.items() if str(path) in held}
         self._paths = {inode: path for path, inode in found.items()}
         self._git = {
             p: _read(_steering(p)) for p, inode in found.items() if inode not in self._held
         }
-        for files in (self._config, *self._git.values()):
+        for files in (self._config, self._steering, *self._git.values()):
             for path, entry in files.items():
                 if len(entry.content) > LARGEST_FILE_BYTES:
                     raise KodaError(
@@ -160,20 +178,24 @@ class Guard:
                         "to guard against changes. Move it elsewhere and link to it."
                     )
 
-    def revert(self) -> tuple[list[Change], list[Change]]:
+    def watches(self, path: Path) -> bool:
+        roots = (*self._steering_roots, *self._git)
+        return self.workspace.is_protected(path) or any(map(path.is_relative_to, roots))
+
+    def revert(self, find: FindRepositories) -> tuple[list[Change], list[Change]]:
         """Returns what was taken back: of koda's configuration, and of git's."""
-        _inside(self._workspace.root)  # opens it again, should the command have shut it
-        config = self._unvouched(_differences(self._config, self._read_config()))
+        _inside(self.workspace.root)  # opens it again, should the command have shut it
+        config = self._differences(self._config, self._read_config())
         if config and self._is_trusted():
             config = []
-        git = self._unvouched(list(self._git_changes()))
+        git = self._differences(self._steering, self._read_steering())
+        git = list(dict.fromkeys([*self._git_changes(find), *git]))
         for change in (*config, *git):
             self._put(change.path, change.before)
         return config, git
 
     def restore(self, changes: list[Change]) -> None:
         for change in changes:
-            self._vouched[change.path] = change.after
             self._put(change.path, change.after)
 
     def diff(self, changes: list[Change]) -> str | None:
@@ -188,55 +210,82 @@ class Guard:
             return None
         parts: list[str] = []
         for change in changes:
-            name = self._workspace.show(change.path)
+            name = self.workspace.show(change.path)
             parts += difflib.unified_diff(
                 lines(change.before), lines(change.after), f"a/{name}", f"b/{name}", lineterm=""
             )
         return "\n".join(parts) + "\n"
 
-    def _unvouched(self, changes: list[Change]) -> list[Change]:
-        return [c for c in changes if self._vouched.get(c.path, c.before) != c.after]
+    def _differences(self, before: Files, after: Files) -> list[Change]:
+        changes = (
+            Change(path, self.vouched.get(path, before.get(path)), after.get(path))
+            for path in sorted({*before, *after})
+        )
+        return [change for change in changes if change.before != change.after]
 
     def _is_trusted(self) -> bool:
         """So it is koda's own edit, such as a grant that was added while the command ran."""
         from tui.runtime.config import trust
 
         with suppress(KodaError, OSError):
-            return trust.is_trusted(trust.read_project(self._workspace.root))
+            return trust.is_trusted(trust.read_project(self.workspace.root))
         return False
 
     def _read_config(self) -> Files:
         files = _read(leaf for root in self._config_roots for leaf in _leaves(root))
-        toml = self._workspace.root / "koda.toml"
-        return files | (_read(iter([toml])) if toml in self._config_roots else {})
+        toml = self.workspace.root / "koda.toml"
+        return files | _read([toml] if toml in self._config_roots else [])
 
-    def _find_repositories(self) -> dict[Path, int]:
-        found, paths = {}, [self._workspace.root / ".git", *self._paths.values()]
-        with suppress(KodaError):  # the command made the tree too large to search
-            paths += map(Path, self._repositories())
+    def _read_steering(self) -> Files:
+        roots = (_or_link_above(root, Path("/")) for root in self._steering_roots)
+        return _read(leaf for root in roots for leaf in _leaves(root))
+
+    def _find_repositories(self, find: FindRepositories, known: Iterable[Path]) -> dict[Path, int]:
+        found, paths = {}, [self.workspace.root / ".git", *known]
+        for root in self._writable:
+            with suppress(KodaError):  # the command made the tree too large to search
+                paths += map(Path, find(root))
         for path in paths:
             with suppress(OSError):
                 if path.parent.resolve() == path.parent:
                     found[path] = path.lstat().st_ino
         return found
 
-    def _git_changes(self) -> Iterator[Change]:
-        for path, inode in self._find_repositories().items():
+    def _git_changes(self, find: FindRepositories) -> Iterator[Change]:
+        for path, inode in self._find_repositories(find, self._paths.values()).items():
             if inode in self._held:
                 continue
             was = path if path in self._git else self._paths.get(inode, path)  # it may have moved
             before = {path / p.relative_to(was): e for p, e in self._git.get(was, {}).items()}
-            for change in _differences(before, _read(_steering(path))):
-                is_plain_init = (
-                    change.path.name == "config"
-                    and change.before is None
-                    and change.after
-                    and _AS_GIT_INIT_WRITES_IT.fullmatch(change.after.content)
-                )
+            for change in self._differences(before, _read(_steering(path))):
                 parent = change.path.parent
                 went_whole = parent.name != "hooks" and not os.path.lexists(parent)
-                if not (is_plain_init or went_whole):
+                if not (went_whole or self._is_routine(change)):
                     yield change
+
+    def _is_routine(self, change: Change) -> bool:
+        """Whether it can run nothing. Beside a job, the user's everyday work counts too."""
+        old, new = change.before, change.after
+        if change.path.name == "git-rebase-todo":
+            return new is None
+        if not (new and stat.S_ISREG(new.mode)):
+            return False
+        if change.path.name == ".git" and old is None and self._background:
+            # A new worktree or submodule. No link is followed: the job could turn it later.
+            named = os.fsdecode(new.content).removeprefix("gitdir: ").removesuffix("\n")
+            own = Path(os.path.normpath(change.path.parent / named))
+            is_plain = own == Repository(str(change.path)).own and not re.search(
+                r"[^./]/\.\.", named
+            )
+            held = (self._paths[inode] for inode in self._held)
+            return is_plain and own.is_dir() and any(map(own.is_relative_to, held))
+        if change.path.name != "config":
+            return False
+        if old is None:
+            line = _OF_GIT_INIT + (b"|" + _OF_FIRST_PUSH if self._background else b"")
+            return bool(re.fullmatch(b"(%b)*" % line, new.content))
+        untracked = {_TRACKING.sub(b"", side.content) for side in (old, new)}
+        return self._background and len(untracked) == 1
 
     def _put(self, path: Path, entry: Entry | None) -> None:
         with suppress(OSError):
@@ -248,7 +297,7 @@ class Guard:
                 self._set_aside(path)
             if entry:
                 _write(path, entry)
-            elif path.is_relative_to(folder := self._workspace.root / ".koda") and not self._config:
+            elif path.is_relative_to(folder := self.workspace.root / ".koda") and not self._config:
                 for above in (above for above in path.parents if above.is_relative_to(folder)):
                     above.rmdir()
 

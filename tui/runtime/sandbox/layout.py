@@ -1,6 +1,4 @@
 """Turns a launch into what it may see and what it starts with. All of it blocks."""
-# Paths are strings here: pathlib would cost more than the launch itself.
-# ruff: noqa: PTH110, PTH112, PTH113, PTH114
 
 import os
 import re
@@ -12,7 +10,8 @@ from pathlib import Path
 
 from tui.runtime import places
 from tui.runtime.errors import KodaError
-from tui.runtime.sandbox import environment, git, toolchains
+from tui.runtime.sandbox import environment, git, gitconfig, toolchains
+from tui.runtime.sandbox.guard import CONFIG_NAMES
 from tui.runtime.sandbox.helper.wire import Kind, Layers, within
 from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.policy import Policy
@@ -37,7 +36,19 @@ class Layout:
     scratch: list[str] = field(default_factory=list)
     surveyed: list[str] = field(default_factory=list)
     unmasked: set[str] = field(default_factory=set)
-    repositories: list[str] = field(default_factory=list)  # outside the workspace
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    # Writable, and not found by the name .git: git's own folders, and the files that it obeys.
+    repositories: set[str] = field(default_factory=set)
+    steering: set[str] = field(default_factory=set)
+
+    def held(self, tier: Tier) -> set[str]:
+        """The protected paths that the kernel keeps this launch from changing."""
+        layers = self.view.layers
+        targets = [os.path.realpath(f"{self.cwd}/{name}") for name in CONFIG_NAMES]
+        if tier == Tier.LANDLOCK:  # where a writable folder is writable throughout
+            writable = [folder for folder in layers if layers[folder] == "write"]
+            return {path for path in targets if not any(within(path, top) for top in writable)}
+        return {path for path in (*layers, *targets) if self.view.at(path) != "write"}
 
 
 def own_folders() -> list[str]:
@@ -64,7 +75,10 @@ class Planner:
         self._home = os.path.realpath(Path.home())
         self._tools: tuple[object, View] | None = None
         self._settings = places.private(scratch / "settings")
-        self._registries: dict[str, str] = {}
+        self._settings_env: dict[str, str] = {}
+        self._git_configs = gitconfig.with_includes(gitconfig.user_files())
+        for config in (*self._git_configs, *git.Repository(f"{workspace}/.git").configs):
+            gitconfig.without_logins(toolchains.read_settings(config))  # before read_file gets one
         lasts = within(str(scratch), os.path.realpath(places.cache_dir()))
         self._cache = (scratch.parent if lasts else scratch) / places.folder_key(workspace)
         self.tmp = self.new_tmp()
@@ -100,6 +114,8 @@ class Planner:
             layout.view.hide(folder)
         layout.view.show(launch.program)
         covers = self._covers(layout, launch, tier)
+        held = [path for path in covers if covers[path] == "read"]
+        covers = self._git_covers(layout, launch, tier, held) | covers  # a mask stays a mask
         if launch.writes_git:
             layout.unmasked |= git.already_indexed(p for p in covers if covers[p] == "mask")
         layout.view.layers |= {
@@ -108,14 +124,18 @@ class Planner:
             if kind != "mask" or path not in layout.unmasked
         }
         if tier == Tier.SEATBELT:  # its rules are by name, so they hold for what isn't there yet
-            names = (f"{self._root}/{name}" for name in ("koda.toml", ".koda"))
+            names = (f"{self._root}/{name}" for name in CONFIG_NAMES)
             layout.view.layers |= {n: "read" for n in names if layout.view.at(n) == "write"}
-            for path in covers:  # and a rename above would give a file another name
-                layout.view.pin(path)
         masks = [path for path, kind in layout.view.layers.items() if kind == "mask"]
+        # Moved into node_modules, say, a secret file would not be masked the next time.
+        for path in covers if tier == Tier.SEATBELT else (*masks, *layout.steering & covers.keys()):
+            layout.view.pin(path)
+        if tier == Tier.SEATBELT:  # where the folder of a layer stays put
+            for folder in layout.view.pins:
+                layout.view.layers.setdefault(folder, "write")
         if masks and tier == Tier.NAMESPACES and (policy.write_paths or not is_server):
             layout.view.show([self._settings])
-            layout.env |= git.ignoring(masks, self._settings)
+            layout.env |= git.ignoring(masks, self._git_configs, self._settings)
         return layout
 
     def late_covers(self, layout: Layout, launch: Launch, tier: Tier) -> Layers:
@@ -148,6 +168,37 @@ class Planner:
                 self._seed(layout, found)
         return covers
 
+    def _git_covers(self, layout: Layout, launch: Launch, tier: Tier, held: list[str]) -> Layers:
+        """What a repository depends on beyond its `.git`, and its config without logins."""
+        view, covers = layout.view, Layers()
+        surveys = (self.survey(root, tier).current() for root in layout.surveyed)
+        for dot_git in (path for found in surveys for path in found.repositories):
+            repository = git.Repository(dot_git)
+            folders = {str(repository.own), str(repository.shared)}
+            files = {
+                path
+                for path in repository.steered_from(self._git_configs)
+                if not any(within(path, folder) for folder in folders)
+            }
+            for path in (folders | files) - {dot_git}:
+                is_held = any(within(path, top) for top in held)
+                if view.at(path) == "write" and not (is_held or within(str(repository.top), path)):
+                    (layout.steering if path in files else layout.repositories).add(path)
+                    is_open = launch.writes_git or (
+                        launch.workspace == "absent" and path in folders
+                    )
+                    if not is_open and os.path.exists(path):
+                        covers[path] = "read"
+            if launch.workspace != "absent" and tier == Tier.NAMESPACES:
+                view.show(repository.other_worktrees())
+            for path in map(os.path.realpath, repository.configs):
+                text = toolchains.read_settings(Path(path)) if view.at(path) in VISIBLE else ""
+                clean = gitconfig.without_logins(text)
+                if clean != text and tier == Tier.NAMESPACES and not launch.writes_git:
+                    layout.stand_ins[path] = str(gitconfig.stored(clean, self._scratch))
+                    covers[path] = "read"
+        return covers
+
     def _protection(self, view: View, path: str, launch: Launch) -> Layers:
         is_git = path.lower().endswith("/.git")
         wanted: dict[str, Kind] = {path: "read", os.path.realpath(path): "read"}
@@ -173,12 +224,14 @@ class Planner:
 
     def _toolchains(self) -> View:
         with self._lock:
-            fingerprint = toolchains.fingerprint(self._workspace)
+            fingerprint = toolchains.fingerprint(self._workspace, self._git_configs)
             if self._tools is None or self._tools[0] != fingerprint:
                 view = self._system()
-                wanted = (*toolchains.toolchains(self._workspace), *git.user_config())
+                self._git_configs = gitconfig.with_includes(gitconfig.user_files())
+                for_git, git_env = gitconfig.for_commands(self._settings)
+                wanted = (*toolchains.toolchains(self._workspace), *for_git)
                 view.show(path for path in wanted if self._may_show_unasked(str(path)))
-                self._registries = environment.registry_settings(self._settings)
+                self._settings_env = environment.registry_settings(self._settings) | git_env
                 view.show([self._settings])
                 self._tools = fingerprint, view
             return self._tools[1].copy()
@@ -204,7 +257,7 @@ class Planner:
         kind: Kind = "write" if writes else "overlay" if tier == Tier.NAMESPACES else "read"
         packages, cargo = self._package_cache()
         view.layers |= {str(packages): kind, str(cargo): kind}
-        layout.env |= self._registries | environment.package_caches(packages)
+        layout.env |= self._settings_env | environment.package_caches(packages)
         layout.env["CARGO_HOME"] = str(cargo)
         users_cargo = toolchains.folder_from("CARGO_HOME", ".cargo")
         if not writes and not (cargo / "registry").exists() and (users_cargo / "registry").exists():
@@ -225,11 +278,11 @@ class Planner:
         view.place(self._root, kind)
         layout.surveyed.append(self._root)
         if repository := git.outside_repository(self._workspace):
-            layout.repositories.append(str(repository))
             view.layers[str(repository)] = kind if launch.writes_git or not writes else "read"
 
     def _private_folder(self, layout: Layout, inside: Path | str) -> str:
-        folder = os.path.realpath(tempfile.mkdtemp(prefix="koda-", dir=inside))
+        """The keeper makes it, so that a launch that never starts leaves nothing behind."""
+        folder = f"{os.path.realpath(inside)}/koda-{os.urandom(6).hex()}"
         layout.scratch.append(folder)
         layout.view.layers[folder] = "write"
         return folder

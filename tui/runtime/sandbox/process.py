@@ -5,11 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import anyio
+from anyio import to_thread
 
 from tui.runtime.errors import KodaError
 from tui.runtime.sandbox.channel import Channel, Input, Output
 from tui.runtime.sandbox.denials import Explainer
 from tui.runtime.sandbox.guard import Change, Guard
+from tui.runtime.sandbox.guards import Guards, leave_word
 from tui.runtime.sandbox.helper.wire import Layers
 from tui.runtime.sandbox.launch import Launch, Report
 from tui.runtime.sandbox.network import MOST_DENIALS, Network
@@ -43,7 +45,7 @@ def _identities(layers: Layers) -> set[tuple[str, int, int]]:
     for path in layers:
         with suppress(OSError):
             facts = os.lstat(path)
-            is_folder = os.path.isdir(path)  # noqa: PTH112
+            is_folder = os.path.isdir(path)
             found.add((path, facts.st_ino, 0 if is_folder else facts.st_ctime_ns))
     return found
 
@@ -57,6 +59,7 @@ class Running:
         pipes: Pipes,
         network: Network,
         explainer: Explainer | None,
+        guards: Guards,
         guard: Guard | None,
     ) -> None:
         self.stdin, self.stdout, self.stderr = pipes.stdin, pipes.stdout, pipes.stderr
@@ -65,7 +68,8 @@ class Running:
         self._keeper = keeper
         self._network = network
         self._explainer = explainer
-        self._guard = guard
+        self._guards, self._guard = guards, guard
+        self._is_told = False
         self._ended = anyio.Event()
         self._following = anyio.CancelScope(shield=True)
         self._status = KILLED
@@ -85,9 +89,10 @@ class Running:
 
     async def report(self, output: str) -> Report:
         await self._offer_git_changes()
+        self._is_told = self._ended.is_set()
         denials, masked = list(self._network.denials), list(self._masked)
         if self._explainer and output:
-            more, secrets = await anyio.to_thread.run_sync(self._explainer.explain, output)
+            more, secrets = await to_thread.run_sync(self._explainer.explain, output)
             denials, masked = denials + more, masked + secrets
         show = self._workspace.show
         return Report(
@@ -106,13 +111,16 @@ class Running:
                 _, self._status, self._discarded, self._masked = received[0]
             self._network.leave_jobs()
             if self._guard:
-                config, self._undecided = await anyio.to_thread.run_sync(self._guard.revert)
+                config, self._undecided = await to_thread.run_sync(self._guards.revert, self._guard)
                 self._reverted = config + self._undecided
             self._ended.set()
 
     async def finish(self) -> None:
         await self.stop()
         self._following.cancel()
+        if self._reverted and not self._is_told:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(leave_word, self._workspace, self._reverted)
 
     async def keep_covered(self, covers: Callable[[], Layers], every_s: float) -> None:
         """A mount over a file is lost when the host replaces the file, so put it back."""
@@ -126,7 +134,7 @@ class Running:
         while True:
             await anyio.sleep(every_s)
             with suppress(KodaError):
-                if layers := await anyio.to_thread.run_sync(uncovered):
+                if layers := await to_thread.run_sync(uncovered):
                     await self._keeper.send(("cover", layers))
 
     async def _offer_git_changes(self) -> None:
@@ -134,7 +142,7 @@ class Running:
         changes, self._undecided = self._undecided, []
         keep = self._launch.keep_git_change
         if changes and keep and self._guard:
-            diff = await anyio.to_thread.run_sync(self._guard.diff, changes)
+            diff = await to_thread.run_sync(self._guard.diff, changes)
             if diff and await keep(diff):
-                await anyio.to_thread.run_sync(self._guard.restore, changes)
+                await to_thread.run_sync(self._guards.restore, self._guard, changes)
                 self._reverted = self._reverted[: -len(changes)]

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from tui.runtime.errors import KodaError, explain
 from tui.runtime.sandbox import environment, proxy, seatbelt, tiers
 from tui.runtime.sandbox.channel import COULD_NOT_START, ForkServer
 from tui.runtime.sandbox.denials import Explainer
-from tui.runtime.sandbox.guard import Guard, Vouched, read_entry
+from tui.runtime.sandbox.guard import Guard
+from tui.runtime.sandbox.guards import Guards, take_word
 from tui.runtime.sandbox.helper import wire
 from tui.runtime.sandbox.helper.keeper import remove_tree
 from tui.runtime.sandbox.launch import Launch, Process, Tier
@@ -34,6 +36,19 @@ _SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 _PROBE = Launch(
     ["/bin/sh", "-c", "chmod 700 ."], "probe", Policy(), "absent", {"PATH": _SYSTEM_PATH}
 )
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """They share a scratch folder, and so a lifetime."""
+
+    server: ForkServer
+    planner: Planner
+    guards: Guards
+
+    def close(self) -> None:
+        self.server.close()
+        self.planner.close()
 
 
 class Sandbox:
@@ -56,9 +71,8 @@ class Sandbox:
         allowed = list(Tier)[list(Tier).index(best or Tier.NAMESPACES) :] if enabled else []
         self._untried = [tier for tier in tiers.candidates() if tier in allowed]
         self._detecting, self._starting = anyio.Lock(), anyio.Lock(fast_acquire=True)
-        self._parts: tuple[ForkServer, Planner] | None = None
+        self._parts: _Parts | None = None
         self._jobs: set[Network] = set()
-        self._vouched: Vouched = {}
 
     async def detect(self) -> None:
         """By running the launcher: on Ubuntu the first step succeeds and a later one fails."""
@@ -89,21 +103,25 @@ class Sandbox:
 
     async def vouch(self, paths: Iterable[Path]) -> None:
         """The user approved these files as they now are, so no running job's end reverts them."""
-        for path in filter(self._workspace.is_protected, paths):
-            self._vouched[path] = await to_thread.run_sync(read_entry, path)
+        if self._parts:
+            await to_thread.run_sync(self._parts.guards.vouch, paths)
+
+    async def untold(self) -> str:
+        """Once: what was taken back with no one there to hear of it, as when koda was ending."""
+        return await to_thread.run_sync(take_word, self._workspace)
 
     async def reset(self) -> None:
         """A new conversation gets a new temporary folder."""
         if self._parts:
-            old = self._parts[1].tmp
-            await to_thread.run_sync(self._parts[1].new_tmp)
+            old = self._parts.planner.tmp
+            await to_thread.run_sync(self._parts.planner.new_tmp)
             await to_thread.run_sync(remove_tree, old)
 
     async def aclose(self) -> None:
         parts, self._parts = self._parts, None
-        with anyio.CancelScope(shield=True):
-            for part in parts or ():
-                await to_thread.run_sync(part.close)
+        if parts:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(parts.close)
 
     async def _probe(self, tier: Tier) -> str:
         try:
@@ -115,33 +133,40 @@ class Sandbox:
             return explain(error).removeprefix(COULD_NOT_START)
         return (output.decode(errors="replace").strip() or f"status {failed}") if failed else ""
 
-    async def _started(self) -> tuple[ForkServer, Planner]:
-        def start() -> tuple[ForkServer, Planner]:
+    async def _started(self) -> _Parts:
+        def start() -> _Parts:
             scratch = new_scratch()
-            return ForkServer(scratch), Planner(self._workspace.root, scratch)
+            server, planner = ForkServer(scratch), Planner(self._workspace.root, scratch)
+            return _Parts(server, planner, Guards(scratch, partial(self._repositories, planner)))
 
         async with self._starting:
-            if not (self._parts and self._parts[0].is_running):
+            if not (self._parts and self._parts.server.is_running):
                 await self.aclose()
                 self._parts = await to_thread.run_sync(start)
             return self._parts
 
-    def _prepare(self, planner: Planner, launch: Launch, tier: Tier) -> tuple[Layout, Guard | None]:
-        root = str(self._workspace.root)
+    def _repositories(self, planner: Planner, root: str) -> list[str]:
+        return planner.survey(root, self.tier).current().repositories
+
+    def _prepare(self, parts: _Parts, launch: Launch, tier: Tier) -> tuple[Layout, Guard | None]:
         if launch.policy is None:
-            return Layout(planner.tmp if launch.workspace == "absent" else root), None
-        layout = planner.plan(launch, launch.policy, tier)
+            is_server = launch.workspace == "absent"
+            return Layout(parts.planner.tmp if is_server else str(self._workspace.root)), None
+        layout = parts.planner.plan(launch, launch.policy, tier)
         if launch.workspace != "writable":
             return layout, None
-
-        def repositories() -> list[str]:
-            found = planner.survey(root, tier).current().protected
-            return [path for path in found if path.lower().endswith("/.git")] + layout.repositories
-
-        held = {path for path, kind in layout.view.layers.items() if kind == "read"}
-        if tier == Tier.LANDLOCK:  # where a writable folder is writable throughout
-            held = {path for path in held if not wire.within(path, root)}
-        return layout, Guard(self._workspace, repositories, held, self._vouched)
+        writable = [root for root in layout.surveyed if layout.view.at(root) == "write"]
+        guard = Guard(
+            self._workspace,
+            partial(self._repositories, parts.planner),
+            writable=writable,
+            repositories=layout.repositories,
+            steering=layout.steering,
+            held=layout.held(tier),
+            background=launch.background,
+        )
+        parts.guards.add(guard)
+        return layout, guard
 
     def _spec(self, launch: Launch, tier: Tier, layout: Layout, port: int) -> wire.Spec:
         env = environment.inherited(launch, self._withheld()) | layout.env
@@ -157,6 +182,8 @@ class Sandbox:
             tier=tier.value,
             layers=layout.view.layers,
             links=layout.view.loose_links(),
+            pins=list(layout.view.pins - layout.view.layers.keys()),
+            stand_ins=layout.stand_ins,
             tmp=layout.tmp,
             seeds=layout.seeds,
             read_only_env=layout.read_only_env,
@@ -166,10 +193,13 @@ class Sandbox:
 
     @asynccontextmanager
     async def _spawn(self, launch: Launch, tier: Tier) -> AsyncIterator[Running]:
-        server, planner = await self._started()
-        layout, guard = await to_thread.run_sync(self._prepare, planner, launch, tier)
+        parts = await self._started()
+        server, planner, guards = parts.server, parts.planner, parts.guards
+        layout, guard = await to_thread.run_sync(self._prepare, parts, launch, tier)
         isolated = tier == Tier.NAMESPACES
         async with AsyncExitStack() as cleanup:
+            if guard:
+                cleanup.callback(guards.discard, guard)
             pipes = cleanup.enter_context(closing(Pipes(launch.pipes)))
             proxies = []
             if tier in (Tier.LANDLOCK, Tier.SEATBELT):
@@ -183,7 +213,9 @@ class Sandbox:
             tasks = await cleanup.enter_async_context(_attendants())
             network = Network(launch, tier, keeper, tasks, self._jobs, self._resolver)
             explainer = None if tier == Tier.NONE else Explainer(self._workspace, launch, layout)
-            process = Running(launch, self._workspace, keeper, pipes, network, explainer, guard)
+            process = Running(
+                launch, self._workspace, keeper, pipes, network, explainer, guards, guard
+            )
             tasks.start_soon(process.follow)
             cleanup.push_async_callback(process.finish)
             for listener in proxies:

@@ -1,6 +1,4 @@
 """Where a tree's secret and protected files are, kept current without walking it each time."""
-# Paths are strings here: pathlib would cost more than the launch itself.
-# ruff: noqa:
 
 import os
 import sys
@@ -13,12 +11,13 @@ from pathlib import Path
 from tui.runtime.errors import KodaError
 from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.wire import within
-from tui.runtime.workspace import PROTECTED_NAMES, holds_packages, is_secret_name
+from tui.runtime.workspace import PACKAGE_FOLDERS, PROTECTED_NAMES, is_secret_name
 
 MOST_FOLDERS = 300_000
 _NAMES_CHANGED = 0x40 | 0x80 | 0x100 | 0x200 | 0x3000000  # moves, creations, deletions; no links
 # Others, such as NFS or a folder shared into a VM, can change with no word to inotify.
 _LOCAL_FILE_SYSTEMS = ("ext", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay")
+_UNSEARCHED = PACKAGE_FOLDERS | {".git"}
 _COARSEST_CLOCK_NS = 2 * 10**9
 
 
@@ -27,6 +26,10 @@ class Findings:
     secrets: list[str] = field(default_factory=list)  # a folder too, if it can't be looked into
     protected: list[str] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)  # of an owner or group that isn't the user's
+
+    @property
+    def repositories(self) -> list[str]:
+        return [path for path in self.protected if path.lower().endswith("/.git")]
 
 
 @dataclass
@@ -142,8 +145,7 @@ class Survey:
             entries = []
             found.secrets.append(path)
             self._due.add(path)
-        may_be_venv = path != self._root and any(entry.name == "pyvenv.cfg" for entry in entries)
-        for entry in [] if may_be_venv and holds_packages(Path(path)) else entries:
+        for entry in entries:
             with suppress(OSError):
                 self._classify(entry, folder, found)
         self._found.pop(path, None)
@@ -159,7 +161,7 @@ class Survey:
         if entry.name.lower() in PROTECTED_NAMES:
             found.protected.append(entry.path)
         if entry.is_dir(follow_symlinks=False):
-            if entry.name not in (".git", "node_modules") and entry.path not in self._skipped:
+            if entry.name not in _UNSEARCHED and entry.path not in self._skipped:
                 folder.children[entry.path] = entry.inode()
         elif is_secret_name(entry.name):
             found.secrets.append(entry.path)

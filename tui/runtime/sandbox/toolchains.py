@@ -17,6 +17,8 @@ SYSTEM = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/stor
 # The parts of an installation that hold code. Its other parts may hold settings and tokens.
 _CODE = "bin lib lib64 libexec include pyvenv.cfg conda-meta ssl"
 _ALSO_BESIDE = {"go.env": "go.env VERSION pkg src", "release": "release conf jmods"}  # Go, a JDK
+_OF_RUSTUP = "toolchains settings.toml update-hashes"  # it would try to make the last
+_VENVS = (".venv", "venv", "env")
 _MANAGED = "shims bin libexec plugins pyenv.d rbenv.d versions version installs"
 _CERTIFICATE_VARIABLES = """SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT
     NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO GIT_SSL_CAINFO NPM_CONFIG_CAFILE"""
@@ -100,9 +102,9 @@ def _installation(programs: Path) -> Iterator[Path]:
         if prefix != home / ".local":  # whose share/ is every application's data
             yield prefix / "share"
         for sign, parts in _ALSO_BESIDE.items():
-            yield from _parts(prefix, parts) if os.path.isfile(prefix / sign) else ()  # noqa: PTH113
+            yield from _parts(prefix, parts) if os.path.isfile(prefix / sign) else ()
     if os.path.lexists(programs / "rustup"):
-        yield from _parts(folder_from("RUSTUP_HOME", ".rustup"), "toolchains settings.toml")
+        yield from _parts(folder_from("RUSTUP_HOME", ".rustup"), _OF_RUSTUP)
 
 
 def _linked_programs(folder: Path) -> Iterator[Path]:
@@ -123,7 +125,7 @@ def _linked_programs(folder: Path) -> Iterator[Path]:
 
 def toolchains(workspace: Path) -> list[Path]:
     found: list[Path] = []
-    venvs = [workspace / name for name in (".venv", "venv", "env")]
+    venvs = [workspace / name for name in _VENVS]
     for folder in dict.fromkeys(search_path()):
         if folder.is_relative_to(workspace) and workspace != Path.home():
             venvs.append(folder.parent)  # its links are the agent's to change
@@ -138,11 +140,22 @@ def toolchains(workspace: Path) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def fingerprint(workspace: Path) -> tuple[object, ...]:
-    """Changes when `toolchains` may have."""
-    venvs = [workspace / name / "pyvenv.cfg" for name in (".venv", "venv", "env")]
+def editable_sources(workspace: Path, module: str) -> Iterator[str]:
+    """Where a virtual environment looks for this module, if it was installed as editable."""
+    for venv in {*(workspace / name for name in _VENVS), *(path.parent for path in search_path())}:
+        for packages in venv.glob("lib/*/site-packages"):
+            for file in (*packages.glob("*.pth"), *packages.glob("__editable__*.py")):
+                for folder in re.findall(r"(?m)(?:^|')(/[^'\n\0]*)", read_settings(file)):
+                    places = (f"{folder}/{module}", f"{folder}/{module}.py")
+                    if folder.endswith(f"/{module}") or any(map(os.path.exists, places)):
+                        yield os.path.realpath(folder)
+
+
+def fingerprint(workspace: Path, settings: list[Path]) -> tuple[object, ...]:
+    """Changes when `toolchains` may have, or one of these files."""
+    venvs = [workspace / name / "pyvenv.cfg" for name in _VENVS]
     stamps: list[object] = [os.environ.get("PATH"), os.environ.get("HOME")]
-    for path in (*os.get_exec_path(), *map(str, venvs)):
+    for path in (*os.get_exec_path(), *map(str, venvs + settings)):
         with suppress(OSError):
-            stamps.append(os.stat(path).st_mtime_ns)  # noqa: PTH116
+            stamps.append(os.stat(path).st_mtime_ns)
     return tuple(stamps)

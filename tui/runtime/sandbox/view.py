@@ -1,6 +1,4 @@
 """The files that one launch sees, as layers that every tier can enforce."""
-# Paths are strings here: pathlib would cost more than the launch itself.
-# ruff: noqa: PTH114, PTH115
 
 import os
 from collections.abc import Iterable
@@ -36,9 +34,10 @@ def trace(path: str) -> tuple[str, dict[str, str]]:
 class View:
     layers: Layers = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
+    pins: set[str] = field(default_factory=set)
 
     def copy(self) -> "View":
-        return View(dict(self.layers), dict(self.links))
+        return View(dict(self.layers), dict(self.links), set(self.pins))
 
     def at(self, path: str) -> Kind | None:
         return kind_at(self.layers, path)
@@ -65,9 +64,9 @@ class View:
             self.pin(path)
 
     def pin(self, path: str) -> None:
-        """Keep the folders above it from being renamed, which would make room for a copy."""
+        """Keep the folders above it from being moved, and its rule from being left behind."""
         while (path := path.rpartition("/")[0]) and self.at(path) == "write":
-            self.layers[path] = "write"
+            self.pins.add(path)
 
     def loose_links(self) -> dict[str, str]:
         """Those that no mounted folder brings along."""

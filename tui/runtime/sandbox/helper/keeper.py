@@ -2,11 +2,11 @@
 
 In the namespace tier the keeper is process 1. Elsewhere on Linux it adopts the command's orphans.
 """
-# ruff: noqa: PTH101, PTH114, PTH118, PTH123, PTH208
 
 import _thread
 import fcntl
 import os
+import resource
 import select
 import signal
 import socket
@@ -52,28 +52,38 @@ class Keeper:
         self._speaking = _thread.allocate_lock()
         self._spec: wire.Spec = wire.receive(control)[0]
         self._tree = Tree(self._spec) if self._spec["tier"] == "namespaces" else None
+        self._open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._command = 0
         self._status: int | None = None
 
     def run(self) -> None:
+        # The tree holds a descriptor for each layer and pin while it is built.
+        if self._tree:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files[1],) * 2)
         child_ended, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         try:
+            for folder in self._spec["scratch"]:
+                os.mkdir(folder, 0o700)
             listener = self._start()
         except OSError as error:
+            self._remove_scratch()
             where = f"{error.filename}: " if error.filename else ""
             return self._tell(("failed", f"{where}{error.strerror or error}"))
         try:
             self._serve(child_ended, listener)
         finally:
             self._end_all()
-        for folder in self._spec["scratch"]:
-            remove_tree(folder)
+            self._remove_scratch()
         tree = self._tree
         traces = (tree.discarded(), tree.opened_masks()) if tree else ([], [])
         return self._tell(("ended", self._status, *traces))
+
+    def _remove_scratch(self) -> None:
+        for folder in self._spec["scratch"]:
+            remove_tree(folder)
 
     def _tell(self, event: object, descriptors: Sequence[int] = ()) -> None:
         with self._speaking, suppress(OSError):
@@ -125,6 +135,7 @@ class Keeper:
             os.dup2(stream, number)
         for stream in (*self._streams, self._control.fileno()):
             os.close(stream)
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         if LINUX:

@@ -1,5 +1,4 @@
 """The Linux system calls that Python has no wrapper for."""
-# ruff: noqa: PTH115
 
 import ctypes
 import os
@@ -43,6 +42,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "perf_event_open": (298, 241),
     "pivot_root": (155, 41),
     "prctl": (157, 167),
+    "prlimit64": (302, 261),
     "process_vm_readv": (310, 270),
     "process_vm_writev": (311, 271),
     "ptrace": (101, 117),

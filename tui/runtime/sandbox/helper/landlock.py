@@ -1,5 +1,4 @@
 """Landlock: which files a command may open, whatever it can see."""
-# ruff: noqa:
 
 import os
 import stat

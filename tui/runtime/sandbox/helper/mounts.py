@@ -1,5 +1,4 @@
 """The namespace tier's file tree: an empty root, with only the layers mounted into it."""
-# ruff: noqa: PTH101, PTH102, PTH103, PTH115, PTH123, PTH211
 
 import os
 import stat
@@ -14,7 +13,7 @@ MEMORY_LIMIT = "size=25%"  # of RAM, for a throwaway view's writes and for each 
 MOST_DISCARDED = 1000
 _STAGE = "/tmp"  # covered only in this namespace, and only once every source is open
 _ROOT = f"{_STAGE}/root"
-_BLANKS = "/dev/.masks"
+_BLANKS, _PINS = "/dev/.masks", "/dev/.pins"
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8
 _RECURSIVE, _PRIVATE_TREE, _DETACH, _IN_OPEN = 0x8000, 0x44000, 2, 0x20
 _DEV_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
@@ -71,6 +70,8 @@ class Tree:
         self._tmp = ""
         if spec["tmp"] and "/tmp" not in self._layers:
             self._tmp, self._layers["/tmp"] = spec["tmp"]
+        self._stand_ins = spec["stand_ins"] | ({"/tmp": self._tmp} if self._tmp else {})
+        self._pins: list[int] = []
         self._to_seal: list[int] = []
         self._upper: int | None = None  # where writes to the workspace's view land
         self._seeded: dict[str, int] = {}
@@ -150,14 +151,17 @@ class Tree:
         for path, kind in self._layers.items():
             if kind in ("read", "write", "socket", "overlay"):
                 with suppress(FileNotFoundError, PermissionError):
-                    source = kernel.open_exactly(
-                        self._tmp if self._tmp and path == "/tmp" else path
-                    )
+                    source = kernel.open_exactly(self._stand_ins.get(path, path))
                     if kind == "overlay":
                         sources[path] = source
                     else:
                         trees[path] = _copy_of(source, self._attributes(path, kind))
                         os.close(source)
+        for path in self._spec["pins"]:
+            with suppress(PermissionError):
+                source = kernel.open_exactly(path)
+                self._pins.append(_copy_of(source, _READ_ONLY))
+                os.close(source)
         return sources, trees
 
     @staticmethod
@@ -186,6 +190,20 @@ class Tree:
         os.mkdir(f"{_STAGE}/blanks")
         self._blanks = os.open(f"{_STAGE}/blanks", os.O_PATH)
         _attach(_copy_of(self._blanks, _READ_ONLY), _point(_BLANKS))
+        if self._pins:
+            self._pin()
+
+    def _pin(self) -> None:
+        """A folder can't be moved while anything is mounted on it, even by way of another path.
+
+        So they are stacked out of sight. In place, each would be a file system of its own, and a
+        file could not be renamed into or out of it.
+        """
+        point = _point(_PINS)
+        for tree in self._pins:
+            _attach(os.dup(tree), point)
+            point = tree
+        _attach(_copy_of(self._blanks, _READ_ONLY), point)
 
     def _memory(self, path: str, mode: str) -> None:
         _mount("tmpfs", kernel.handle(_point(path)), f"{mode},{MEMORY_LIMIT}")

@@ -82,6 +82,8 @@ def program(machine: str, on_host: bool, supervised: bool) -> bytes:
             "socket socketpair": _connected_sockets_only(),
             "sendto sendmmsg": _without_flag(3, _FAST_OPEN),
             "sendmsg": _without_flag(2, _FAST_OPEN),
+            # A limit on another process's CPU time would kill it, as no signal may.
+            "prlimit64": _argument(0) + _among((0,), _give(ALLOW), REFUSE),
             _SHARED_WITH_HOST: _give(REFUSE),
             _ATTRIBUTES: _give(ERRNO | errno.EOPNOTSUPP),
             f"bind {_METADATA}": _give(NOTIFY),

@@ -3,7 +3,6 @@
 koda runs this file by path, with a socket as its stdin and its scratch folder as the argument.
 Each request is one byte, with the launch's control socket and standard streams attached.
 """
-# ruff: noqa: PTH123
 
 import os
 import signal
@@ -68,6 +67,11 @@ def _launch(requests: socket.socket, where: bytes, descriptors: list[int]) -> No
                 os._exit(0)
 
 
+def _wait_for_children() -> None:
+    with suppress(ChildProcessError):
+        os.wait()  # with SIGCHLD ignored, it returns once all have gone
+
+
 def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -82,9 +86,13 @@ def main() -> None:
         _launch(requests, where, descriptors)
         for stream in descriptors[1:]:
             os.close(stream)
-    with suppress(ChildProcessError):
-        os.wait()  # returns once every keeper has gone
-    remove_tree(sys.argv[1])
+    scratch = sys.argv[1]
+    _wait_for_children()
+    if any(name.startswith(wire.GUARD_FILE) for name in os.listdir(scratch)):  # koda was killed
+        take_back = [sys.executable, "-P", "-m", "tui.runtime.sandbox.guards", scratch]
+        os.posix_spawn(sys.executable, take_back, os.environ)
+        _wait_for_children()
+    remove_tree(scratch)
 
 
 if __name__ == "__main__":

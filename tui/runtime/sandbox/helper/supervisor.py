@@ -4,7 +4,6 @@ Inside namespaces it watches, and builds bridges: the kernel does the refusing. 
 decides, and there it makes each call itself on its own copy of the arguments, because a command
 could change them between a check and the kernel's reading of them.
 """
-# ruff: noqa: PTH101, PTH115, PTH118, PTH123
 
 import _thread
 import ctypes
@@ -204,6 +203,9 @@ class Supervisor:
 
     def _bind(self, call: _Call) -> None:
         """Binding lets nothing in or out. But a stand-in will be out of reach by `listen`."""
+        if not call.family():  # netlink, as when a program lists the network interfaces
+            call.proceeds = True
+            return
         with call.socket() as theirs:
             if not call.is_stand_in:
                 call.proceeds = True

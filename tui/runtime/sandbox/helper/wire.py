@@ -14,6 +14,7 @@ from typing import Any, Literal, TypedDict
 # hide: must not be seen. mask: a secret file, hidden wherever the tier can do so.
 Kind = Literal["read", "write", "overlay", "memory", "socket", "hide", "mask"]
 Layers = dict[str, Kind]  # by real path; the deepest layer over a path decides
+GUARD_FILE = "guard-"  # in the scratch folder, for as long as a launch may need taking back
 IN_NAMESPACES, ON_HOST = b"n", b"h"  # requests to the fork server
 HEADER_BYTES = 4
 MOST_DESCRIPTORS = 4
@@ -26,11 +27,13 @@ class Spec(TypedDict):
     tier: str
     layers: Layers
     links: dict[str, str]  # symbolic links on the way to the layers
+    pins: list[str]  # writable folders that must stay where they are
+    stand_ins: dict[str, str]  # for a layer, the file to show in its place
     tmp: tuple[str, Kind] | None  # the folder to show as /tmp, and how
     seeds: list[str]  # what an overlay could not copy up by itself
     read_only_env: dict[str, str]  # added if the workspace can't be overlaid
     proxy_port: int
-    scratch: list[str]  # folders to remove at the end
+    scratch: list[str]  # folders to make at the start and remove at the end
 
 
 def within(path: str, folder: str) -> bool:

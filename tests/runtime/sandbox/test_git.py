@@ -1,0 +1,97 @@
+"""git's logins, worktrees, and a repository above the workspace."""
+
+import pytest
+
+from tests.runtime.sandbox.support import git, make_repository, need, run, write
+from tui.runtime.sandbox import gitconfig
+from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.policy import Policy
+from tui.runtime.secrets import redact
+from tui.runtime.workspace import Workspace
+
+TOKEN = "tok_0123456789abcdefghijkl"
+LOGINS = [
+    f"[github]\n\ttoken = {TOKEN}\n",
+    f"[sendemail] smtpPass = {TOKEN}\r\n",
+    f'[url "https://{TOKEN}@forge.example/"]\n\tinsteadOf = forge:\n',
+    f'[remote "a"]\n\turl = https://me:{TOKEN}@forge.example/a\n',
+    f'[remote "b"]\n\turl = https://{TOKEN}:x-oauth-basic@forge.example/b\n',
+    f"[http]\n\textraheader = AUTHORIZATION: basic {TOKEN}\n",
+    f'[credential]\n\thelper = "!f() {{ echo username=me; \\\n echo password={TOKEN}; }}; f"\n',
+]
+
+
+@pytest.mark.parametrize("text", LOGINS)
+def test_a_login_is_removed_and_redacted_from_then_on(text):
+    assert TOKEN not in gitconfig.without_logins(text)
+    assert redact(f"{TOKEN} x-oauth-basic") == "[redacted] x-oauth-basic"
+
+
+def test_settings_that_only_look_like_logins_are_kept():
+    text = (
+        '[core]\n\taskpass = /usr/bin/ask2\n[remote "a"]\n\turl = https://team@forge.example:8443/a\n'
+        '\tpushurl = ssh://git@forge.example/a\n[credential]\n\thelper = "!echo password=$TOKEN"\n'
+    )
+    assert gitconfig.without_logins(text) == text
+
+
+async def test_the_users_config_arrives_without_its_logins(open_sandbox, home):
+    need("git")
+    write(home, {".gitconfig": "[include]\n path = dots/me\n", "dots/me": "[user]\nname = Me\n"})
+    sandbox = await open_sandbox()
+    command = "git config user.name; git config -l; cat ~/.gitconfig ~/dots/me"
+    assert (await run(sandbox, command, "throwaway")).status == 0
+    write(home, {"dots/me": "".join([*LOGINS, "[user]\nname = Me\n"])})
+    output = (await run(sandbox, command, "throwaway")).output
+    assert output.startswith("Me\n")
+    assert TOKEN not in output
+    assert TOKEN in (await run(sandbox, command, policy=None)).output
+
+
+@pytest.mark.parametrize("workspace_is", ["throwaway", "writable"])
+async def test_a_remotes_login_is_for_approved_git_alone(open_sandbox, project, tier, workspace_is):
+    make_repository(project)
+    git(project, "remote", "add", "origin", f"https://me:{TOKEN}@forge.example/a")
+    sandbox = await open_sandbox()
+    assert redact(TOKEN) == "[redacted]"  # before any command, so for read_file too
+    ran = await run(sandbox, "git remote get-url origin; cat .git/config", workspace_is)
+    assert "forge.example/a\n" in ran.output
+    assert (TOKEN in ran.output) is (tier == Tier.LANDLOCK)
+    assert TOKEN in (await run(sandbox, "git remote -v", writes_git=True)).output
+
+
+async def test_naming_a_secret_file_as_gits_config_unmasks_nothing(sandbox, project):
+    make_repository(project)
+    write(project, {".env": f"PLAIN=KEY\nTOKEN={TOKEN}\n"})
+    git(project, "config", "include.path", "../.env")
+    assert "KEY" not in (await run(sandbox, "cat .env", "throwaway")).output
+
+
+async def test_pruning_spares_the_worktrees_that_a_command_cannot_see(sandbox, home, project):
+    write(project, {"file": "PRIVATE"})
+    make_repository(project)
+    for name in ("kept", "gone"):
+        git(project, "worktree", "add", "-q", f"../{name}")
+    (home / "gone/.git").unlink()
+    ran = await run(sandbox, "git worktree prune; cat ~/kept/file", writes_git=True)
+    assert "PRIVATE" not in ran.output
+    assert [path.name for path in (project / ".git/worktrees").iterdir()] == ["kept"]
+
+
+async def test_in_a_subfolder_each_offered_line_is_the_one_that_works(open_sandbox, project):
+    write(project, {"app/file": ""})
+    make_repository(project)
+    sandbox = await open_sandbox(Workspace(project / "app"))
+    assert (await run(sandbox, "git diff", "throwaway")).denied == [("paths", str(project))]
+    assert (await run(sandbox, "git diff", "throwaway", Policy((project,)))).status == 0
+    refused = await run(sandbox, "git tag made", policy=Policy((project,)), writes_git=True)
+    assert refused.denied == [("write_paths", str(project))]
+    await run(sandbox, "git tag made", policy=Policy((), (project,)), writes_git=True)
+    assert git(project, "tag") == "made\n"
+
+
+async def test_git_works_in_a_home_with_an_apostrophe(open_sandbox, home, project, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "o'brien"))
+    make_repository(project)
+    write(project, {".env": "KEY"})
+    assert (await run(await open_sandbox(), "git status", "throwaway")).status == 0
