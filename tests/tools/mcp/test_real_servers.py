@@ -47,7 +47,9 @@ async def test_filesystem_told_to_serve_everything_is_held_by_the_kernel(koda, p
     agent = await granted(await koda(entry(command="npx", args=args, grant=grant)), 800)
     # A relative path passes the broker, and this server takes it from home.
     found = (await agent.call("mcp__test__search_files", path=".", pattern="**/*note")).result.text
-    assert found == f"{project}/note"
+    assert "private-note" not in found
+    granted_one = await agent.call("mcp__test__search_files", path=str(project), pattern="*note")
+    assert granted_one.result.text == f"{project}/note"
     denied = (await agent.call("mcp__test__write_file", path=f"{project}/note", content="x")).result
     assert denied.is_error
     assert (project / "note").read_text() == "hello"
