@@ -30,6 +30,7 @@ from tui.screens.preferences import Preferences
 from tui.widgets import themes
 from tui.widgets.hints import Hints
 from tui.widgets.keys import is_modifier
+from tui.widgets.painting import paint_now
 
 if TYPE_CHECKING:
     from anyio import CancelScope
@@ -131,7 +132,7 @@ class KodaApp(App[None], inherit_bindings=False):
         except KodaError as refusal:
             self.notify(str(refusal), severity="warning")
         if not self.message_queue_size:
-            self.chat.composer.paint_now()
+            paint_now(self.chat.composer)
         return None
 
     def notify(self, message: str, *, severity: SeverityLevel = "information", **_: Any) -> None:

@@ -25,6 +25,7 @@ class Terminal:
 
     def __init__(self, argv, cwd, env=None, size=(100, 30)):
         self.output = b""  # every byte so far
+        self.read_at = 0.0  # when the latest of them came
         self._unfed = b""
         self._screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self._screen)
@@ -109,7 +110,7 @@ class Terminal:
         if not select.select([] if self._fd is None else [self._fd], [], [], wait)[0]:
             return False
         data = os.read(self._fd, 1 << 16)
-        self.output += data
+        self.output, self.read_at = self.output + data, time.perf_counter()
         data = self._unfed + data
         cut = match.start() if (match := _UNFINISHED.search(data)) else len(data)
         self._stream.feed(_UNKNOWN_TO_PYTE.sub(b"", data[:cut]))

@@ -25,15 +25,17 @@ from tui.widgets.find import FindLine
 from tui.widgets.hints import Hints
 from tui.widgets.keys import Keys
 from tui.widgets.offers import Offers
+from tui.widgets.painting import FrugalCompositor
 from tui.widgets.rows import SHORT_SCREEN, Rows
 from tui.widgets.status import StatusBar
 from tui.widgets.subagents import SubagentPanes
-from tui.widgets.transcript import Transcript
+from tui.widgets.transcript import Transcript, warm_up
 
 if TYPE_CHECKING:
     from tui.assembly import Koda
     from tui.screens.asker import Asker
 
+WARM_UP_AFTER_S = 0.3  # a prompt that was typed ahead goes first
 _PLACEHOLDERS = {
     "ask": "Ask about the project, or say what to change",
     "plan": "Say what to plan; nothing will be changed",
@@ -47,6 +49,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
 
     def __init__(self, typed: str = "") -> None:
         super().__init__(id="chat")
+        self._compositor = FrugalCompositor()
         self.keys = Keys()
         self.status: events.StatusChanged | None = None
         self.asker: Asker | None = None
@@ -172,6 +175,7 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         if self.koda.options.resume == PICK_SESSION:
             await self.outbox.run_by_name("sessions")
         await self.outbox.start()
+        self.set_timer(WARM_UP_AFTER_S, lambda: self.run_worker(warm_up, thread=True))
 
     def _show_mode(self, status: events.StatusChanged) -> None:
         composer = self.composer

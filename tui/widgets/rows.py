@@ -74,14 +74,6 @@ class Rows(Widget):
         if len(self.rows) != len(before) or not all(map(Content.is_same, self.rows, before)):
             self.refresh()
 
-    def paint_now(self) -> None:
-        """Ahead of Textual's frame timer, which would hold a change for up to 16 ms."""
-        screen = self.screen
-        if self._repaint_required and not self._layout_required and screen.is_active:
-            self._repaint_required = False
-            screen._dirty_widgets.add(self)
-            screen._on_timer_update()
-
     def set_aside(self, aside: bool) -> None:
         """Give up its rows for a while, to something that needs them more."""
         self._aside = aside

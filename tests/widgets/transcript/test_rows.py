@@ -46,4 +46,4 @@ def test_a_language_is_known_by_its_name_or_its_file_ending():
 
 def test_a_minified_line_is_shown_without_colours():
     code = "if 1: pass;" * HIGHLIGHT_LINE_LIMIT
-    assert highlight(code, "python") == [(code, "")]
+    assert highlight(code, "python") == ((code, ""),)

@@ -15,6 +15,7 @@ from tui.runtime.providers.base import ProviderError
 from tui.runtime.providers.dialect import Reader
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
+from tui.runtime.providers.pace import Pace
 from tui.runtime.secrets import redact
 from tui.runtime.text import one_line
 
@@ -104,8 +105,13 @@ class Transport:
     async def _events(self, response: httpx2.Response) -> AsyncGenerator[str]:
         kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind == "text/event-stream":
+            pace = Pace()
             async for event in httpx2.EventSource(response, MAX_EVENT_BYTES):
+                pause_s = pace.arrived()
                 yield event.data
+                if pause_s:
+                    await anyio.sleep(pause_s)
+                pace.waiting()
         elif kind == "application/x-ndjson":
             async for line in _lines(response):
                 yield line

@@ -55,13 +55,14 @@ def _lexer(language: str) -> Any:
     return alias and get_lexer_by_name(alias)
 
 
-def highlight(code: str, language: str) -> list[Span]:
+@lru_cache(8)  # a finished block is drawn again until the one after it is under way
+def highlight(code: str, language: str) -> Spans:
     """`language` is a name or a file ending. The spans add up to exactly `code`."""
     affordable = (
         len(code) <= HIGHLIGHT_LIMIT and max(map(len, code.split("\n"))) <= HIGHLIGHT_LINE_LIMIT
     )
     if not (code and affordable and language not in ("", "text") and (lexer := _lexer(language))):
-        return [(code, "")]
+        return ((code, ""),)
     spans: list[Span] = []
     for _, token, text in lexer.get_tokens_unprocessed(code + "\n"):
         style = _style(token)
@@ -71,9 +72,9 @@ def highlight(code: str, language: str) -> list[Span]:
             spans.append((text, style))
     # A few lexers drop or rewrite text, and an approval must show exactly what will run.
     if "".join(text for text, _ in spans) != code + "\n":
-        return [(code, "")]
+        return ((code, ""),)
     text, style = spans.pop()
-    return [*spans, (text[:-1], style)]
+    return (*spans, (text[:-1], style))
 
 
 def code_rows(code: str, language: str, width: int, lead: Spans = (), fill: str = "") -> list[Row]:

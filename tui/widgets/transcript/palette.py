@@ -1,10 +1,11 @@
 """Gives the rows' style names their colours, from the app's theme."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rich.segment import Segment
 from rich.style import Style
 from textual.color import Color
+from textual.filter import LineFilter
 from textual.strip import Strip
 
 from tui.widgets.transcript.rows import Row, Span
@@ -13,8 +14,10 @@ ROLES = ("primary", "accent", "success", "warning", "error")
 
 
 class Palette:
-    def __init__(self, variables: Mapping[str, str], background: Color) -> None:
-        self.background = background
+    def __init__(
+        self, variables: Mapping[str, str], background: Color, filters: Sequence[LineFilter]
+    ) -> None:
+        self._background, self._filters = background, filters
         foreground = background + Color.parse(variables["foreground"])
         # The theme's `text-` shades are the ones that are legible on its background.
         ink = {role: Color.parse(variables[f"text-{role}"]) for role in ROLES}
@@ -55,7 +58,10 @@ class Palette:
     def style(self, names: str) -> Style:
         if (style := self._styles.get(names)) is None:
             known = (self._named[name] for name in names.split() if name in self._named)
-            style = self._styles[names] = Style.chain(self._base, *known)
+            sample = [Segment(" ", Style.chain(self._base, *known))]
+            for line_filter in self._filters:  # once for each style, not for each row
+                sample = line_filter.apply(sample, self._background)
+            style = self._styles[names] = sample[0].style or Style()
         return style
 
     def paint(self, margin: Span, row: Row, width: int, outer_width: int) -> Strip:
@@ -64,5 +70,5 @@ class Palette:
         segments = [Segment(text, style(names)) for text, names in (margin, *row.lead)]
         segments += [Segment(text, style(f"{row.fill} {names}")) for text, names in row.body]
         segments = Segment.adjust_line_length(segments, width, style(row.fill))
-        segments.append(Segment(" " * (outer_width - width), self._base))
+        segments.append(Segment(" " * (outer_width - width), style("")))
         return Strip(Segment.simplify(segments), outer_width)

@@ -133,11 +133,10 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
     def _strip(self, line: Line) -> Strip:
         if (strip := self._strips.get(line)) is None:
             if self._palette is None:
-                self._palette = Palette(self.app.theme_variables, self.background_colors[1])
+                background, filters = self.background_colors[1], self.get_line_filters()
+                self._palette = Palette(self.app.theme_variables, background, filters)
             filled = self.viewport.width + len(self.MARGIN[0])
             strip = self._palette.paint(*line, filled, max(self._drawn_size.width, filled))
-            for line_filter in self.get_line_filters():
-                strip = strip.apply_filter(line_filter, self._palette.background)
             self._strips[line] = strip
         return strip
 

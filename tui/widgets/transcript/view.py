@@ -1,14 +1,15 @@
 """The transcript: one agent's conversation, drawn at a bounded rate and read by keyboard."""
 
+import asyncio
 import time
 from dataclasses import dataclass
 
 from textual.binding import Binding
 from textual.message import Message
-from textual.timer import Timer
 
 from tui.runtime import events
 from tui.runtime.agents import MAIN
+from tui.widgets.painting import paint_now
 from tui.widgets.transcript.blocks import Block, Reply, Welcome
 from tui.widgets.transcript.cards import Card
 from tui.widgets.transcript.conversation import Conversation
@@ -64,7 +65,7 @@ class Transcript(BlockPane):
         self._cursor = 0  # the block that the keys act on
         self._search: Search | None = None
         self._draw_queued = False
-        self._frame_timer: Timer | None = None
+        self._frame_timer: asyncio.TimerHandle | None = None
         self._next_frame = 0.0
 
     def apply(self, event: events.Event) -> None:
@@ -80,7 +81,8 @@ class Transcript(BlockPane):
         if streamed and self._frame_timer:
             return
         if streamed and (wait := self._next_frame - time.monotonic()) > 0:
-            self._frame_timer = self.set_timer(wait, self._draw_frame)
+            # Textual's timer would cost a task and two messages for each frame.
+            self._frame_timer = asyncio.get_running_loop().call_later(wait, self._frame_is_due)
         else:
             self._draw_queued = self.call_later(self._draw_frame)
 
@@ -96,12 +98,20 @@ class Transcript(BlockPane):
         self._search = None
         self.replace(self._conversation.blocks)
 
+    def _frame_is_due(self) -> None:
+        try:
+            if self.is_running:
+                self._draw_frame()
+        except Exception as error:
+            self.app._handle_exception(error)
+
     def _draw_frame(self) -> None:
         if self._frame_timer:
-            self._frame_timer.stop()
+            self._frame_timer.cancel()
         self._draw_queued, self._frame_timer = False, None
         began, used = time.monotonic(), time.thread_time()
         self.draw()
+        paint_now(self)
         self._next_frame = began + max(FRAME_S, (time.thread_time() - used) / DRAWING_SHARE)
 
     def decorate(self, frame: list[tuple[Place, Row]]) -> list[Line]:
