@@ -200,3 +200,13 @@ async def test_a_server_added_in_another_terminal_appears(opened):
     ui = await opened()
     (places.private(places.config_dir()) / "koda.toml").write_text(served(name="late", grant=None))
     await ui.see("late")
+
+
+async def test_with_no_sandbox_an_install_says_so_asks_once_and_saves_the_usual_entry(opened):
+    catalog.CATALOG = (catalog.Entry("mail", "Mail", "~/server", (), read_only=("echo",)),)
+    ui = await opened(no_sandbox=True)
+    await ui.press("enter")
+    await ui.see("it runs with all your rights")
+    await ui.answer("y")
+    await ui.see("running")
+    assert ui.koda.store.config.mcp_server[0].sandbox

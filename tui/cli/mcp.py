@@ -302,7 +302,7 @@ def catalog(
     new, plan = _widened(rest, chosen, server=server.name, agent=agent), make_plan(server)
     if not _confirmed(registry.confirmation(plan, new), yes):
         return 1
-    catalog.install(store, _scope(project), plan, new)
+    catalog.install(store, _scope(project), server, new, plan)
     say(f"Saved in {_file(store, _scope(project))}. It starts with koda.")
     return 0
 

@@ -119,18 +119,18 @@ class ServersScreen(Picker[str]):
     async def _install(self, entry: Entry) -> None:
         server, grant = await to_thread.run_sync(catalog.suggest, entry, self._koda.workspace.root)
         grant = grant.model_copy(update={"agent": self._servers.role})
-        plan = await to_thread.run_sync(make_plan, server)
+        plan = await to_thread.run_sync(make_plan, registry.as_run(self._store, server))
         question = await to_thread.run_sync(registry.confirmation, plan, grant)
         choices = (Choice(YES.key, "Install it"), Choice("e", "Change the grant first"), NO)
         answer = await self._koda.runtime.ask(
             replace(question, title=f"Install {entry.name} with this grant?", choices=choices)
         )
         if answer and answer.key == YES.key:
-            await to_thread.run_sync(catalog.install, self._store, "user", plan, grant)
+            await to_thread.run_sync(catalog.install, self._store, "user", server, grant, plan)
             await self._follow()
         elif answer and answer.key == "e":
             await to_thread.run_sync(registry.add, self._store, "user", [server])
-            self.app.push_screen(GrantScreen(self._koda, server, grant))
+            self.app.push_screen(GrantScreen(self._koda, plan.server, grant))
 
     async def _review(self, name: str) -> None:
         running = self._servers.connections.get(name)

@@ -111,7 +111,7 @@ def suggest(entry: Entry, workspace: Path) -> tuple[McpServer, Grant]:
     )
 
 
-def install(store: ConfigStore, scope: Scope, shown: Plan, grant: Grant) -> None:
+def install(store: ConfigStore, scope: Scope, server: McpServer, grant: Grant, shown: Plan) -> None:
     """Saves an entry with the grant that the user has confirmed. Its first start downloads it."""
-    registry.add(store, scope, [shown.server])
+    registry.add(store, scope, [server])
     registry.save_grant(store, scope, grant, shown)

@@ -29,13 +29,16 @@ M = TypeVar("M", McpServer, Grant)
 
 
 def servers(store: ConfigStore) -> list[McpServer]:
-    """As they would run: `--no-sandbox` counts as `sandbox = false`."""
     for server in store.config.mcp_server:
         remember_literals(server)
     for variable in secrets.server_variables(store.config):
         secrets.expand(f"${{{variable}:-}}")
-    change = {"sandbox": False} if store.options.no_sandbox else {}
-    return [server.model_copy(update=change) for server in store.config.mcp_server]
+    return [as_run(store, server) for server in store.config.mcp_server]
+
+
+def as_run(store: ConfigStore, server: McpServer) -> McpServer:
+    """`--no-sandbox` counts as `sandbox = false`, for this run alone."""
+    return server.model_copy(update={"sandbox": False}) if store.options.no_sandbox else server
 
 
 def server_named(store: ConfigStore, name: str) -> McpServer:
