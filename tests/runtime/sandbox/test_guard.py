@@ -272,8 +272,9 @@ async def test_a_server_with_a_write_grant_can_stage_but_not_add_hooks(sandbox, 
 
 def test_shutting_the_workspace_hides_no_change_from_the_guard(as_user, project):
     make_repository(project)
-    as_user(
-        "touch .git/hooks/pre-commit koda.toml; chmod 100 .git/hooks; chmod 0 .", writes_git=True
-    )
+    git(project, "config", "core.hooksPath", "tools/hooks")
+    plant = "mkdir -p tools/hooks; touch {.git,tools}/hooks/pre-commit koda.toml"
+    as_user(f"{plant}; chmod 100 .git/hooks; chmod 0 tools .", writes_git=True)
+    assert not (project / "tools/hooks/pre-commit").exists()
     assert not (project / ".git/hooks/pre-commit").exists()
     assert not (project / "koda.toml").exists()

@@ -68,6 +68,7 @@ def test_a_secrets_folder_stays_put_and_its_other_files_move_freely(as_user, pro
     ran = as_user(f"mv {move}")
     assert ran.denied == [(None, str(project / move.split()[0]))]
     assert (project / "a/b/.env").exists()
+    assert as_user("grep -rs KEY /dev/.pins .").output == ""
     moves = python("os.rename('a/b/code', 'code'); os.rename('plain', 'a/b/plain')")
     assert as_user(moves).status == 0
     assert as_user(f"mv {move}", policy=Policy((project / "a/b/.env",))).status == 0

@@ -27,13 +27,14 @@ from tui.runtime.workspace import Workspace
 pytestmark = [pytest.mark.toolchain, pytest.mark.timeout(600)]
 REAL_HOME = Path(pwd.getpwuid(os.getuid()).pw_dir)
 REGISTRY = "registry.example"
+SETTINGS = ("PIP_", "NPM_", "CARGO_", "RUSTUP_AUTO_")
 
 
 @pytest.fixture(autouse=True)
 def tools(monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", str(REAL_HOME / ".rustup")))
-    for name in [n for n in os.environ if n.upper().startswith(("PIP_", "NPM_", "CARGO_"))]:
+    for name in [n for n in os.environ if n.upper().startswith(SETTINGS)]:
         monkeypatch.delenv(name)
 
 

@@ -75,7 +75,7 @@ def read_entry(path: Path) -> Entry | None:
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _inside(folder: Path) -> list[Path]:
@@ -96,9 +96,13 @@ def _leaves(path: Path) -> Iterator[Path]:
 
 
 def _or_link_above(path: Path, top: Path) -> Path:
-    """The link, if one has taken the place of a folder between the two."""
-    between = (above for above in reversed(path.parents) if top in above.parents)
-    return next(filter(Path.is_symlink, between), path)
+    """The link, if one has taken the place of a folder between the two. A shut one is opened."""
+    for above in (above for above in reversed(path.parents) if top in above.parents):
+        if os.path.islink(above):
+            return above
+        if not os.access(above, os.X_OK):
+            _inside(above)
+    return path
 
 
 def _steering(git: Path) -> Iterator[Path]:

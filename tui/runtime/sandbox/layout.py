@@ -48,7 +48,8 @@ class Layout:
         if tier == Tier.LANDLOCK:  # where a writable folder is writable throughout
             writable = [folder for folder in layers if layers[folder] == "write"]
             return {path for path in targets if not any(within(path, top) for top in writable)}
-        return {path for path in (*layers, *targets) if self.view.at(path) != "write"}
+        read_only = {path for path, kind in layers.items() if kind == "read"}
+        return read_only | {path for path in targets if self.view.at(path) != "write"}
 
 
 def own_folders() -> list[str]:
