@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from textual import events as ui
@@ -42,6 +43,13 @@ def build(options: Options) -> Koda:
     from tui.assembly import Koda
 
     return Koda(options)
+
+
+def _import_ahead() -> None:
+    """What the first reply needs, while the sandbox's own process is starting."""
+    for module in ("httpcore2", "tui.widgets.transcript.streaming"):
+        with suppress(ImportError):  # it is reported where the module is used
+            import_module(module)
 
 
 class KodaApp(App[None], inherit_bindings=False):
@@ -87,6 +95,7 @@ class KodaApp(App[None], inherit_bindings=False):
             with CancelScope() as self._scope:
                 if self.is_running:
                     koda.runtime.subscribe(self._hear)
+                    asyncio.get_running_loop().run_in_executor(None, _import_ahead)
                     await koda.run()
         except Exception as error:
             self._handle_exception(error)

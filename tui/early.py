@@ -87,7 +87,7 @@ def _write(text: str) -> None:
 
 class EarlyLine:
     def __init__(self) -> None:
-        self.modes_before: list[object] | None = None
+        self.modes_before: list[int | list[bytes | int]] | None = None
         self._typed = b""
         self._reader: threading.Thread | None = None
 

@@ -1,6 +1,7 @@
 """The rules of what runs unasked, what asks, and what a yes covers."""
 
 import json
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
@@ -174,7 +175,9 @@ class Consent:
 
 
 def _is_kodas_own(path: Path) -> bool:
-    return any(path.is_relative_to(folder.resolve()) for folder in places.own_dirs())
+    # As text, which is several times quicker than pathlib, since every read comes here.
+    own = tuple(os.path.realpath(folder).rstrip("/") + "/" for folder in places.own_dirs())
+    return f"{path}/".startswith(own)
 
 
 def _undo_covers(effect: RunsCommand) -> bool:

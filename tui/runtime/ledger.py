@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime import places
@@ -39,7 +39,7 @@ def record(origin: str, target: str, *, allowed: bool = True, note: str = "") ->
         places.private(current.parent)
         descriptor = os.open(current, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
-            os.write(descriptor, json.dumps(asdict(entry)).encode() + b"\n")
+            os.write(descriptor, json.dumps(vars(entry)).encode() + b"\n")
             if os.fstat(descriptor).st_size > ROTATE_AT_BYTES:
                 current.replace(older)
         finally:

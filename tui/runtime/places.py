@@ -2,12 +2,18 @@
 
 import hashlib
 import os
+from functools import lru_cache
 from pathlib import Path
 
 
 def _folder(variable: str, default: str) -> Path:
-    chosen = Path(os.environ.get(variable, ""))
-    return (chosen if chosen.is_absolute() else Path.home() / default) / "koda"
+    return _under(os.environ.get(variable, ""), os.environ.get("HOME"), default)
+
+
+@lru_cache(16)  # every tool call asks for all four
+def _under(chosen: str, home: str | None, default: str) -> Path:
+    """`home` is here for the cache's sake: `Path.home` reads it."""
+    return (Path(chosen) if chosen.startswith("/") else Path.home() / default) / "koda"
 
 
 def config_dir() -> Path:

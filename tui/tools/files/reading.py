@@ -17,6 +17,7 @@ from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace
 from tui.tools.builtin import Arguments
 from tui.tools.files.paths import (
+    MAX_PATH_CHARS,
     ROOM_FOR_ADVICE,
     counted,
     fitting,
@@ -43,7 +44,7 @@ class ListArguments(Arguments):
 
 
 async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action:
-    given, line, column = await to_thread.run_sync(_position, arguments, context.workspace)
+    given, line, column = await _position(arguments, context.workspace)
     path = await reach(context, given)
     shown = context.workspace.show(path)
 
@@ -54,10 +55,14 @@ async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action
     return Action(ReadsPath(path), partial(to_thread.run_sync, read))
 
 
-def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[str, int, int]:
+async def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[str, int, int]:
     """A path may end in :line or :line:byte, which is how a very long line is paged."""
-    path = locate(workspace, arguments.path)
-    if (found := _POSITION.fullmatch(arguments.path)) and not os.path.lexists(path):
+
+    def is_a_name() -> bool:
+        return os.path.lexists(locate(workspace, arguments.path))
+
+    found = _POSITION.fullmatch(arguments.path[: MAX_PATH_CHARS + 1])
+    if found and not await to_thread.run_sync(is_a_name):
         return found[1], max(int(found[2]), 1), max(int(found[3] or 1), 1)
     return arguments.path, max(arguments.offset, 1), 1
 

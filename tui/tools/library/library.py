@@ -1,5 +1,6 @@
 """Finds the instructions, skills and roles that apply to a workspace."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -63,9 +64,9 @@ class Library:
         return "\n\n".join(filter(None, map(self._instructions_in, new)))
 
     def has_guidance_left(self, agent_id: str, path: Path) -> bool:
-        """Cheap, and touches no disk."""
-        root = self._workspace.root
-        return root in path.parents and (agent_id, path) not in self._given
+        """Cheap: it looks only at `path`, which has just been used."""
+        folder = path if os.path.isdir(path) else path.parent  # noqa: PTH112
+        return self._workspace.root in folder.parents and (agent_id, folder) not in self._given
 
     def forget_guidance(self) -> None:
         self._given.clear()

@@ -18,7 +18,7 @@ from tui.widgets.transcript.rows import Row, restyle
 from tui.widgets.transcript.search import Search
 from tui.widgets.transcript.viewport import Place
 
-FRAME_S = 1 / 20
+FRAME_S = 1 / 15
 DRAWING_SHARE = 0.2  # slow frames come less often, so that keys still get their turn
 _STREAMED = (events.TextStreamed, events.ReasoningStreamed, events.OutputStreamed)
 
