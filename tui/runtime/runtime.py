@@ -21,6 +21,8 @@ from tui.runtime.tool import Toolbox
 
 # These change files or history under a running turn's feet, and can't sensibly wait for its end.
 _ONLY_WHEN_IDLE = (commands.Undo, commands.Redo, commands.Rewind)
+# These end in a moment, so the next command waits its turn without a word.
+_BRIEF = (*_ONLY_WHEN_IDLE, commands.OpenSession, commands.Reload)
 # An interrupt drops the work that waits. A setting that waits is often why the user interrupts.
 _WORK = (commands.Prompt, commands.RunShell, commands.RunTool, commands.Compact)
 # A prompt sent after one of these is meant for another listener than the turn under way.
@@ -36,6 +38,7 @@ class Runtime:
         self._waiting: deque[commands.Command] = deque()
         self._wake: anyio.Event | None = None
         self._work: anyio.CancelScope | None = None  # of the command under way
+        self._brief = False  # whether that is one of _BRIEF
         self._tasks: TaskGroup | None = None  # set once it has started
         self._last_status: events.StatusChanged | None = None
         self._last_queue: tuple[str, ...] = ()
@@ -77,6 +80,7 @@ class Runtime:
     def send(self, command: commands.Command) -> None:
         if isinstance(command, commands.SetMode):
             self._wanted_mode = command.mode
+        working = self._work is not None and not self._brief
         match command:
             case commands.AnswerQuestion():
                 self._bus.answer(command.id, command.answer)
@@ -86,14 +90,14 @@ class Runtime:
                 self.session.set_mode(mode)
             case commands.SetMode() | commands.AddGrants() if self._tasks:
                 self._tasks.start_soon(self._reporting, partial(self._perform, command))
-            case _ if self._work and isinstance(command, _ONLY_WHEN_IDLE):
+            case _ if working and isinstance(command, _ONLY_WHEN_IDLE):
                 self.emit(events.Noticed("koda is still working. Interrupt it first.", "warning"))
             case _:
-                if self._work and isinstance(command, commands.OpenSession):
+                if working and isinstance(command, commands.OpenSession):
                     for prompt in self._last_queue:
                         self.emit(events.Noticed(f"Not sent: {prompt}", "warning"))
                     self._interrupt()
-                elif self._work and not isinstance(command, commands.Prompt):
+                elif working and not isinstance(command, commands.Prompt):
                     self.emit(events.Noticed("That comes next, when the work under way ends."))
                 self._waiting.append(command)
                 if self._wake:
@@ -106,7 +110,9 @@ class Runtime:
             async with anyio.create_task_group() as tasks:
                 await self._start(tasks)
                 while True:
-                    await self._busy(partial(self._perform, await self._next()))
+                    command = await self._next()
+                    self._brief = isinstance(command, _BRIEF)
+                    await self._busy(partial(self._perform, command))
         finally:
             with anyio.CancelScope(shield=True):
                 await self.session.close()
@@ -118,6 +124,8 @@ class Runtime:
                 await gates.check_folder(self._store.workspace, self._bus)
             await gates.check_trust(self._store, self._bus)
         await self.session.start(tasks)
+        if taken_back := await self._sandbox.untold():
+            self.emit(events.Noticed(taken_back, "warning"))
         self._tasks = tasks
         self._report()
         if self.session.needs_preparing and self._bus.attended:
