@@ -10,7 +10,7 @@ from tui.runtime import events
 from tui.runtime.messages import ToolCall
 from tui.runtime.questions import NO, YES, Choice, Question
 from tui.runtime.results import GrantLine, ToolResult
-from tui.screens import asker, views
+from tui.screens import asker
 
 CALC = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return add(a, a)\n"
 CONFIG = """
@@ -35,8 +35,7 @@ FORM = {
 
 
 @pytest.fixture(autouse=True)
-def only_the_core_commands(monkeypatch, project):
-    monkeypatch.setattr(views, "COMMANDS", ())
+def calc(project):
     (project / "calc.py").write_text(CALC)
 
 

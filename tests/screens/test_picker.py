@@ -40,3 +40,19 @@ async def test_markup_and_escapes_are_shown_literally(console):
     await opened(ui, Picker(f"t{odd}", [Item(1, f"l{odd}", f"n{odd}", f"d{odd}")]))
     for start in "tlnd":
         await ui.see(f"{start}[/b][@click=app.quit]␛")
+
+
+async def test_a_small_list_keeps_its_hints_and_its_whole_message_at_40_by_10(console):
+    ui = await console(size=(40, 10))
+    empty = "There is nothing to list here, and this is how to mend that."
+    await opened(ui, Picker("Items", empty=empty, small=True))
+    await ui.see("mend that.")
+
+
+async def test_with_no_colour_the_highlight_is_in_reverse_video(console, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    ui = await console()
+    await opened(ui, Picker("Items", [Item(1, "first"), Item(2, "second")]))
+    rows = [line.strip("│ ") for line in ui.text.splitlines()]
+    styles = [ui.app.screen.get_style_at(4, rows.index(name)) for name in ("first", "second")]
+    assert [bool(style.reverse) for style in styles] == [True, False]

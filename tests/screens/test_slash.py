@@ -139,3 +139,12 @@ def test_the_manual_lists_every_command_and_key():
         assert f"| {Keys().label(name, most=3)} | {ACTIONS[name].summary} | `{name}` |" in manual
     for name in pane_bindings():
         assert "copy_code" in name or f"`{name}`" in manual
+
+
+async def test_the_names_that_other_agents_use_are_understood(console):
+    ui = await console()
+    await ui.turn()
+    await ui.submit("/clear")
+    await ui.wait_for(events.SessionOpened)
+    await ui.submit("/exit")
+    await ui.until(lambda: not ui.app.is_running, "koda to end")

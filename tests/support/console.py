@@ -88,6 +88,7 @@ class Console:
             self.app.post_message(message)
         self.app.call_later(handled.set)
         await self.until(lambda: handled.is_set() or not self.app.is_running)
+        await self.until(lambda: not (self.chat.keyboard.typeahead.holding and self.app.is_running))
         if self.app.is_running:
             await self.pilot._wait_for_screen()
 

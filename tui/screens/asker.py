@@ -16,6 +16,7 @@ from textual.timer import Timer
 from tui.runtime.commands import AnswerQuestion, Interrupt
 from tui.runtime.events import QuestionAsked
 from tui.runtime.questions import Answer, Choice
+from tui.screens.typeahead import Input
 from tui.widgets.approval.choices import Choices
 from tui.widgets.approval.view import Approval
 from tui.widgets.keys import character_of
@@ -27,8 +28,6 @@ PAUSE_S = 0.5
 ALONE_S = 0.15
 ALONE_IN_A_DRAFT_S = 0.45  # the key may well be the next word's first letter
 
-Input = events.Key | events.Paste
-
 
 class Asker:
     def __init__(self, chat: ChatScreen, asked: QuestionAsked) -> None:
@@ -39,7 +38,7 @@ class Asker:
         self._timer: Timer | None = None
         self._armed_at = 0.0
         self._held: events.Key | None = None
-        self._escaped = False
+        self._escaped = self._answered = False
         if chat.awaits_a_prompt:
             self.choices.move(1)
 
@@ -71,6 +70,8 @@ class Asker:
 
     def sift(self, event: Input) -> list[Input]:
         """The keys that are not the question's, to be handled as if it were not there."""
+        if self._answered:  # the runtime closes it a moment later
+            return [event]
         try:
             return self._sift(event)
         finally:
@@ -118,7 +119,8 @@ class Asker:
         passed: list[Input] = [self._held] if self._held else []
         self._held = None
         self._wait_for_a_pause()
-        if isinstance(event, events.Key) and self._chat.keys.action(event.key) == "send":
+        sends = isinstance(event, events.Key) and self._chat.keys.action(event.key) == "send"
+        if sends and not self._escaped:
             return passed  # the draft stays, to be sent once the question is answered
         self.choices.highlighted = None  # so that the Enter which ends the draft picks nothing
         return [*passed, event]
@@ -169,8 +171,12 @@ class Asker:
             self._escaped = True
             self._chat.send(Interrupt())
         else:
-            self._chat.send(AnswerQuestion(self.id, None))
+            self._answer(None)
 
     def _give(self, answer: Answer | None) -> None:
         if answer:
-            self._chat.send(AnswerQuestion(self.id, answer))
+            self._answer(answer)
+
+    def _answer(self, answer: Answer | None) -> None:
+        self._answered = True
+        self._chat.send(AnswerQuestion(self.id, answer))

@@ -9,11 +9,23 @@ from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import ModalScreen
+from textual.widgets import Input
 
 from tui.runtime.text import one_line
 from tui.widgets.hints import Hint, Hints
+from tui.widgets.rows import SHORT_SCREEN
 
 T = TypeVar("T")
+MOVES = (
+    Binding("up,ctrl+p", "move(-1)", show=False),
+    Binding("down,ctrl+n", "move(1)", show=False),
+)
+
+
+def search_line() -> Input:
+    line = Input(placeholder="Type to search", select_on_focus=False)
+    line.cursor_blink = False
+    return line
 
 
 class Dialog(ModalScreen[T | None]):
@@ -34,10 +46,14 @@ class Dialog(ModalScreen[T | None]):
         raise NotImplementedError
 
     def compose(self) -> ComposeResult:
+        self.set_class(self.app.size.height < SHORT_SCREEN, "-short")
         with self._frame:
             with Vertical(id="body"):
                 yield from self.body()
             yield self._hints
+
+    def on_resize(self) -> None:
+        self.set_class(self.app.size.height < SHORT_SCREEN, "-short")
 
     def set_title(self, title: str) -> None:
         self._frame.border_title = Content(one_line(title))

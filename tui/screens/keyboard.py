@@ -10,10 +10,11 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from textual import events
-from textual.app import SuspendNotSupported
+from textual.app import App, SuspendNotSupported
 
 from tui.runtime.commands import AddGrants, Interrupt, RunTool
 from tui.runtime.errors import KodaError, explain
+from tui.screens.typeahead import Input, TypeAhead
 from tui.widgets.hints import Hint
 from tui.widgets.keys import COMPOSER, character_of
 
@@ -37,12 +38,17 @@ class Keyboard:
         self._chat = chat
         self.interrupted = False  # by Ctrl+C, so the next one quits even if the turn won't end
         self.in_editor = False
+        self.typeahead = TypeAhead(chat, self._take)
 
-    async def take(self, event: events.Key | events.Paste) -> bool:
+    async def take(self, event: Input) -> bool:
+        await self.typeahead.put(event)
+        return True
+
+    async def _take(self, event: Input) -> bool:
         """False for a key that is left to the focused widget's bindings."""
         chat = self._chat
         if not chat.is_active:
-            return isinstance(event, events.Key) and self._over_a_dialog(event)
+            return isinstance(event, events.Key) and await self._over_a_dialog(event)
         chat.hints.calm()
         taken = True
         if isinstance(event, events.Key):
@@ -55,12 +61,12 @@ class Keyboard:
         self.show_hints()
         return taken
 
-    def _over_a_dialog(self, event: events.Key) -> bool:
+    async def _over_a_dialog(self, event: events.Key) -> bool:
         app, action = self._chat.app, self._chat.keys.action(event.key)
         if action == "suspend":
             app.action_suspend_process()
         elif action == "cancel":
-            app.post_message(events.Key("escape", None))
+            await App.on_event(app, events.Key("escape", None))
         return action in ("suspend", "cancel")
 
     async def _key(self, event: events.Key) -> bool:
@@ -217,7 +223,8 @@ class Keyboard:
         if composer.searching:
             return [(key("send"), "use it"), ("↑↓", "move"), (key("interrupt"), "cancel")]
         if composer.completing:
-            return [(key("browse"), "complete"), ("↑↓", "move"), (key("interrupt"), "close")]
+            runs = [(key("send"), "run")] if composer.text.startswith("/") else []
+            return [*runs, (key("browse"), "complete"), ("↑↓", "move"), (key("interrupt"), "close")]
         if composer.text.startswith("!"):
             return [(key("send"), "run it as your own command, outside the sandbox")]
         if composer.text:

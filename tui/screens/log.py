@@ -12,14 +12,14 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Input, Static
+from textual.widgets import Static
 
 from tui.runtime import ledger
 from tui.runtime.errors import explain
 from tui.runtime.ledger import Connection
-from tui.screens.dialog import Dialog
+from tui.screens.dialog import MOVES, Dialog, search_line
 from tui.screens.table import cell, columns, lines, paragraph, rest_of
-from tui.widgets.rows import MUTED, SHORT_SCREEN, window
+from tui.widgets.rows import MUTED, window
 from tui.widgets.transcript.rows import count
 
 _HEADINGS = ("Time", "Result", "Origin", "Target")
@@ -63,6 +63,7 @@ class _Entries(Widget):
         widths = [19 if width >= 88 else 14, 11, 16] if width >= 64 else [0, 9, 0]
         widths.append(rest_of(width, widths))
         rows = [columns((cell(text, MUTED) for text in _HEADINGS), widths).pad(1, 1)]
+        marked = "bold reverse" if self.app.no_color else "bold on $primary 25%"
         for index in window(len(self.entries), height - 1, self.at):
             entry = self.entries[index]
             target = cell(entry.target, "" if entry.allowed else "$text-error")
@@ -73,7 +74,7 @@ class _Entries(Widget):
                 target + "  " + cell(entry.note, MUTED) if width >= 88 else target,
             )
             row = columns(cells, widths).pad(1, 1)
-            rows.append(row.stylize("bold on $primary 25%") if index == self.at else row)
+            rows.append(row.stylize(marked) if index == self.at else row)
         return lines(rows)
 
 
@@ -81,8 +82,7 @@ class LogScreen(Dialog[None]):
     DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
     AUTO_FOCUS = "Input"
     BINDINGS = [
-        Binding("up,ctrl+p", "move(-1)", show=False),
-        Binding("down,ctrl+n", "move(1)", show=False),
+        *MOVES,
         Binding("pageup", "page(-1)", show=False),
         Binding("pagedown", "page(1)", show=False),
         Binding("ctrl+home", "jump(-1)", show=False),
@@ -96,8 +96,7 @@ class LogScreen(Dialog[None]):
         self._all: list[tuple[str, Connection]] = []
         self._refused = 0
         self._only_refused = False
-        self._search = Input(placeholder="Type to search", select_on_focus=False)
-        self._search.cursor_blink = False
+        self._search = search_line()
         self._list = _Entries()
         self._detail = Static(id="detail")
 
@@ -109,7 +108,6 @@ class LogScreen(Dialog[None]):
         self.action_reload()
 
     def on_resize(self) -> None:
-        self.set_class(self.app.size.height < SHORT_SCREEN, "-short")
         self.action_move(0)
 
     def on_input_changed(self) -> None:

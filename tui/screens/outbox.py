@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tui.runtime.commands import Prompt, RunShell
 from tui.runtime.errors import KodaError, explain
-from tui.screens.slash import Slash
+from tui.screens.slash import ALIASES, Slash
 from tui.widgets.composer.draft import Entry, check_size
 from tui.widgets.composer.mentions import mentioned
 
@@ -79,7 +79,7 @@ class Outbox:
     async def _look_up(self, name: str, argument: str) -> Slash | None:
         """None if the text starts with a path, such as /tmp."""
         commands = {command.name.lower(): command for command in self._chat.slash_commands()}
-        if command := commands.get(name.lower()):
+        if command := commands.get(name.lower()) or commands.get(ALIASES.get(name.lower(), "")):
             if argument and not command.argument:
                 raise KodaError(f"/{command.name} takes nothing after it.")
             return command

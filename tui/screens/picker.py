@@ -13,13 +13,14 @@ from textual.widgets import Input, OptionList, Static
 from textual.widgets.option_list import Option
 
 from tui.runtime.text import one_line, visible
-from tui.screens.dialog import Dialog
+from tui.screens.dialog import MOVES, Dialog, search_line
 from tui.widgets.hints import Hint
-from tui.widgets.rows import MUTED
+from tui.widgets.rows import MUTED, wrapped
 
 T = TypeVar("T")
 MAX_LISTED = 300  # the search reaches the rest
 MAX_LABEL_COLUMN = 44
+FRAME = 7  # the border, two paddings and the scrollbar
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,7 @@ class Picker(Dialog[T]):
 
     DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
     BINDINGS = [
-        Binding("up,ctrl+p", "move(-1)", show=False),
-        Binding("down,ctrl+n", "move(1)", show=False),
+        *MOVES,
         Binding("pageup", "move(-10)", show=False),
         Binding("pagedown", "move(10)", show=False),
         Binding("shift+up", "scroll_detail(-3)", show=False),
@@ -64,8 +64,7 @@ class Picker(Dialog[T]):
         super().__init__(title, [("↑↓", "move"), *hints], small=small)
         self._items, self._listed = list(items), list[Item[T]]()
         self._empty, self._start = empty, start
-        self.search = Input(placeholder="Type to search", select_on_focus=False)
-        self.search.cursor_blink = False
+        self.search = search_line()
         self._heading = Static(heading, id="heading", markup=False)
         self._list = OptionList(id="items")
         self._list.can_focus = False
@@ -121,7 +120,8 @@ class Picker(Dialog[T]):
         ]
         if not found:
             nothing = "Nothing matches." if self._items else self._empty
-            options.append(Option(Content(nothing), disabled=True))
+            rows = wrapped(visible(nothing), max(self.app.size.width - FRAME, 12))
+            options += [Option(row, disabled=True) for row in rows]
         elif unlisted := len(found) - len(options):
             options.append(Option(Content(f"{unlisted:,} more: type to narrow"), disabled=True))
         self._list.set_options(options)

@@ -39,12 +39,12 @@ class Choose(Dialog[str]):
         )
 
     def on_key(self, event: events.Key) -> None:
-        if self.is_active and any(choice.key == event.key for choice in self._choices):
+        if any(choice.key == event.key for choice in self._choices):
             event.stop()
             self.dismiss(event.key)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        if self.is_active:
+        if self.is_active:  # a double click
             self.dismiss(self._choices[event.option_index].key)
 
 

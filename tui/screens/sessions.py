@@ -67,10 +67,11 @@ class SessionsScreen(Table[str]):
         widths = self._widths
         for info in self._saved.values():
             is_open = info.id == self._koda.runtime.session_id
+            used = age(info.modified).removesuffix("" if widths[1] else " ago")
             cells = (
                 cell(info.prompts[0]) if info.prompts else cell("No prompt", MUTED),
                 cell(f"{len(info.prompts):,}", MUTED),
-                cell("● open", "$text-success") if is_open else cell(age(info.modified), MUTED),
+                cell("● open", "$text-success") if is_open else cell(used, MUTED),
             )
             yield Item(info.id, columns(cells, widths), keywords=" ".join((info.id, *info.prompts)))
 

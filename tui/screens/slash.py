@@ -6,10 +6,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from tui.runtime.commands import Compact, OpenSession, Redo, Reload, Undo
+from tui.runtime.commands import Compact, OpenSession, Redo, Undo
 from tui.runtime.errors import KodaError
 from tui.runtime.workspace import shorten_home
-from tui.widgets.themes import theme_name
 
 if TYPE_CHECKING:
     from tui.screens.chat import ChatScreen
@@ -29,12 +28,6 @@ def _help(chat: ChatScreen, _: str) -> None:
     from tui.screens.help import HelpScreen
 
     chat.app.push_screen(HelpScreen(chat.slash_commands(), chat.keys))
-
-
-def _mcp(chat: ChatScreen, _: str) -> None:
-    from tui.screens.servers import ServersScreen
-
-    chat.app.push_screen(ServersScreen(chat.koda))
 
 
 def _plan(chat: ChatScreen, task: str) -> None:
@@ -62,22 +55,6 @@ def _copy(chat: ChatScreen, which: str) -> None:
     return chat.app.copy_to_clipboard(code)
 
 
-async def _theme(chat: ChatScreen, name: str) -> None:
-    from anyio import to_thread
-
-    from tui.screens.help import ThemePicker
-
-    chosen: str | None = name.lower()
-    if not chosen:
-        chosen = await chat.app.push_screen_wait(ThemePicker(chat.app))
-    if not chosen:
-        return
-    if theme_name(chosen) not in chat.app.available_themes:
-        raise KodaError(f"There is no theme {name!r}. /theme alone lists them.")
-    chat.app.theme = theme_name(chosen)
-    await to_thread.run_sync(lambda: chat.koda.store.set_values("user", theme=chosen))
-
-
 COMMANDS = (
     Slash("help", "List the commands and keys", _help),
     Slash("plan", "Toggle plan mode: read, and change nothing", _plan, "[task]"),
@@ -97,8 +74,6 @@ COMMANDS = (
     Slash("redo", "Bring back what /undo took", lambda c, _: c.send(Redo())),
     Slash("copy", "Copy the last reply, or one of its code blocks", _copy, "[code|N]"),
     Slash("export", "Save the conversation as Markdown", _export, "[file]"),
-    Slash("mcp", "Manage MCP servers and their grants", _mcp),
-    Slash("reload", "Read koda.toml again", lambda c, _: c.send(Reload())),
-    Slash("theme", "Choose the colours", _theme, "[name]"),
-    Slash("quit", "Leave koda", lambda c, _: c.app.exit()),
 )
+# What other agents call them. These are understood, and not listed.
+ALIASES = {"exit": "quit", "clear": "new", "resume": "sessions", "models": "model"}

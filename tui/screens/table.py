@@ -6,17 +6,16 @@ from typing import TypeVar
 
 from textual.app import ComposeResult
 from textual.content import Content
-from textual.widgets import Input, Static
+from textual.widgets import Static
 
 from tui.runtime.text import one_line, visible
-from tui.screens.picker import Item, Picker
+from tui.screens.picker import FRAME, Item, Picker
 from tui.widgets.hints import Hint
-from tui.widgets.rows import MUTED, SHORT_SCREEN, wrapped
+from tui.widgets.rows import MUTED, wrapped
 
 T = TypeVar("T")
 GAP = 2
 MAX_FACT_CHARS = 20_000
-_FRAME = 7  # the border, two paddings and the scrollbar
 
 
 def cell(text: str, style: str = "") -> Content:
@@ -72,7 +71,7 @@ class Table(Picker[T]):
 
     @property
     def room(self) -> int:
-        return max(self.app.size.width - _FRAME, 12)
+        return max(self.app.size.width - FRAME, 12)
 
     def rows(self) -> Iterable[Item[T]]:
         raise NotImplementedError
@@ -90,16 +89,11 @@ class Table(Picker[T]):
 
     def redraw(self) -> None:
         items, note = list(self.rows()), self.note()
-        self.set_class(self.app.size.height < SHORT_SCREEN, "-short")
         self._heading.update(self.heading() if items else "")
         self._note.update(lines(note))
         self._note.set_class(not note, "-empty")
         self.set_hints([("↑↓", "move"), *self.hints] if items else [])
         self.set_items(items, self.empty)
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        if not self.is_active:  # a second Enter, on its way before the first took effect
-            event.prevent_default()
 
     def on_mount(self) -> None:
         self.redraw()

@@ -1,4 +1,4 @@
-"""The slash commands that open a view. Each imports its screen only when it is run."""
+"""The slash commands listed after those of `slash`. A screen is imported only when it opens."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from textual.screen import Screen
 
-from tui.runtime.commands import OpenSession, Rewind, SetModel, SetRole
-from tui.runtime.errors import KodaError
+from tui.runtime.commands import OpenSession, Reload, Rewind, SetModel, SetRole
+from tui.runtime.errors import KodaError, explain
 from tui.runtime.events import PromptSubmitted
 from tui.runtime.text import one_line
 from tui.screens import slash
 from tui.screens.slash import Slash
 from tui.widgets.composer.draft import Entry
 from tui.widgets.keys import Keys
+from tui.widgets.themes import theme_name
 
 if TYPE_CHECKING:
     from tui.assembly import Koda
@@ -38,6 +39,12 @@ def _model(chat: ChatScreen, name: str) -> None:
         raise KodaError(fault)
     else:
         chat.send(SetModel(name))
+
+
+def _mcp(chat: ChatScreen, _: str) -> None:
+    from tui.screens.servers import ServersScreen
+
+    chat.app.push_screen(ServersScreen(chat.koda))
 
 
 def _sessions(chat: ChatScreen, _: str) -> None:
@@ -119,9 +126,29 @@ def _init(chat: ChatScreen, _: str) -> None:
     chat.prompt(INIT_PROMPT, shown="/init")
 
 
+def _theme(chat: ChatScreen, name: str) -> None:
+    from tui.screens.help import ThemePicker
+
+    async def keep(chosen: str | None) -> None:
+        if chosen:
+            chat.app.theme = theme_name(chosen)
+            try:
+                await asyncio.to_thread(chat.koda.store.set_values, "user", theme=chosen)
+            except (KodaError, OSError) as error:
+                chat.notice(explain(error), "error")
+
+    if not name:
+        chat.app.push_screen(ThemePicker(chat.app), keep)
+    elif theme_name(name.lower()) in chat.app.available_themes:
+        chat.run_worker(keep(name.lower()))
+    else:
+        raise KodaError(f"There is no theme {name!r}. /theme alone lists them.")
+
+
 COMMANDS = (
     Slash("tools", "List the tools and who gets them; try your own", _tools),
     Slash("model", "List the models, or switch to one", _model, "[name]"),
+    Slash("mcp", "Manage MCP servers and their grants", _mcp),
     Slash("sessions", "Search, resume or delete earlier conversations", _sessions),
     Slash("context", "Show what fills the model's window", _context),
     Slash("diff", "Show all that the agent has changed", _diff),
@@ -131,6 +158,9 @@ COMMANDS = (
     Slash("skills", "List the skills", _skills),
     Slash("agent", "List the roles, or switch to one", _agent, "[name]"),
     Slash("init", "Have the agent draft AGENTS.md", _init),
+    Slash("theme", "Choose the colours", _theme, "[name]"),
+    Slash("reload", "Read koda.toml again", lambda c, _: c.send(Reload())),
+    Slash("quit", "Leave koda", lambda c, _: c.app.exit()),
 )
 
 
