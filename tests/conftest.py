@@ -34,6 +34,13 @@ def home(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def presets(monkeypatch):
+    """Discovery looks only where a test puts a preset, and never at the usual ports."""
+    monkeypatch.setattr("tui.runtime.providers.discovery.PRESETS", own := {})
+    return own
+
+
 @pytest.fixture
 def project(home):
     folder = home / "project"

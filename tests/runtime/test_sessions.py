@@ -1,3 +1,4 @@
+import errno
 import resource
 import shutil
 import stat
@@ -148,6 +149,19 @@ async def test_a_full_disk_is_said_once_and_nothing_is_lost(koda, model):
     assert agent.notices.count("Can't save this session") == 1
     await agent.stop()
     assert past(await koda(resume="last")) == stored(agent)
+
+
+async def test_leaving_a_session_that_cannot_be_saved_asks_first(koda, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    agent = await koda()
+    monkeypatch.setattr(sessions.SessionFile, "flush", full)
+    await agent.prompt("One.")
+    await agent.do(commands.OpenSession(), answers="n")
+    assert len(agent.runtime.prompts()) == 1
+    await agent.do(commands.OpenSession(), answers="y")
+    assert not agent.runtime.prompts()
 
 
 @pytest.mark.parametrize(("conversation", "files"), [(True, False), (False, True), (True, True)])

@@ -39,9 +39,14 @@ class Conversation:
         if isinstance(event, events.Rewound):
             self._replay()
 
-    def close(self) -> None:
+    def is_unsaved(self) -> bool:
+        """Tries once more first."""
         if self._saving_fails:
             self._save()
+        return self._saving_fails
+
+    def close(self) -> None:
+        self.is_unsaved()
         self.file.close()
 
     def prompts(self) -> list[events.PromptSubmitted]:

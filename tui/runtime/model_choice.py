@@ -42,8 +42,11 @@ class ModelChoice:
             self._open[name] = connect(self._store.config, self._ask, name)
         return self._open[name]
 
+    def name(self, of_role: str | None) -> str | None:
+        return self._chosen or of_role or self._store.config.model
+
     def current(self, of_role: str | None) -> Provider | None:
-        name = self._chosen or of_role or self._store.config.model
+        name = self.name(of_role)
         return self.provider(name) if name else None
 
     def adopt(self, provider: Provider) -> None:

@@ -24,17 +24,24 @@ from tui.runtime.model_choice import ModelChoice, Preparable
 from tui.runtime.narrator import Narrator
 from tui.runtime.offer import Offer
 from tui.runtime.options import PICK_SESSION
+from tui.runtime.questions import NO, YES, Choice, Question, confirm
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.secrets import redact
 from tui.runtime.stage import Stage
 from tui.runtime.tool import Tool, Toolbox
 from tui.runtime.undo import Undo
 
+_LEAVE_UNSAVED = Question(
+    "Leave this conversation unsaved?",
+    (Choice(NO.key, "No, stay in it"), Choice(YES.key, "Yes, lose what is not saved")),
+    note="It can't be written to disk. Free some space, or /export it to another place.",
+)
+
 
 class Session:
     def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
         self._store = store
-        self._emit = bus.emit
+        self._emit, self._ask = bus.emit, bus.ask
         self.models = ModelChoice(store, bus.ask)
         self._warmed = False
         self.agent = Agent()
@@ -78,6 +85,8 @@ class Session:
 
     async def open(self, wanted: str | None) -> None:
         if wanted == self.conversation.file.id:
+            return
+        if self.conversation.is_unsaved() and not await confirm(self._ask, _LEAVE_UNSAVED):
             return
         with anyio.CancelScope(shield=True):  # half a change of conversation is neither one
             await self._open(wanted)
@@ -131,6 +140,7 @@ class Session:
 
     async def set_model(self, name: str, *, save: bool) -> None:
         try:
+            await self.models.follow_config()  # /model may just have saved another server
             await self.models.choose(name, save=save)
             if save:
                 self._emit(events.Noticed(f"Saved {name} as the default model."))

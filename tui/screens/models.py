@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.widgets import Input
 
 from tui.assembly import Koda
-from tui.runtime.commands import Reload, SetModel
+from tui.runtime.commands import SetModel
 from tui.runtime.config.models import Config
 from tui.runtime.config.parse import describe as describe_fault
 from tui.runtime.errors import ConfigError, KodaError, explain
@@ -68,6 +68,19 @@ def fault_of(config: Config, name: str) -> str:
     except ConfigError as error:
         return str(error)
     return ""
+
+
+def _same_model(config: Config, name: str, other: str | None) -> bool:
+    """One model has several names, with and without its provider, and a name several servers."""
+    if not name or not other or name == other:
+        return name == other
+    if not (name.endswith(other) or other.endswith(name)):
+        return False
+    try:
+        (here, model), (there, other_model) = resolve(config, name), resolve(config, other)
+    except ConfigError:
+        return False
+    return (here.url, model) == (there.url, other_model)
 
 
 class ModelScreen(Table[str]):
@@ -147,7 +160,10 @@ class ModelScreen(Table[str]):
 
     def _item(self, name: str, source: str, more: str, about: str, typed: str = "") -> Item[str]:
         config = self._koda.store.config
-        marks = {"in use": self._is_in_use(name), "default": name == config.model}
+        marks = {
+            "in use": self._is_in_use(name),
+            "default": _same_model(config, name, config.model),
+        }
         shown_marks = () if self._first or self._server else filter(marks.get, marks)
         parts = [cell(mark, "$text-success") for mark in shown_marks]
         parts += filter(None, (cell(source), cell(more, MUTED)))
@@ -158,7 +174,9 @@ class ModelScreen(Table[str]):
     def _is_in_use(self, name: str) -> bool:
         if name == BUILT_IN:
             return self._koda.runtime.constrained
-        return bool(name) and self._in_use in (name, name.partition(":")[2])
+        session = self._koda.runtime.session
+        in_use = session.models.name(session.agent.role.model)
+        return _same_model(self._koda.store.config, name, in_use)
 
     def note(self) -> list[Content]:
         store, rows = self._koda.store, []
@@ -214,8 +232,7 @@ class ModelScreen(Table[str]):
             self.notify(explain(error), severity="error")
             return
         if store.config.base_url == server.config.base_url:
-            runtime.send(Reload())
-            runtime.send(SetModel(name))
+            runtime.send(SetModel(name, save=True))
         else:
             text = (
                 "That server is saved as your default, but is not in use here: --base-url, "

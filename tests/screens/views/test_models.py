@@ -154,11 +154,23 @@ async def test_closing_the_first_run_says_how_to_come_back(small):
     await opened(ui, "/model", "Welcome to koda")
 
 
-async def test_model_starts_at_the_one_in_use(small, found, snapshot):
-    ui = await opened(await small(), "/model", "in use")
+async def test_model_starts_at_the_one_in_use(small, found, snapshot, model, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", model.url)
+    ui = await opened(await small(model="ollama:scripted", base_url=None), "/model", "in use")
     await ui.gone("Asking each")
     assert ui.app.screen.current.value == "ollama:scripted"
     await ui.matches(snapshot)
+
+
+async def test_of_two_servers_with_one_model_only_one_is_in_use(console, presets, model):
+    with ScriptedModel() as other:
+        table = f'[[provider]]\nname = "spare"\nbase_url = "{other.url}"'
+        ui = await opened(await console(table), "/model", "spare:scripted")
+        assert (ui.text.count("in use"), row(ui, "in use")[0]) == (1, "scripted")
+        await ui.submit("spare")
+        await ui.until(lambda: ui.chat.is_active and not ui.chat.busy)
+        await opened(ui, "/model", "spare:scripted")
+        assert (ui.text.count("in use"), row(ui, "in use")[0]) == (1, "spare:scripted")
 
 
 @pytest.mark.parametrize(("key", "default"), [("enter", None), ("ctrl+s", MARKUP)])

@@ -38,13 +38,13 @@ class _Candidate:
 
 
 async def discover(
-    config: Config, list_hosted: bool = False, presets: Mapping[str, Preset] = PRESETS
+    config: Config, list_hosted: bool = False, presets: Mapping[str, Preset] | None = None
 ) -> list[Found]:
     """What is configured, then the services with a key, then the servers that are running.
 
     A service that is known by its key alone is contacted only with `list_hosted`.
     """
-    candidates = _candidates(config, presets)
+    candidates = _candidates(config, PRESETS if presets is None else presets)
     found: list[Found | None] = [None] * len(candidates)
 
     async def look(place: int, candidate: _Candidate) -> None:
