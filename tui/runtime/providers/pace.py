@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from time import monotonic
 
-PAUSE_S = 0.016
+PAUSE_S = 0.024
 UNPACED_EVENTS = 100  # a short reply is never held up
 ALREADY_THERE_S = 0.0002  # an event that comes this soon was not waited for
 
