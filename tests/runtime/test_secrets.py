@@ -21,6 +21,30 @@ def test_a_default_stands_in_for_an_unset_or_empty_variable(monkeypatch):
         expand("${UNSET}")
 
 
+@pytest.mark.parametrize(
+    ("variable", "value", "is_redacted"),
+    [
+        ("DB_PASSWORD", "supersecret", True),
+        ("MYSQL_PWD", "supersecret", True),
+        ("DB_PASSWORD", "postgres", False),
+        ("API_KEY", "ChangeMe", False),
+        ("STAGE", "production", False),
+        ("STAGE", "production-7f3a", True),
+    ],
+)
+def test_a_plain_word_is_a_secret_only_under_a_secrets_name(
+    monkeypatch, variable, value, is_redacted
+):
+    monkeypatch.setenv(variable, value)
+    assert (redact(expand(f"${{{variable}}}")) != value) == is_redacted
+
+
+def test_the_password_in_a_url_is_a_secret_by_itself(monkeypatch):
+    monkeypatch.setenv("DATABASE", "postgres://app:supersecret@db.example/shop")
+    expand("${DATABASE}")
+    assert redact("password=supersecret") == "password=[redacted]"
+
+
 def test_a_folder_is_no_secret(monkeypatch, project):
     monkeypatch.setenv("NOTES", str(project))
     assert redact(expanded := expand("${HOME} ${NOTES}")) == expanded
@@ -47,13 +71,13 @@ def test_the_keyring_holds_what_koda_stored_in_it(project, home, monkeypatch):
     settings.parent.mkdir(parents=True)
     settings.write_text(f"[backend]\ndefault-keyring=on_disk.Ring\nkeyring-path={home}\n")
     monkeypatch.delenv("PYTHON_KEYRING_BACKEND", raising=False)
-    stored = run_koda(project, "mcp", "secret", "notes", stdin="open-sesame\n", check=True)
+    stored = run_koda(project, "mcp", "secret", "notes", stdin="opensesame\n", check=True)
     assert "sesame" not in stored.stdout + stored.stderr
 
     monkeypatch.syspath_prepend(home)
     monkeypatch.setattr(keyring.core, "_keyring_backend", keyring.core.load_keyring("on_disk.Ring"))
-    assert expand("${keyring:notes}") == "open-sesame"
-    assert redact("open-sesame") == "[redacted]"
+    assert expand("${keyring:notes}") == "opensesame"
+    assert redact("opensesame") == "[redacted]"
     with pytest.raises(ConfigError, match="koda mcp secret other"):
         expand("${keyring:other}")
 

@@ -12,19 +12,28 @@ if TYPE_CHECKING:
     from tui.runtime.config.models import Config
 
 _known: list[str] = []
-# Blanking "1", "postgres" or "placeholder" would corrupt the code that the model reads and edits.
+# Blanking "true" or "postgres" would corrupt the code that the model reads and edits.
 SHORTEST_SECRET = 8
+_STOCK_VALUE = re.compile(
+    r"postgres(ql)?|password|changeme|placeholder|anything|disabled|required|optional"
+    r"|lm-studio|not-needed|no-key-required",
+    re.IGNORECASE,
+)
 _PLAIN_WORD = re.compile("[a-z]{1,12}")
 KEYRING_SERVICE = "koda"
 REFERENCE = re.compile(
     r"\$\{(?:keyring:(?P<entry>[^{}]+)|(?P<variable>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?)\}"
 )
 _ORDINARY = re.compile(r"HOME|PATH|PWD|USER|LOGNAME|SHELL|TMPDIR|TZ|LANG|LC_\w+|XDG_\w+")
-_SECRET_NAME = re.compile(r"key|token|secret|passw|credential|auth(?!or\b)|cookie|\bpat\b", re.I)
+_SECRET_NAME = re.compile(
+    r"(key|token)s?(?![a-z])|secret|passw|passphrase|credential|auth(?!or\b)|cookie"
+    r"|\b(pat|pass|pwd)\b",
+    re.IGNORECASE,
+)
 
 
 def remember(value: str) -> str:
-    if len(value) >= SHORTEST_SECRET and not _PLAIN_WORD.fullmatch(value) and value not in _known:
+    if len(value) >= SHORTEST_SECRET and not _STOCK_VALUE.fullmatch(value) and value not in _known:
         in_json = (json.dumps(value, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
         in_url = quote(value, safe="", errors="replace")
         # Replaced in one step, as other threads may be redacting.
@@ -73,7 +82,7 @@ def server_variables(config: "Config") -> set[str]:
     return {
         name
         for server in config.mcp_server
-        for text in (*server.args, *server.env.values(), *server.headers.values(), server.url or "")
+        for text in server.expandable
         for match in REFERENCE.finditer(text)
         if (name := match["variable"]) and _holds_secret(name)
     }
@@ -91,7 +100,11 @@ def _look_up(reference: re.Match[str]) -> str:
         return remember(_from_keyring(reference["entry"]))
     name = reference["variable"]
     if value := os.environ.get(name):
-        return remember(value) if _holds_secret(name) else value
+        if _holds_secret(name) and (sounds_secret(name) or not _PLAIN_WORD.fullmatch(value)):
+            remember(value)
+            for password in re.findall(r"://[^/:@\s]*:([^/\s]+)@", value):
+                remember(password)
+        return value
     if reference["default"] is None:
         raise ConfigError(f"${{{name}}} is not set. Export {name} before you start koda.")
     return reference["default"]

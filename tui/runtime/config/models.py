@@ -138,6 +138,14 @@ class CustomTool(Granting):
         return command
 
 
+class OAuthClient(Table):
+    """An app that you have registered, for a sign-in that takes no others."""
+
+    issuer: Url = Field(description="Where it is registered. Only this gets the secret.")
+    id: Trimmed
+    secret: Trimmed = Field("", description="May hold ${VAR} or ${keyring:NAME}.")
+
+
 class McpServer(Table):
     """An MCP server. It is inert until a grant names it."""
 
@@ -148,6 +156,7 @@ class McpServer(Table):
     url: Url | None = Field(None, description="An HTTP endpoint, in place of a command.")
     headers: dict[str, str] = Field({}, description="Values may hold ${VAR} or ${keyring:NAME}.")
     oauth: bool = Field(False, description="Sign in to the endpoint through the browser.")
+    oauth_client: OAuthClient | None = None
     timeout_s: Seconds = Field(120, description="For each call.")
     sandbox: bool = Field(True, description="false starts it outside the sandbox.")
 
@@ -156,6 +165,12 @@ class McpServer(Table):
         if (self.command is None) == (self.url is None):
             raise ValueError("give it either a command or a url")
         return self
+
+    @property
+    def expandable(self) -> tuple[str, ...]:
+        """Every text that may hold `${VAR}`."""
+        secret = self.oauth_client.secret if self.oauth_client else ""
+        return (*self.args, *self.env.values(), *self.headers.values(), self.url or "", secret)
 
 
 class Grant(Granting):
