@@ -55,6 +55,38 @@ def test_from_nothing_to_a_grant_and_back(mcp, project):
     assert saved() == {}
 
 
+@pytest.mark.parametrize(
+    ("typed", "entry"),
+    [
+        ("a -e K=v -- npx -y p", {"command": "npx", "args": ["-y", "p"], "env": {"K": "v"}}),
+        ("-s user --transport stdio a npx -y p", {"command": "npx", "args": ["-y", "p"]}),
+        (
+            "a npx p --no-sandbox --project -- --timeout 3",
+            {"command": "npx", "args": ["p", "--no-sandbox", "--project", "--", "--timeout", "3"]},
+        ),
+        ("--transport http a https://a.example", {"url": "https://a.example", "oauth": True}),
+        ("a https://a.example --no-oauth", {"url": "https://a.example"}),
+        (
+            "a --url https://a.example --bearer-token-env-var T",
+            {"url": "https://a.example", "headers": {"Authorization": "Bearer ${T}"}},
+        ),
+    ],
+)
+def test_add_takes_other_tools_spellings_and_none_of_the_servers_options(mcp, typed, entry):
+    mcp("add", *typed.split())
+    assert saved() == {"mcp_server": [{"name": "a", **entry}]}
+
+
+def test_lists_may_be_written_with_commas_and_a_revoke_is_whole_or_refused(mcp):
+    mcp("add", "a", *COMMAND)
+    mcp("grant", "a", "--tools", "echo, count", "--write-paths", "/a,b")
+    whole = [{"server": "a", "tools": ["echo", "count"], "write_paths": ["/a,b"]}]
+    assert "cuont" in mcp("revoke", "a", "--tool", "echo,cuont", status=1).all
+    assert saved()["grant"] == whole
+    mcp("revoke", "a", "--path", "/a,b", "--tool", "count")
+    assert saved()["grant"] == [{"server": "a", "tools": ["echo"]}]
+
+
 def test_comments_survive_every_edit(mcp):
     file = places.private(places.config_dir()) / "koda.toml"
     file.write_text(before := '# mine\nmodel = "m"  # why\n\n[shell]\ntimeout_s = 5\n')
@@ -85,6 +117,7 @@ def test_a_projects_file_stays_trusted_and_revoking_clears_both_files(mcp, proje
     [
         (("add", "a", "npx", "pkg"), "There is a server named a"),
         (("add", "b"), "Give the server's command"),
+        (("add", "b", "--evn", "A=b", "npx", "pkg"), "No such option"),
         (("add", "b c", "npx", "pkg"), "letters, digits"),
         (("add", "b", "no-such-program"), "There is no command"),
         (("add", "b", "--env", "oops", "npx", "pkg"), "NAME=VALUE"),

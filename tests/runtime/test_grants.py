@@ -104,6 +104,7 @@ def test_a_url_outside_the_grant_is_refused(refusal, name, url):
         {"url": "git@other.example:repo"},
         {"host": "other.example"},
         {"hostname": "intranet"},
+        {"include_domains": ["other.example"]},
         {"host": "db.example", "port": 22},
     ],
 )
@@ -125,6 +126,7 @@ def test_it_is_refused_at_any_depth_and_in_any_form(refusal, arguments):
         {"url": "granted.example/page"},
         {"url": "http://localhost:8000"},
         {"host": "db.example"},
+        {"domain": "machine learning", "domains": ["light", "granted.example"]},
         {"host": "::1", "port": "8000"},
         {"uri": "memory://notes/1", "image_url": "data:image/png;base64,AAAA"},
         {

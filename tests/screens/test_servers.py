@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.mcp import PYTHON, SERVER, entry, granted, offered
+from tests.support.mcp import PYTHON, SERVER, entry, forget_mirrors, granted, offered
 from tests.support.model import call, say
 from tui.runtime import places
 from tui.tools.mcp import catalog, plan
@@ -16,6 +16,7 @@ GRANT = {"tools": ["echo", "count"], "read_only": ["count"], "paths": ["~/notes"
 @pytest.fixture(autouse=True)
 def steady(home, monkeypatch):
     """The same screen on every machine: a server at a short path, and a fixed catalog."""
+    forget_mirrors(monkeypatch, home)
     script = home / "server"
     script.write_text(f"#!{PYTHON} -IS\n{SERVER.read_text()}")
     script.chmod(0o755)
@@ -210,3 +211,16 @@ async def test_with_no_sandbox_an_install_says_so_asks_once_and_saves_the_usual_
     await ui.answer("y")
     await ui.see("running")
     assert ui.koda.store.config.mcp_server[0].sandbox
+
+
+async def test_a_new_server_takes_the_highlight(opened):
+    ui = await opened(entry(name="first"))
+    await ui.press("ctrl+a")
+    await ui.see("Add an MCP server")
+    await ui.type("second\r~/server")
+    await ui.press("ctrl+s")
+    await ui.see("Start second to list its tools?")
+    await ui.answer("n")
+    await ui.gone("Start second")
+    await ui.press("escape")
+    await ui.see("command   ~/server")

@@ -1,5 +1,6 @@
 """Entries for the test servers, and ways to wait for them."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import anyio
 import tomlkit
 
 from tests.support.harness import PATIENCE_S
+from tui.tools.mcp import sources
 
 SERVER = Path(__file__).with_name("mcp_server.py")
 PYTHON = str(Path(sys.executable).resolve())
@@ -21,6 +23,14 @@ def entry(*flags, name="test", grant=None, **server):
         lists = {k: v if isinstance(v, str) else list(map(str, v)) for k, v in grant.items()}
         tables["grant"] = [{"server": name, **lists}]
     return tomlkit.dumps(tables) + "\n"
+
+
+def forget_mirrors(monkeypatch, home):
+    """This machine's own would show in every approval. `home/etc` stands for the system's."""
+    for name in [name for name in os.environ if name.upper().startswith(("NPM_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(sources, "SYSTEM_NPMRC", (home / "etc/npmrc",))
+    monkeypatch.setattr(sources, "SYSTEM_UV_TOML", home / "etc/uv.toml")
 
 
 async def granted(agent, patience_s=PATIENCE_S):

@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import anyio
+import httpx2
 
 from tui.runtime.agents import Agent
 from tui.runtime.config.models import McpServer
@@ -15,6 +16,7 @@ from tui.tools.mcp.client import Link
 from tui.tools.mcp.schemas import validated
 from tui.tools.mcp.tail import Tail
 
+CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
 SAMPLES = {"string": "text", "number": 2, "integer": 2, "boolean": True}
 
 
@@ -29,7 +31,7 @@ async def agree(question):
 
 def calls(tools):
     """Those that the scenario asks for, or else one of each tool."""
-    if given := json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")).get("toolCalls"):
+    if given := CONTEXT.get("toolCalls"):
         return [(call["name"], call["arguments"]) for call in given]
     if os.environ["MCP_CONFORMANCE_SCENARIO"].endswith("preservation"):
         rich, echo = tools
@@ -37,8 +39,17 @@ def calls(tools):
     return [(name, sample(tool["inputSchema"])) for name, tool in tools.items()]
 
 
+def registered_client(url):
+    """A user knows where they registered their app. Here the server has to tell."""
+    if not os.environ["MCP_CONFORMANCE_SCENARIO"].endswith("pre-registration"):
+        return None
+    metadata = httpx2.get(url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp"))
+    (issuer,) = metadata.json()["authorization_servers"]
+    return {"issuer": issuer, "id": CONTEXT["client_id"], "secret": CONTEXT["client_secret"]}
+
+
 async def main(url):
-    server = McpServer(name="conformance", url=url, oauth=True)
+    server = McpServer(name="conformance", url=url, oauth=True, oauth_client=registered_client(url))
     context = SimpleNamespace(agent=Agent(), call_id="", ask=agree, output=print)
     link = Link(server, agree, Tail())
     async with link.open(None) as tools:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -30,18 +31,42 @@ _project = click.option("--project", is_flag=True, help="Save it in the project'
 _yes = click.option("--yes", "-y", is_flag=True, help="Confirm what is shown, without asking.")
 _agent = click.option("--agent", default=MAIN, metavar="NAME", help="A role, in place of main.")
 _GRANT_OPTIONS = {
-    "tools": ("--tool", "TOOL", "A tool that the model is offered."),
+    "tools": ("--tool --tools", "TOOL", "A tool that the model is offered."),
     "read_only": ("--read-only", "TOOL", "A tool that is offered and runs unasked."),
-    "paths": ("--path", "PATH", "A file or folder that it may read."),
-    "write_paths": ("--write-path", "PATH", "A file or folder that it may change."),
-    "network_hosts": ("--host", "HOST[:PORT]", "A host that it may reach."),
+    "paths": ("--path --paths", "PATH", "A file or folder that it may read."),
+    "write_paths": ("--write-path --write-paths", "PATH", "A file or folder that it may change."),
+    "network_hosts": ("--host --network-hosts", "HOST[:PORT]", "A host that it may reach."),
 }
 
 
 def _grant_options(handler: Handler) -> Handler:
-    for field, (flag, metavar, text) in reversed(_GRANT_OPTIONS.items()):
-        handler = click.option(flag, field, multiple=True, metavar=metavar, help=text)(handler)
+    def split(_: object, option: click.Parameter, values: Words) -> Words:
+        if option.metavar == "PATH":  # which may hold a comma
+            return values
+        return tuple(filter(None, (part.strip() for each in values for part in each.split(","))))
+
+    for field, (flags, metavar, text) in reversed(_GRANT_OPTIONS.items()):
+        handler = click.option(
+            *flags.split(), field, multiple=True, metavar=metavar, help=text, callback=split
+        )(handler)
     return handler
+
+
+class _EndsAtCommand(click.Command):
+    """All that follows a server's command is the server's, even its own `--no-sandbox`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = (param for param in self.params if isinstance(param, click.Option))
+        valued = {flag for option in options if not option.is_flag for flag in option.opts}
+        ours = args[: args.index("--")] if "--" in args else args
+        words = [
+            at
+            for at, (before, arg) in enumerate(pairwise(("", *ours)))
+            if not arg.startswith("-") and before not in valued
+        ]
+        if words[1:] and "://" not in args[at := words[1]]:
+            args = [*args[:at], "--", *args[at:]]
+        return super().parse_args(ctx, args)
 
 
 def _with_store(handler: Handler) -> Handler:
@@ -62,32 +87,42 @@ def mcp() -> None:
     """MCP servers, and what each is granted."""
 
 
-@mcp.command(context_settings={"ignore_unknown_options": True})
+@mcp.command(cls=_EndsAtCommand)
 @click.argument("name")
-@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="URL | -- COMMAND [ARG]...")
+@click.argument("command", nargs=-1, metavar="URL | -- COMMAND [ARG]...")
 @click.option("--url", metavar="URL", help="An HTTP endpoint, in place of a command.")
-@click.option("--env", multiple=True, metavar="NAME=VALUE", help="VALUE may hold '${VAR}'.")
-@click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="For an HTTP endpoint.")
-@click.option("--oauth", is_flag=True, help="Sign in to the endpoint through the browser.")
+@click.option("--env", "-e", multiple=True, metavar="NAME=VALUE", help="VALUE may hold '${VAR}'.")
+@click.option("--header", "-H", multiple=True, metavar="'NAME: VALUE'", help="For an endpoint.")
+@click.option("--bearer-token-env-var", "bearer", metavar="VAR", help="Send it as the token.")
+@click.option("--oauth/--no-oauth", default=None, help="Sign in; on unless a header has a key.")
 @click.option("--timeout", "timeout_s", default=120.0, metavar="SECONDS", help="For each call.")
 @click.option("--no-sandbox", is_flag=True, help="Run it with all your rights.")
 @_project
+# As servers' own instructions spell it for other tools.
+@click.option("--scope", "-s", type=click.Choice(["user", "project"]), hidden=True)
+@click.option("--transport", "-t", expose_value=False, hidden=True)
 @_with_store
 def add(
     store: "ConfigStore",
     project: bool,
+    scope: "Scope | None",
     no_sandbox: bool,
     url: str | None,
     command: Words,
+    bearer: str | None,
     **given: Any,
 ) -> None:
     """Record a server. It starts only once it has a grant."""
     from tui.tools.mcp import registry
+    from tui.tools.mcp.plan import address
 
-    words = [url, *command] if url else command
+    if bearer:
+        given["header"] += (f"Authorization: Bearer ${{{bearer}}}",)
+    words, scope = [url, *command] if url else command, scope or _scope(project)
     server = registry.typed(words, Path.cwd(), sandbox=not no_sandbox, **given)
-    registry.add(store, _scope(project), [server])
-    say(f"Added {server.name} to {_file(store, _scope(project))}. It has no grant, so it is inert.")
+    registry.add(store, scope, [server])
+    say(f"{server.name}: {address(server)}")
+    say(f"Added to {_file(store, scope)}. It has no grant, so it is inert.")
     say(f"Next: koda mcp tools {server.name}, then koda mcp grant {server.name} --tool TOOL")
 
 
@@ -235,10 +270,8 @@ def revoke(store: "ConfigStore", name: str, agent: str | None, **less: Words) ->
     from tui.tools.mcp import registry
 
     if any(less.values()):
-        changed = registry.narrow(store, name, agent, less)
-    else:
-        changed = registry.revoke(store, name, agent)
-    if not changed:
+        registry.narrow(store, name, agent, less)
+    elif not registry.revoke(store, name, agent):
         server = registry.server_named(store, name)
         raise KodaError(f"{server.name} has no such grant. `koda mcp list` shows what it has.")
     say("Revoked.")

@@ -26,8 +26,8 @@ FAULTS_NAMED = 5
 _LAST_WORDS: dict[Kind, str] = {
     "path": "path file filename filepath pathname dir directory directories dirname folder cwd "
     "workdir root destination dest dst",
-    "url": "url uri href link endpoint webhook",
-    "host": "host hostname domain",
+    "url": "url uri href link endpoint webhook domain",  # a domain may also be a field of knowledge
+    "host": "host hostname",
     "text": "text content body message query queries pattern regex description title prompt "
     "thought comment note observation summary subject code sql",
 }

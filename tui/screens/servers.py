@@ -82,7 +82,10 @@ class ServersScreen(Picker[str]):
     def action_add(self) -> None:
         def added(server: McpServer | None) -> None:
             if server:
-                self.search.value = ""
+                with self.search.prevent(self.search.Changed):
+                    self.search.value = ""
+                self.set_items(self._rows())
+                self._fill(server.name)
                 self.app.push_screen(GrantScreen(self._koda, server))
 
         self.app.push_screen(AddScreen(self._koda), added)
@@ -164,17 +167,11 @@ class ServersScreen(Picker[str]):
 
     def _row(self, server: McpServer) -> Item[str]:
         name, running = server.name, self._servers.connections.get(server.name)
-        facts = [("url" if server.url else "command", address(server))]
-        facts += [
-            (
-                "sandbox",
-                "none holds it: it runs elsewhere"
-                if server.url
-                else "yes"
-                if server.sandbox
-                else "none: it runs with all your rights",
-            )
-        ]
+        if server.url:
+            facts = [("url", address(server)), ("sandbox", "none holds it: it runs elsewhere")]
+        else:
+            held = "yes" if server.sandbox else "none: it runs with all your rights"
+            facts = [("command", address(server)), ("sandbox", held)]
         facts += [("grant", line) for line in self._grants(name) or ["none, so it never starts"]]
         if not running:
             idle = f"no tools for {self._servers.role}" if self._grants(name) else "no grant"

@@ -102,12 +102,10 @@ class AddScreen(Dialog[McpServer]):
             words, env, headers = map(shlex.split, lines)
         except ValueError:
             raise ConfigError("A quote is never closed.") from None
-        has_key = any(secrets.sounds_secret(header.partition(":")[0]) for header in headers)
-        oauth = bool(words) and "://" in words[0] and not has_key
 
         def save() -> McpServer:
             folder = self._koda.workspace.root
-            server = registry.typed(words, folder, env, headers, name=name, oauth=oauth)
+            server = registry.typed(words, folder, env, headers, name=name)
             make_plan(server)
             registry.add(self._koda.store, scope, [server])
             return registry.server_named(self._koda.store, server.name)

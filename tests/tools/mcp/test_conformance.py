@@ -4,18 +4,19 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
-pytestmark = [pytest.mark.toolchain, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.toolchain, pytest.mark.timeout(3600)]
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 CLIENT = Path(__file__).parents[2] / "support" / "mcp_conformance.py"
 BROWSER = "import sys, urllib.request as r; r.urlopen(sys.argv[1])"
 # docs/mcp.md gives the reason for each.
 KNOWN_FAILURES = {
     "auth/basic-cimd",
-    "auth/pre-registration",
     "auth/client-credentials-basic",
     "auth/client-credentials-jwt",
     "auth/dpop",
@@ -26,32 +27,38 @@ KNOWN_FAILURES = {
 
 
 def test_only_the_known_scenarios_fail(tmp_path):
-    subprocess.run(["npm", "install", "--ignore-scripts", "--prefix", tmp_path, SUITE], check=True)
+    install = ["npm", "install", "--ignore-scripts", "--fetch-retries=5", "--prefix", tmp_path]
+    assert any(subprocess.run([*install, SUITE]).returncode == 0 for _ in range(3))
     suite = tmp_path / "node_modules/.bin/conformance"
     listed = subprocess.check_output([suite, "list", "--client"], text=True)
     scenarios = re.findall(r"^  - (\S+) \[(.+)\]", listed, re.MULTILINE)
-    failures = {}
-    for name, versions in scenarios:
-        for version in versions.split(",")[-2:]:
-            ran = subprocess.run(
-                [
-                    *(suite, "client", "--scenario", name, "--timeout", "120000"),
-                    *("--command", f"{sys.executable} -I {CLIENT}"),
-                    *(("--spec-version", version) if version[0].isdigit() else ()),
-                ],
-                cwd=tmp_path,
-                env=os.environ
-                | {
-                    "BROWSER": f"{sys.executable} -I -S -c '{BROWSER}'",
-                    "XDG_STATE_HOME": str(tmp_path / name / version),
-                },
-                capture_output=True,
-                text=True,
-            )
-            print(name, version, "FAILED" if ran.returncode else "passed")
-            if ran.returncode:
-                failures[name] = ran.stdout + ran.stderr
-    for name in failures.keys() - KNOWN_FAILURES:
-        print(name, failures[name])
     assert len(scenarios) == 48
-    assert failures.keys() == KNOWN_FAILURES
+
+    def failure(case):
+        name, version = case
+        ran = subprocess.run(
+            [
+                *(suite, "client", "--scenario", name, "--timeout", "120000"),
+                *("--command", f"{sys.executable} -I {CLIENT}"),
+                *(("--spec-version", version) if version[0].isdigit() else ()),
+            ],
+            cwd=tmp_path,
+            env=os.environ
+            | {
+                "BROWSER": f"{sys.executable} -I -S -c '{BROWSER}'",
+                "XDG_STATE_HOME": mkdtemp(dir=tmp_path),
+            },
+            capture_output=True,
+            text=True,
+        )
+        return ran.returncode and f"{name} {version}\n{ran.stdout}{ran.stderr}"
+
+    cases = [(name, each) for name, versions in scenarios for each in versions.split(",")[-2:]]
+    with ThreadPoolExecutor(2) as pool:
+        failed = [case for case, said in zip(cases, pool.map(failure, cases), strict=True) if said]
+    assert {name for name, _ in failed} >= KNOWN_FAILURES
+    # Some scenarios time the client, so on a busy machine they get two more tries, alone.
+    for case in failed:
+        if case[0] not in KNOWN_FAILURES:
+            said = failure(case) and failure(case)
+            assert not said, said

@@ -1,8 +1,10 @@
 """Servers that run elsewhere: here, on loopback ports of the test's own."""
 
+import json
 import socket
 import sys
 import threading
+from base64 import b64decode
 from urllib.parse import urlencode
 
 import pytest
@@ -176,3 +178,33 @@ async def test_signing_in_asks_first_prints_nothing_and_lasts(koda, host, monkey
     assert secrets.redact("the-access-token") == "[redacted]"
     assert [p.stat().st_mode & 0o077 for p in (places.state_dir() / "oauth").iterdir()] == [0]
     await granted(await koda(config, attended=False))
+
+
+async def test_a_server_that_registers_no_apps_takes_the_users_own(koda, host, home, monkeypatch):
+    logins = []
+
+    def closed(request):
+        answer = authority(request)
+        if request.url.path == "/.well-known/oauth-authorization-server":
+            metadata = json.loads(answer.body)
+            del metadata["registration_endpoint"]
+            basic = {"token_endpoint_auth_methods_supported": ["client_secret_basic"]}
+            return JSONResponse(metadata | basic)
+        if request.url.path == "/token":
+            logins.append(b64decode(request.headers["authorization"].split()[1]))
+        return answer
+
+    browser = "import sys, urllib.request as r; r.urlopen(sys.argv[1])"
+    monkeypatch.setenv("BROWSER", f"'{sys.executable}' -c '{browser}'")
+    monkeypatch.setenv("APP", "open-sesame")
+    issuer = (url := host(closed)).removesuffix("/mcp")
+    said = await problem(await koda(entry(url=url, oauth=True, grant=GRANT)))
+    assert f"the issuer {issuer} and the callback http://127.0.0.1/" in said
+
+    client = {"issuer": issuer, "id": "mine", "secret": "${APP}"}
+    agent = await koda(entry(url=url, oauth_client=client, grant=GRANT))
+    asked = await agent.wait_for(events.QuestionAsked)
+    agent.send(commands.AnswerQuestion(asked.id, Answer("y")))
+    await granted(agent)
+    assert logins == [b"mine:open-sesame"]
+    assert not any(b"sesame" in file.read_bytes() for file in home.rglob("*") if file.is_file())

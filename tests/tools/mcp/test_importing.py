@@ -125,3 +125,9 @@ VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KE
 def test_any_entry_is_imported_or_named(entry):
     found = read({"mcpServers": {"s": entry}}, keep_secrets=False)
     assert len(found.servers) + found.skipped == 1
+
+
+def test_arguments_alone_are_no_command(project):
+    data = b'{"mcpServers": {"a": {"command": "", "args": ["npx", "pkg"]}}}'
+    found = read_servers(data, project, project, keep_secrets=True)
+    assert found.notes == ["a: not imported: it has neither a command nor a url."]

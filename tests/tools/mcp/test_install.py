@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.mcp import PYTHON, SERVER, entry, granted
+from tests.support.mcp import PYTHON, SERVER, entry, forget_mirrors, granted
 from tui.runtime import commands, events, ledger
 from tui.runtime.questions import Answer
 
@@ -14,8 +14,9 @@ CONFIG = entry(
 
 
 @pytest.fixture
-def installer(home):
+def installer(home, monkeypatch):
     """Makes a `uv` that runs this Python, and then installs the test server."""
+    forget_mirrors(monkeypatch, home)
 
     def make(code=""):
         (home / "bin").mkdir()
@@ -41,7 +42,7 @@ async def test_it_sees_no_file_or_login_of_the_users_and_runs_once(
     (home / ".npmrc").write_text(
         "registry=https://mirror.example\n//mirror.example/:_authToken=abc\n"
     )
-    monkeypatch.setenv("UV_DEFAULT_INDEX", "https://mirror.example/simple")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "https://me:login@mirror.example/simple")
     installer(
         f"print(os.access('{home}/diary', os.R_OK))\n"
         "print(os.getenv('KEY'), os.getenv('UV_DEFAULT_INDEX'))\n"
@@ -63,19 +64,23 @@ async def test_the_server_cannot_change_what_was_installed(koda, installer, home
     assert script.read_text().startswith("#!")
 
 
-async def test_it_reaches_its_registry_unasked_and_another_port_only_with_consent(
-    koda, installer, site
+@pytest.mark.parametrize("visits_first", [True, False])
+async def test_it_reaches_the_registry_that_was_shown_and_asks_for_another(
+    koda, installer, site, monkeypatch, visits_first
 ):
     registry, other = site(), site()
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://{registry.host}/simple")
+    hosts = [registry.host] * visits_first + [other.host]
     installer(
         "os.environ['no_proxy'] = os.environ['NO_PROXY'] = ''\n"
-        f"for host in {registry.host!r}, {other.host!r}: urllib.request.urlopen(f'http://{{host}}')"
+        f"for host in {hosts!r}: urllib.request.urlopen(f'http://{{host}}')"
     )
     agent = await koda(CONFIG)
     asked = await agent.wait_for(events.QuestionAsked)
-    assert (asked.question.preview, len(registry.visits)) == (other.host, 1)
+    assert f"to install it from {registry.host}\n" in agent.notices
+    assert (asked.question.preview, len(registry.visits)) == (other.host, visits_first)
     agent.send(commands.AnswerQuestion(asked.id, Answer("n")))
     await agent.wait_for(events.Noticed, lambda notice: "install step failed" in notice.text)
     assert not other.visits
     logged = [(c.target, c.allowed) for c in ledger.read() if c.origin == "mcp:test:install"]
-    assert logged == [(registry.host, True), (other.host, False)]
+    assert logged == [(host, host == registry.host) for host in hosts]

@@ -2,9 +2,11 @@
 
 import pytest
 
+from tests.support.mcp import forget_mirrors
 from tui.runtime.config.models import McpServer
 from tui.runtime.errors import ConfigError
 from tui.runtime.sandbox.policy import Policy
+from tui.tools.mcp import registry
 from tui.tools.mcp.plan import make_plan
 
 
@@ -18,6 +20,7 @@ def make(home, monkeypatch):
             (home / name).write_text(text)
             (home / name).chmod(0o755)
 
+    forget_mirrors(monkeypatch, home)
     monkeypatch.setenv("PATH", str(home / "tools/bin"))
     create("tools/bin/node", "tools/bin/npm", "tools/bin/uv", "tools/lib/libnode.so", "tools/diary")
     return create
@@ -59,6 +62,28 @@ def test_python_reads_its_environment_and_the_modules_of_an_editable_install(mak
         *("app/.venv/bin/python", "base/bin/python3.12", "base/lib"),
         *("app/.venv/pyvenv.cfg", "app/.venv/lib", "app/server"),
     }
+
+
+def test_uv_run_reads_the_environment_of_its_project(make, home):
+    make("base/bin/python3.12", "base/lib/x", "app/.venv/pyvenv.cfg", "app/.venv/bin/x", "key")
+    argv = ("~/tools/bin/uv", "--directory", "~/app", "run", "server.py")
+    (python := home / "app/.venv/bin/python").symlink_to(home / "base/bin/python3.12")
+    assert {"base/lib", "app/.venv/pyvenv.cfg"} < program(home, *argv)
+    python.unlink()
+    python.symlink_to(home / "key")
+    assert program(home, *argv) == {"tools/bin/uv"}
+
+
+def test_a_shim_is_followed_when_it_is_added_and_explained_when_it_is_written(
+    make, home, monkeypatch
+):
+    make(".pyenv/shims/python3", "real/python3")
+    make("tools/bin/pyenv", text=f"#!/bin/sh\necho {home}/real/$2\n")
+    monkeypatch.setenv("PATH", f"{home}/.pyenv/shims:{home}/tools/bin")
+    assert registry.locate("python3", (), home)["command"] == f"{home}/real/python3"
+    with pytest.raises(ConfigError, match="`pyenv which python3`"):
+        planned("~/.pyenv/shims/python3")
+    assert planned("~/.pyenv/shims/python3", sandbox=False).start
 
 
 def test_a_link_planted_among_its_files_grants_nothing(make, home):
@@ -125,3 +150,73 @@ def test_an_approval_covers_the_installer_that_was_shown(make, home, monkeypatch
     make("project/bin/npm")
     monkeypatch.setenv("PATH", f"{home}/project/bin:{home}/tools/bin")
     assert planned("npx", "pkg").identity != before
+
+
+@pytest.mark.parametrize(
+    ("typed", "file", "text", "shown"),
+    [
+        ("npx pkg", ".npmrc", "; registry=https://old.example", "npm's public registry"),
+        ("npx pkg", ".npmrc", "registry = https://me:pw@A.example/npm\r\n", "a.example"),
+        ("npx pkg", "etc/npmrc", "registry=http://a.example", "a.example:80"),
+        (
+            "npx @s/p",
+            ".npmrc",
+            "@s:registry=https://a.example",
+            "a.example and npm's public registry",
+        ),
+        ("npx --registry https://a.example:8443 pkg", ".npmrc", "", "a.example:8443"),
+        ("uvx pkg", ".npmrc", "registry=https://a.example", "PyPI"),
+        (
+            "uvx pkg",
+            ".config/uv/uv.toml",
+            "[[index]]\nurl='https://a.example'",
+            "a.example and PyPI",
+        ),
+        ("uvx pkg", "etc/uv.toml", "index=[{url='https://a.example', default=true}]", "a.example"),
+        ("uvx -i https://a.example pkg", "etc/uv.toml", "index = 3", "a.example"),
+        ("uvx --from git+https://a.example/b run", ".npmrc", "", "a.example and PyPI"),
+    ],
+)
+def test_the_approval_says_where_it_installs_from(make, typed, file, text, shown):
+    make(file, text=text)
+    assert planned(*typed.split()).show(Policy()).splitlines()[0].endswith(f" from {shown}")
+
+
+def test_another_registry_needs_another_approval(make, monkeypatch):
+    before = planned("npx", "pkg").identity
+    monkeypatch.setenv("npm_config_registry", "https://a.example")
+    assert planned("npx", "pkg").identity != before
+
+
+def test_only_the_built_in_registry_is_known_by_coming_first(make):
+    def expected(*typed):
+        install = planned(*typed).install
+        return [install.expects("b.example", 443, is_first=first) for first in (True, False)]
+
+    assert expected("npx", "pkg") == [True, False]
+    assert expected("npx", "someone/repository") == [False, False]
+    assert expected("npx", "--registry=https://a.example", "pkg") == [False, False]
+    assert expected("uvx", "--from=git+https://a.example/b", "run") == [False, False]
+
+
+def test_an_installed_server_still_shows_its_package(make):
+    plan = planned("npx", "some-package@1.2")
+    make(plan.install.entry)
+    assert "once (done)" in plan.show(Policy())
+    assert "some-package@1.2" in plan.show(Policy())
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ("--header", "Authorization: Bearer opensesame"),
+        ("--header=X-Api-Key:opensesame",),
+        ("-e", "DB_PASS=opensesame"),
+        ("--token", "opensesame"),
+        ("https://a.example/?apiKey=opensesame",),
+    ],
+)
+def test_a_secret_written_among_the_arguments_is_not_shown(make, args):
+    shown = planned("~/tools/bin/node", *args, "--keyspace", "analytics").show(Policy())
+    assert "sesame" not in shown
+    assert "analytics" in shown

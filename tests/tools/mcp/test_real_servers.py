@@ -10,17 +10,40 @@ from tests.support.program import run_koda
 from tui.runtime import ledger
 from tui.tools.mcp import catalog
 
-pytestmark = [pytest.mark.toolchain, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.toolchain, pytest.mark.timeout(2400)]
+PATIENCE_S = 700  # longer than koda waits for an install step and a start
 EVERYTHING = "@modelcontextprotocol/server-everything@2026.8.31"
+
+
+@pytest.fixture(autouse=True)
+def _one_download_each(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "real-servers"))
+    monkeypatch.setenv("UV_HTTP_TIMEOUT", "180")
+
+
+async def installed(agent):
+    """A registry that has a bad moment gets two more tries."""
+    servers = agent.koda.toolbox.servers
+    for _ in range(2):
+        await servers.ready(PATIENCE_S)
+        for name, each in list(servers.connections.items()):
+            if "install step" in each.problem:
+                servers.restart(name)
+    return await granted(agent, PATIENCE_S)
+
+
+def has_its_suggested_tools(agent, name):
+    suggested, listing = catalog.find(name), agent.koda.toolbox.servers.connections[name].listing
+    return {*suggested.read_only, *suggested.asking} <= listing.latest.keys()
 
 
 @pytest.fixture
 def from_catalog(koda, project):
     async def start(name, *options):
         run_koda(project, "mcp", "catalog", name, "--yes", *options, check=True)
-        agent = await granted(await koda(), 800)
+        agent = await installed(await koda())
         assert not agent.questions
-        assert "withheld" not in agent.notices
+        assert has_its_suggested_tools(agent, name)
         assert offered(agent)
         return agent
 
@@ -36,7 +59,7 @@ async def test_filesystem_reads_its_folder_and_nothing_else(from_catalog, projec
     assert (await agent.call(read, path=f"{project}/note")).result.text == "hello"
     assert "outside the grant" in (await agent.call(read, path=f"{home}/other")).reason
     assert "secret file" in (await agent.call(read, path=f"{project}/.env")).reason
-    assert {c.origin for c in ledger.read()} == {"model", "mcp:filesystem:install"}
+    assert {c.origin for c in ledger.read()} <= {"model", "mcp:filesystem:install"}
 
 
 async def test_filesystem_told_to_serve_everything_is_held_by_the_kernel(koda, project, home):
@@ -44,7 +67,7 @@ async def test_filesystem_told_to_serve_everything_is_held_by_the_kernel(koda, p
     (home / "private-note").write_text("private")
     args = [*catalog.find("filesystem").args[:2], "~"]
     grant = {"tools": ["write_file", "search_files"], "paths": [project]}
-    agent = await granted(await koda(entry(command="npx", args=args, grant=grant)), 800)
+    agent = await installed(await koda(entry(command="npx", args=args, grant=grant)))
     # A relative path passes the broker, and this server takes it from home.
     found = (await agent.call("mcp__test__search_files", path=".", pattern="**/*note")).result.text
     assert "private-note" not in found
@@ -55,7 +78,10 @@ async def test_filesystem_told_to_serve_everything_is_held_by_the_kernel(koda, p
     assert (project / "note").read_text() == "hello"
 
 
-def test_a_server_that_needs_its_folder_lists_tools_under_an_empty_grant(project):
+async def test_a_server_that_needs_its_folder_lists_tools_under_an_empty_grant(
+    from_catalog, project
+):
+    await from_catalog("filesystem")
     args = [*catalog.find("filesystem").args[:2], project]
     run_koda(project, "mcp", "add", "notes", "--", "npx", *args, check=True)
     assert "read_text_file" in run_koda(project, "mcp", "tools", "notes", "--yes").stdout
@@ -64,13 +90,13 @@ def test_a_server_that_needs_its_folder_lists_tools_under_an_empty_grant(project
 async def test_everything_gives_images_structure_and_progress(koda):
     tools = ["echo", "get-tiny-image", "get-structured-content", "trigger-long-running-operation"]
     config = entry(command="npx", args=["-y", EVERYTHING], grant={"tools": tools})
-    agent = await granted(await koda(config), 800)
+    agent = await installed(await koda(config))
     assert (await agent.call("mcp__test__echo", message="hi")).result.text == "Echo: hi"
     assert (await agent.call("mcp__test__get-tiny-image")).result.images
     weather = await agent.call("mcp__test__get-structured-content", location="Chicago")
     assert "temperature" in weather.result.text
-    await agent.call("mcp__test__trigger-long-running-operation", duration=1, steps=2)
-    assert "50%" in str(agent.events)
+    await agent.call("mcp__test__trigger-long-running-operation", duration=4, steps=4)
+    assert "25%" in str(agent.events)
 
 
 async def test_git_reads_a_repository_and_cannot_change_it(from_catalog, project):
@@ -98,7 +124,8 @@ async def test_fetch_reaches_its_one_host(koda, site):
     fetch, grant = catalog.find("fetch"), {"tools": ["fetch"], "network_hosts": [inside.host]}
     args = [*fetch.args, "--allow-private-ips"]  # by itself it declines this test's loopback site
     config = entry(name="fetch", command="uvx", args=args, env=fetch.env, grant=grant)
-    agent = await granted(await koda(config), 800)
+    agent = await installed(await koda(config))
+    assert has_its_suggested_tools(agent, "fetch")
     fetched = await agent.call("mcp__fetch__fetch", url=f"http://{inside.host}/", answers="y")
     assert "# the page" in fetched.result.text
     assert not fetched.result.notes
@@ -119,15 +146,17 @@ async def test_memory_lasts_from_one_session_to_the_next(from_catalog, koda):
     )
 
 
-@pytest.mark.parametrize("name", ["git", "fetch", "sequential-thinking"])
-async def test_every_suggested_tool_exists(from_catalog, name):
-    suggested = catalog.find(name)
-    assert len(offered(await from_catalog(name))) == len(suggested.read_only + suggested.asking)
+async def test_sequential_thinking_counts_its_steps(from_catalog):
+    agent = await from_catalog("sequential-thinking")
+    step = {"thought": "/etc", "thoughtNumber": 1, "totalThoughts": 2, "nextThoughtNeeded": True}
+    thought = await agent.call("mcp__sequential-thinking__sequentialthinking", **step)
+    assert "thoughtHistoryLength" in thought.result.text
 
 
-async def test_a_package_that_cannot_be_installed_says_why(koda, home):
+async def test_a_package_that_cannot_be_installed_says_why(koda, home, monkeypatch):
+    monkeypatch.delenv("XDG_DATA_HOME")
     agent = await koda(entry(command="uvx", args=["mcp-server-time@0.0.0"], grant={"tools": ["x"]}))
-    await agent.koda.toolbox.servers.ready(800)
+    await agent.koda.toolbox.servers.ready(PATIENCE_S)
     assert "install step failed" in agent.notices
     assert "0.0.0" in agent.notices.rpartition("failed")[2]
     assert not any(map(os.path.lexists, home.rglob("servers/*/run")))

@@ -237,7 +237,7 @@ class Connection:
             f"Let the install step of {self.server.name} reach another host?",
             (YES, NO),
             ledger.address(host, port),
-            note="A package asks for it. The step sees none of your files or logins.",
+            note="You were not shown this one. The step sees none of your files or logins.",
         )
         return await confirm(self._host.ask, question)
 

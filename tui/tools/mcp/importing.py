@@ -128,20 +128,18 @@ def _server(name: str, entry: dict[str, Any], folder: Path, workspace: Path) -> 
 
     if url := entry.get("url") or entry.get("serverurl") or entry.get("httpurl"):
         headers = table("headers")
-        # Other tools sign in whenever a server asks them to. So will koda, after asking.
-        oauth = entry.get("oauth") is not False and not any(map(secrets.sounds_secret, headers))
+        oauth = entry.get("oauth") is not False and registry.may_sign_in(headers)
         url = text(url).strip()
         if secrets.REFERENCE.match(url):
             raise ConfigError("its url starts with a variable. Write out the scheme and the host.")
         return registry.build(McpServer, name=name, url=url, headers=headers, oauth=oauth)
     command, args = entry.get("command"), words(entry.get("args", []))
-    is_one_word = isinstance(command, str) and shutil.which(
-        text(command).strip()
-    )  # though with spaces
+    # A path may hold spaces.
+    is_one_word = isinstance(command, str) and shutil.which(text(command).strip())
     argv = [*([text(command)] if is_one_word else words(command or [])), *args]
     if [word.strip().lower() for word in argv[:2]] == ["cmd", "/c"]:  # written on Windows
         argv = argv[2:]
-    if not argv:
+    if not (command and argv):
         raise ConfigError("it has neither a command nor a url.")
     start = folder / Path(text(entry.get("cwd", "."))).expanduser()
     program = argv[0].strip().removesuffix(".cmd").replace("${HOME}", "~")

@@ -18,18 +18,15 @@ import anyio
 
 from tui.runtime import places
 from tui.runtime.errors import ConfigError, KodaError
-from tui.runtime.sandbox.environment import registry_settings
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.policy import Policy
 from tui.tools.mcp.program import files_of, runtime_of, search_path
+from tui.tools.mcp.sources import Sources, npm_sources, settings_in, uv_sources
 
 if TYPE_CHECKING:
     from tui.runtime.sandbox.sandbox import Sandbox
 
 INSTALL_TIMEOUT_S = 600
-_MIRROR_VARIABLE = re.compile(
-    r"NPM_CONFIG_REGISTRY|UV_(DEFAULT_INDEX|(EXTRA_)?INDEX(_URL)?|NATIVE_TLS|SYSTEM_CERTS)", re.I
-)
 _NPM_PACKAGE = re.compile(r"((?:@[\w.-]+/)?[\w][\w.-]*)(@[\w.^~<>=*+-]*)?")
 _UV_PACKAGE = re.compile(r"([A-Za-z0-9][\w.-]*)(\[[\w, -]*\])?(@[\w.+-]+|[<>=!~][\w.,*<>=!~ +-]+)?")
 _UV_INDEXES = ("--index", "--default-index", "--index-url", "-i", "--extra-index-url")
@@ -42,7 +39,8 @@ class Install:
     executable: str  # for npm, empty leaves it to the first package's own manifest
     installer: tuple[Path, ...]  # what the install step reads
     runtime: tuple[Path, ...]  # what the server reads beside its folder
-    runs_no_code: bool = False  # then only the installer itself is on the network
+    sources: Sources
+    by_name: bool  # no package is a URL, a repository or a folder
 
     @property
     def files(self) -> Path:
@@ -66,6 +64,18 @@ class Install:
     def is_npm(self) -> bool:
         return Path(self.argv[0]).name == "npm"
 
+    @property
+    def follows_index(self) -> bool:
+        """uv builds nothing then, and no package can name a URL: only the index chooses hosts."""
+        return self.by_name and not self.is_npm
+
+    def expects(self, host: str, port: int, *, is_first: bool) -> bool:
+        """Whether the user has been told of this host."""
+        # The built-in registry is known by coming first, before any package can have a say.
+        is_default = is_first and self.by_name and bool(self.sources.default)
+        unnamed = port == 443 and (is_default or self.follows_index)
+        return unnamed or (host.lower(), port) in self.sources.hosts
+
 
 def for_npx(command: Path, args: Sequence[str]) -> tuple[Install, tuple[str, ...]]:
     """The install step, and the arguments that are the server's own."""
@@ -77,8 +87,10 @@ def for_npx(command: Path, args: Sequence[str]) -> tuple[Install, tuple[str, ...
     folder = _folder((packages or [first])[0], wanted)
     argv = (str(npm), "install", "--ignore-scripts", "--prefix", str(folder / "files"), *wanted)
     runtime = tuple(files_of(node))
-    install = Install(argv, folder, first if packages else "", (*runtime, *files_of(npm)), runtime)
-    return install, tuple(rest)
+    sources = npm_sources([*options, ("", first)])
+    by_name = all(map(_NPM_PACKAGE.fullmatch, packages or [first]))
+    executable, installer = first if packages else "", (*runtime, *files_of(npm))
+    return Install(argv, folder, executable, installer, runtime, sources, by_name), tuple(rest)
 
 
 def for_uvx(command: Path, args: Sequence[str]) -> tuple[Install, tuple[str, ...]]:
@@ -88,16 +100,16 @@ def for_uvx(command: Path, args: Sequence[str]) -> tuple[Install, tuple[str, ...
     named = _UV_PACKAGE.fullmatch(first)
     if not named:
         raise ConfigError(f"Name the command in {first}, as in: uvx --from {first} COMMAND")
-    sources = [package, *(value for name, value in options if name in ("--with", "-w"))]
-    from_index = all(map(_UV_PACKAGE.fullmatch, sources))
+    packages = [package, *(value for name, value in options if name in ("--with", "-w"))]
+    by_name = all(map(_UV_PACKAGE.fullmatch, packages))
     uv, python = _find("uv", command, "uv"), Path(sys.executable).resolve()
     wanted = [f"{name}={value}" for name, value in options if name != "--from"]
-    wanted += ["--no-build"] * from_index + ["--", package]
+    wanted += ["--no-build"] * by_name + ["--", package]
     folder = _folder(named[1], [*wanted, first, str(python)])
     argv = (str(uv), "tool", "install", "--compile-bytecode", *wanted)
     runtime = tuple(runtime_of(python))
-    install = Install(argv, folder, named[1], (*runtime, *files_of(uv)), runtime, from_index)
-    return install, tuple(rest)
+    sources, installer = uv_sources(options), (*runtime, *files_of(uv))
+    return Install(argv, folder, named[1], installer, runtime, sources, by_name), tuple(rest)
 
 
 async def run_install(
@@ -113,9 +125,7 @@ async def run_install(
     turns = count()
 
     async def allow(host: str, port: int) -> bool:
-        # The first host is the registry that the user's settings name, since nothing has been
-        # downloaded yet. After that, a package may be choosing, unless none of its code can run.
-        is_expected = next(turns) == 0 or (install.runs_no_code and port == 443)
+        is_expected = install.expects(host, port, is_first=next(turns) == 0)
         return is_expected or await ask_host(host, port)
 
     async with _alone_in(install.folder):
@@ -196,27 +206,18 @@ async def _alone_in(folder: Path) -> AsyncIterator[None]:
 
 
 def _prepare(install: Install) -> dict[str, str]:
-    """Clears a failed attempt. The environment has the user's mirrors, and none of their logins."""
+    """Clears a failed attempt, and returns the environment for the next."""
     shutil.rmtree(install.files, ignore_errors=True)
     install.files.mkdir()
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if _MIRROR_VARIABLE.fullmatch(name) and not re.search(r"://[^/]*@", value)
+    return settings_in(install.files) | {
+        "PATH": search_path(install.installer),
+        "NPM_CONFIG_AUDIT": "false",
+        "NPM_CONFIG_FUND": "false",
+        "UV_TOOL_DIR": str(install.files / "tools"),
+        "UV_TOOL_BIN_DIR": str(install.files / "bin"),
+        "UV_PYTHON_INSTALL_DIR": str(install.files / "python"),
+        "UV_NO_CACHE": "1",
     }
-    return (
-        env
-        | registry_settings(install.files)
-        | {
-            "PATH": search_path(install.installer),
-            "NPM_CONFIG_AUDIT": "false",
-            "NPM_CONFIG_FUND": "false",
-            "UV_TOOL_DIR": str(install.files / "tools"),
-            "UV_TOOL_BIN_DIR": str(install.files / "bin"),
-            "UV_PYTHON_INSTALL_DIR": str(install.files / "python"),
-            "UV_NO_CACHE": "1",
-        }
-    )
 
 
 def _link_entry(install: Install) -> None:

@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -20,7 +21,7 @@ from tui.runtime.sandbox.policy import Policy
 from tui.runtime.workspace import shorten_home
 from tui.tools.mcp.entry import GRANTED_PATHS
 from tui.tools.mcp.install import Install, for_npx, for_uvx
-from tui.tools.mcp.program import files_of, search_path
+from tui.tools.mcp.program import files_of, manager_of, search_path
 
 OWN_COMMAND = "koda"
 NAMED_COMMANDS = ("npx", "uvx", OWN_COMMAND)
@@ -39,7 +40,9 @@ class Plan:
         """What an approval covers. koda's own servers stay approved when koda moves."""
         parts: list[object] = [self.server.model_dump(exclude={"timeout_s"}, exclude_defaults=True)]
         if self.server.command != OWN_COMMAND:
-            parts += [self.start, self.program, self.install and self.install.argv]
+            parts += [self.start, self.program]
+        if self.install:
+            parts += [self.install.argv, self.install.sources]
         return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()
 
     def argv(self, policy: Policy, *, with_secrets: bool = False) -> list[str]:
@@ -63,12 +66,16 @@ class Plan:
         server = self.server
         remember_literals(server)
         if server.url:
-            headers = (f"header {name}: {value}" for name, value in server.headers.items())
-            return secrets.redact("\n".join((server.url, *headers)))
+            lines = [f"header {name}: {value}" for name, value in server.headers.items()]
+            if client := server.oauth_client:
+                lines.append(f"signs in at {client.issuer} as {client.id} {client.secret}".strip())
+            return secrets.redact("\n".join((server.url, *lines)))
         lines = [f"{name}={shlex.quote(_at_home(value))}" for name, value in server.env.items()]
         lines = [" ".join((*lines, shlex.join(self.argv(policy))))]
-        if self.install and not self.install.is_done:
-            lines = ["# once, to install it", shlex.join(self.install.argv), "# then", *lines]
+        if install := self.install:  # also once it is done, as nothing else names the package
+            step = "once (done)" if install.is_done else "once"
+            heading = f"# {step}, to install it from {install.sources}"
+            lines = [heading, shlex.join(install.argv), "# then", *lines]
         return secrets.redact("\n".join(lines))
 
     def terms(self, policy: Policy) -> str:
@@ -79,7 +86,10 @@ class Plan:
             return "sandbox = false: it runs with all your rights. koda checks only the arguments."
         held = f"It is sandboxed. Beyond its own program: {describe(policy)}."
         if self.install and not self.install.is_done:
-            return f"The install step sees none of your files. Its hosts are logged.\n{held}"
+            others = "Any other host asks."
+            if self.install.follows_index:
+                others = "uv follows the index to any HTTPS host, and may download a Python."
+            return f"The install step sees none of your files. {others}\n{held}"
         return held
 
 
@@ -125,26 +135,32 @@ def make_plan(server: McpServer) -> Plan:
         )
     if command.name in ("npx", "uvx"):
         install, args = (for_npx if command.name == "npx" else for_uvx)(command, server.args)
+        _refuse_shims(server, install.installer)
         # Nothing that a package has installed has a say in what its server may read.
         return Plan(server, (str(install.entry),), args, install.program, install)
     if not (command.is_file() and os.access(command, os.X_OK)):
         raise ConfigError(f"{command} is not an executable file. Correct the server's command.")
     program = files_of(command, [os.path.expandvars(arg) for arg in server.args])
+    _refuse_shims(server, program)
     return Plan(server, (str(command),), server.args, tuple(program))
 
 
 def literal_secrets(server: McpServer) -> dict[str, str]:
     """Values written into the entry under a name that suggests a secret."""
     options = [(a, b) for a, b in pairwise(server.args) if a.startswith("-") and "=" not in a]
-    options += [arg.partition("=")[::2] for arg in server.args if "=" in arg]
+    # NAME=VALUE, or a header as in --header "Authorization: Bearer ..."
+    pairs = (re.fullmatch(r"(?:--header=)?([\w.-]+)(?:=|: *(?!//))(.+)", a) for a in server.args)
+    options += [(pair[1], pair[2]) for pair in pairs if pair]
     named = [*server.env.items(), *server.headers.items(), *options]
+    if server.oauth_client:
+        named.append(("the client's secret", server.oauth_client.secret))
     for text in (server.url or "", *server.args, *server.env.values()):
         with suppress(ValueError):
             named += [("password", urlsplit(text).password or ""), *parse_qsl(urlsplit(text).query)]
     return {
         value.removeprefix("Bearer ").removeprefix("Basic "): name
         for name, value in named
-        if secrets.sounds_secret(name.partition("?")[0])
+        if secrets.sounds_secret(name)
         and len(value) >= secrets.SHORTEST_SECRET
         and not (secrets.REFERENCE.search(value) or value.startswith(("/", "~/", "-", "http")))
     }
@@ -153,6 +169,16 @@ def literal_secrets(server: McpServer) -> dict[str, str]:
 def remember_literals(server: McpServer) -> None:
     for value in literal_secrets(server):
         secrets.remember(value)
+
+
+def _refuse_shims(server: McpServer, program: Sequence[Path]) -> None:
+    for path in program if server.sandbox else ():
+        if manager := manager_of(path):
+            name = server.command if server.command in NAMED_COMMANDS else path.name
+            raise ConfigError(
+                f"{shorten_home(path)} is a shim, which can't run in the sandbox. "
+                f"As the server's command, give the path that `{manager} which {name}` prints."
+            )
 
 
 def _own(server: McpServer) -> Plan:

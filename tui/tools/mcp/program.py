@@ -3,7 +3,10 @@
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from tui.runtime.workspace import is_secret
@@ -13,6 +16,7 @@ _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _JAVASCRIPT = re.compile(r"node(js)?|bun|deno")
 _OTHERS = re.compile(r"(ruby|perl|php|lua)[\d.]*|(ba|z|da)?sh|java|dotnet")
+_SHIM = re.compile(r"/\.?(?:(pyenv|rbenv|nodenv|asdf|mise)/shims|(volta)/bin)/[^/]+\Z")
 _TAKE_A_VALUE = frozenset(
     {"-X", "-W", "-r", "-cp", "--require", "--import", "--loader", "--env-file", "--config"}
 )
@@ -34,6 +38,8 @@ def files_of(executable: Path, args: Sequence[str] = ()) -> list[Path]:
         found += _python_packages(chain[-1])
     elif _JAVASCRIPT.fullmatch(real.name) and scripts:
         found += _node_packages(scripts[-1].resolve())
+    elif real.name == "uv":
+        found += _uv_project(args)
     return list(dict.fromkeys(found))
 
 
@@ -52,6 +58,22 @@ def script_index(executable: Path, args: Sequence[str]) -> int | None:
             if not (arg.startswith("-") or arg == "run" or before in _TAKE_A_VALUE):
                 return index
     return None
+
+
+def manager_of(executable: Path) -> str:
+    """The version manager whose shim this is, or nothing. A shim can't run in the sandbox."""
+    named = _SHIM.search(executable.as_posix())
+    return named[1] or named[2] if named else ""
+
+
+def behind_shim(executable: Path) -> Path:
+    """What a shim runs at present, if its manager will say."""
+    if manager := manager_of(executable):
+        with suppress(OSError, subprocess.SubprocessError):
+            asked = [manager, "which", executable.name]
+            said = subprocess.check_output(asked, stderr=subprocess.DEVNULL, text=True, timeout=10)
+            return Path(said.strip())
+    return executable
 
 
 def search_path(program: tuple[Path, ...]) -> str:
@@ -104,6 +126,15 @@ def _python_packages(python: Path) -> Iterator[Path]:
                     module = module.parent if module.name == "__init__.py" else module
                     if not module.is_symlink():
                         yield module
+
+
+def _uv_project(args: Sequence[str]) -> Iterator[Path]:
+    """The environment that `uv --directory FOLDER run` uses."""
+    for option, folder in pairwise(args):
+        if option in ("--directory", "--project") and folder.startswith(("/", "~/")):
+            python = Path(folder).expanduser() / ".venv/bin/python"
+            if python.is_file() and _PYTHON.fullmatch(python.resolve().name):
+                yield from files_of(python)
 
 
 def _node_packages(script: Path) -> Iterator[Path]:

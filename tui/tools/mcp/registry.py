@@ -13,7 +13,7 @@ from tui.runtime.agents import MAIN
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.parse import describe
 from tui.runtime.config.store import ConfigStore, Scope
-from tui.runtime.errors import ConfigError
+from tui.runtime.errors import ConfigError, KodaError
 from tui.runtime.questions import NO, YES, Question
 from tui.tools.mcp import records
 from tui.tools.mcp.plan import (
@@ -23,7 +23,7 @@ from tui.tools.mcp.plan import (
     literal_secrets,
     remember_literals,
 )
-from tui.tools.mcp.program import script_index
+from tui.tools.mcp.program import behind_shim, script_index
 
 M = TypeVar("M", McpServer, Grant)
 
@@ -79,7 +79,7 @@ def locate(command: str, args: Sequence[str], folder: Path) -> dict[str, Any]:
             raise ConfigError(
                 f"There is no command {command!r}. Install it, or give its full path."
             )
-        command = str(Path(found).absolute())
+        command = str(behind_shim(Path(found).absolute()))
     index = script_index(Path(command).expanduser(), args) if "\0" not in command else None
     if index is not None and len(args[index]) < 255 and (folder / args[index]).is_file():
         args[index] = str(folder / args[index])
@@ -87,7 +87,12 @@ def locate(command: str, args: Sequence[str], folder: Path) -> dict[str, Any]:
 
 
 def typed(
-    words: Sequence[str], folder: Path, env: Sequence[str], header: Sequence[str], **fields: Any
+    words: Sequence[str],
+    folder: Path,
+    env: Sequence[str],
+    header: Sequence[str],
+    oauth: bool | None = None,
+    **fields: Any,
 ) -> McpServer:
     """A server as a person gives it: a URL or a command, NAME=VALUE, and NAME: VALUE."""
 
@@ -98,18 +103,24 @@ def typed(
 
     if not words:
         raise ConfigError("Give the server's command, or its URL.")
-    is_remote = "://" in words[0]
-    if (is_remote and (words[1:] or env)) or (not is_remote and (header or fields.get("oauth"))):
+    is_remote, headers = "://" in words[0], pairs(header, ":", "header as NAME: VALUE")
+    if (is_remote and (words[1:] or env)) or (not is_remote and (header or oauth)):
         raise ConfigError(
             "Arguments and variables go with a command; headers and OAuth with a URL."
         )
     return build(
         McpServer,
         env=pairs(env, "=", "variable as NAME=VALUE"),
-        headers=pairs(header, ":", "header as NAME: VALUE"),
+        headers=headers,
+        oauth=is_remote and may_sign_in(headers) if oauth is None else oauth,
         **({"url": words[0]} if is_remote else locate(words[0], words[1:], folder)),
         **fields,
     )
+
+
+def may_sign_in(headers: Mapping[str, str]) -> bool:
+    """With no key among its headers, a new server gets `oauth`. Each sign-in still asks."""
+    return not any(map(secrets.sounds_secret, headers))
 
 
 def confirmation(plan: Plan, grant: Grant) -> Question:
@@ -180,26 +191,26 @@ def revoke(store: ConfigStore, server: str, agent: str | None = None) -> int:
 
 def narrow(
     store: ConfigStore, server: str, agent: str | None, less: Mapping[str, Sequence[str]]
-) -> int:
+) -> None:
     """Takes these values out of the grants in force. A path taken away is not writable either."""
 
     def spelling(value: str) -> str:
         return os.path.normpath(os.path.expanduser(value.strip()))  # noqa: PTH111
 
-    also = {"read_only": less["tools"], "write_paths": less["paths"]}
-    gone = {field: {*map(spelling, (*less[field], *also.get(field, ())))} for field in less}
-    count = 0
-    for old in store.config.grant:
+    grants = [g for g in store.config.grant if g.server == server and agent in (None, g.agent)]
+    also = {"read_only": "tools", "write_paths": "paths"}
+    gone = {f: {*map(spelling, (*less[f], *less[also.get(f, f)]))} for f in less}
+    for field, values in less.items():
+        fields = {field, *(inner for inner, outer in also.items() if outer == field)}
+        held = {spelling(value) for g in grants for f in fields for value in getattr(g, f)}
+        if missing := ", ".join(value for value in values if spelling(value) not in held):
+            raise KodaError(
+                f"{server} has no such grant: {missing}. Nothing was revoked. See `koda mcp list`."
+            )
+    for old in grants:
         kept = {f: tuple(v for v in getattr(old, f) if spelling(v) not in gone[f]) for f in gone}
-        new = old.model_copy(update=kept)
-        if (
-            old.server == server
-            and agent in (None, old.agent)
-            and new.model_dump() != old.model_dump()
-        ):
+        if (new := old.model_copy(update=kept)).model_dump() != old.model_dump():
             save_grant(store, scope_for_grant(store, server, old.agent), new, None)
-            count += 1
-    return count
 
 
 def remove(store: ConfigStore, name: str) -> None:

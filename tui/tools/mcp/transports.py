@@ -13,7 +13,7 @@ import anyio
 import httpx2
 from anyio.abc import ByteReceiveStream
 from anyio.streams.buffered import BufferedByteReceiveStream
-from mcp.client.oauth import BrowserAuth, FileOAuthStore, OAuthError, PreRegistrationRequiredError
+from mcp.client import oauth
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -48,12 +48,9 @@ async def over_pipes(process: Process, tail: Tail) -> AsyncIterator[Streams]:
         try:
             while True:
                 line = await lines.receive_until(b"\n", LARGEST_MESSAGE)
-                large = len(line) > _PARSED_IN_THREAD_FROM
-                if (
-                    message := await anyio.to_thread.run_sync(_parse, line)
-                    if large
-                    else _parse(line)
-                ):
+                is_large = len(line) > _PARSED_IN_THREAD_FROM
+                message = await anyio.to_thread.run_sync(_parse, line) if is_large else _parse(line)
+                if message:
                     await deliver.send(message)
                 else:
                     tail.add(line + b"\n")
@@ -110,13 +107,13 @@ async def over_http(
     server: McpServer, sign_in: Callable[[str], Awaitable[None]], tail: Tail
 ) -> AsyncIterator[Streams]:
     """The SDK follows a redirect only within the endpoint's origin, so headers stay there."""
-    origin = f"mcp:{server.name}"
+    origin, signs_in = f"mcp:{server.name}", server.oauth or server.oauth_client
 
     async def learn_token(request: httpx2.Request) -> None:
         secrets.remember(request.headers.get("authorization", "").rpartition(" ")[2])
 
     async def bound(response: httpx2.Response) -> None:
-        if response.status_code in (401, 403) and not server.oauth:
+        if response.status_code in (401, 403) and not signs_in:
             advice = "Check its headers, or set oauth = true to sign in."
             tail.add(f"HTTP error {response.status_code}. {advice}\n".encode())
         if not response.headers.get("content-type", "").startswith("text/event-stream"):
@@ -124,16 +121,8 @@ async def over_http(
             response.stream = _Bounded(response.stream)
 
     def build() -> tuple[str, httpx2.AsyncClient]:
-        auth = None
-        if server.oauth:
-            auth = BrowserAuth(
-                "koda",
-                store=FileOAuthStore(
-                    places.private(places.state_dir() / "oauth"), encryption_key=None
-                ),
-                http_client_factory=lambda: http.client(origin, timeout=30),
-                open_url=sign_in,
-            )
+        url = secrets.expand(server.url or "")
+        auth = _browser_auth(server, origin, sign_in) if signs_in else None
         headers = {name: secrets.expand(value).strip() for name, value in server.headers.items()}
         client = http.client(
             origin,
@@ -142,7 +131,7 @@ async def over_http(
             timeout=httpx2.Timeout(30, read=None),
             event_hooks={"request": [learn_token], "response": [bound]},
         )
-        return secrets.expand(server.url or ""), client
+        return url, client
 
     url, client = await anyio.to_thread.run_sync(build)
     limit = LARGEST_MESSAGE
@@ -160,16 +149,40 @@ async def over_http(
                 ) as streams,
             ):
                 yield streams
-    except* PreRegistrationRequiredError:
+    except* oauth.PreRegistrationRequiredError as errors:
+        refusal: Any = first_of(errors)
+        callback = httpx2.URL(refusal.redirect_uri).copy_with(port=None)  # any port will do
         raise KodaError(
-            "its sign-in takes only apps that it knows. Give it a token in headers"
+            "it needs a token in headers, or an oauth_client of yours with the issuer "
+            f"{refusal.issuer} and the callback {callback}"
         ) from None
-    except* OAuthError as errors:
+    except* oauth.OAuthError as errors:
         raise KodaError(str(first_of(errors))) from None
     except* httpx2.TransportError as errors:
         raise KodaError(
             f"{http.target(httpx2.URL(url))} can't be reached ({explain(errors)})"
         ) from None
+
+
+def _browser_auth(
+    server: McpServer, origin: str, sign_in: Callable[[str], Awaitable[None]]
+) -> oauth.BrowserAuth:
+    client = None
+    if own := server.oauth_client:
+        secret = secrets.remember(secrets.expand(own.secret)) or None
+        client = oauth.RegisteredClient(issuer=own.issuer, client_id=own.id, client_secret=secret)
+
+    async def settings(_: object) -> oauth.ServerSettings:
+        return oauth.ServerSettings(client=client)
+
+    tokens = places.private(places.state_dir() / "oauth")
+    return oauth.BrowserAuth(
+        "koda",
+        store=oauth.FileOAuthStore(tokens, encryption_key=None),
+        server_settings=settings,
+        http_client_factory=lambda: http.client(origin, timeout=30),
+        open_url=sign_in,
+    )
 
 
 class _Bounded(httpx2.AsyncByteStream):
