@@ -2,7 +2,13 @@ from tui.runtime.messages import AssistantMessage, ToolCall, ToolMessage, ToolSp
 from tui.runtime.providers.base import Request
 from tui.runtime.providers.history import UNANSWERED
 from tui.runtime.providers.local.markers import Markers, restore
-from tui.runtime.providers.local.prompt import AFTER_ERROR, AFTER_RESULT, describe_tool, render
+from tui.runtime.providers.local.prompt import (
+    AFTER_ERROR,
+    AFTER_PROMPT,
+    AFTER_RESULT,
+    describe_tool,
+    render,
+)
 
 READ = ToolSpec(
     "read_file",
@@ -48,13 +54,14 @@ def test_a_tool_takes_one_line_in_the_order_of_the_grammar():
 
 def test_another_models_history_is_rewritten_in_the_reply_format():
     assert [restore(text) for text in texts(HISTORY)[1:]] == [
-        "Look",
+        f"Look\n\n{AFTER_PROMPT}",
         'Reading.\n\n{"name": "read_file", "arguments": {"path":"é"}}',
         f"<tool_response>\nError: gone\n</tool_response>{AFTER_ERROR}",
         '{"name": "read_file", "arguments": {}}',
-        f"<tool_response>\nError: {UNANSWERED}\n</tool_response>{AFTER_ERROR}\n\nStop",
+        f"<tool_response>\nError: {UNANSWERED}\n</tool_response>{AFTER_ERROR}"
+        f"\n\nStop\n\n{AFTER_PROMPT}",
         '{"answer": "Said \\"so\\"."}',
-        "Thanks",
+        f"Thanks\n\n{AFTER_PROMPT}",
     ]
 
 

@@ -29,7 +29,9 @@ To use a tool: {"name": "TOOL", "arguments": {...}}
 To answer, when the work is done or no tool fits: {"answer": "your message to the user"}
 Escape quotes inside a string: {"answer": "It reads `row[\\"id\\"]`."}
 Nothing changes unless you call a tool."""
-# Without these, the smallest model edits a file unread, repeats a call, or stops before the edit.
+# Without these, the smallest model makes up an answer about files that it never saw, edits a file
+# unread, repeats a call, or stops before the edit.
+AFTER_PROMPT = "(If this is about the project, look with the tool that fits best before you answer.)"
 READ_FIRST = """
 To fix or explain a file, first see what it holds:
 {"name": "read_file", "arguments": {"path": "the file"}}"""
@@ -99,6 +101,8 @@ def _turns(
             yield False, f"<tool_response>\n{text}\n</tool_response>{nudge if as_json else ''}"
         for text in round_.texts:
             yield False, markers.defuse(text)
+        if round_.texts and as_json:
+            yield False, AFTER_PROMPT
 
 
 def answer_text(text: str) -> str:
