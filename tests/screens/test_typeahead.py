@@ -82,3 +82,12 @@ async def test_a_second_undo_waits_for_the_first(console, model, project):
     await ui.submit("/undo")
     await ui.until(lambda: not list(project.iterdir()), "both files to go")
     assert "still working" not in ui.text
+
+
+async def test_a_prompt_does_not_overtake_the_skill_before_it(console, home):
+    (folder := home / ".agents/skills/greet").mkdir(parents=True)
+    (folder / "SKILL.md").write_text("---\nname: greet\ndescription: Greet.\n---\nSay hi.")
+    ui = await console()
+    await ui.type("/greet Bob\rsecond\r")
+    await ui.until(lambda: len(ui.all(events.PromptSubmitted)) == 2)
+    assert [e.shown or e.text for e in ui.all(events.PromptSubmitted)] == ["/greet Bob", "second"]

@@ -105,16 +105,10 @@ class Outbox:
                 await self.run(command)
 
     async def run(self, command: Slash, argument: str = "", entry: Entry | None = None) -> None:
-        async def finish(rest: Awaitable[object]) -> None:
-            try:
-                await rest
-            except (KodaError, OSError) as error:
-                self._chat.notice(explain(error), "error")
-
         async def begin() -> None:
             try:
                 if isawaitable(rest := command.run(self._chat, argument)):
-                    self._chat.run_worker(finish(rest))
+                    await rest
             except (KodaError, OSError) as error:
                 self._chat.notice(explain(error), "error")
 

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Slash:
-    """`run` gets the text after the name. A KodaError or OSError from it is shown to the user."""
+    """`run` gets the text after the name. A KodaError or OSError from it is shown to the user.
+
+    Keys wait for it, so that what is typed next can't overtake it. It must never wait for the user.
+    """
 
     name: str
     summary: str
