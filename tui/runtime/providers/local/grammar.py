@@ -1,10 +1,13 @@
 """The schema of a whole reply, which llama.cpp turns into the grammar that decoding obeys."""
 
+import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from tui.runtime.messages import Json, ToolSpec
+from tui.runtime.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
 
 # Past these, a part of a tool's schema admits any value. The broker still checks the whole schema.
 MAX_DEPTH = 12
@@ -18,6 +21,25 @@ ANYTHING: Json = {"type": [name for name in TYPES if name != "integer"]}
 def reply_schema(tools: Sequence[ToolSpec]) -> Json:
     calls = [_exactly(name={"const": tool.name}, arguments=arguments_of(tool)) for tool in tools]
     return {"anyOf": [*calls, _exactly(answer={"type": "string"})]}
+
+
+def read_before_edit(tools: Sequence[ToolSpec], messages: Sequence[Message]) -> list[ToolSpec]:
+    """Narrows `edit_file` to the files that the model has seen; a small one guesses at the rest."""
+    if not any(tool.name == "read_file" for tool in tools):
+        return list(tools)
+    failed = {m.call_id for m in messages if isinstance(m, ToolMessage) and m.is_error}
+    seen: dict[str, None] = {}
+    for call in (c for m in messages if isinstance(m, AssistantMessage) for c in m.calls):
+        if call.name in ("read_file", "write_file") and call.id not in failed:
+            with suppress(ValueError, LookupError, TypeError):
+                seen[json.loads(call.arguments)["path"]] = None
+
+    def narrowed(tool: ToolSpec) -> ToolSpec:
+        fields = tool.parameters["properties"] | {"path": {"type": "string", "enum": list(seen)}}
+        return replace(tool, parameters=tool.parameters | {"properties": fields})
+
+    usable = (tool for tool in tools if seen or tool.name != "edit_file")
+    return [narrowed(tool) if tool.name == "edit_file" else tool for tool in usable]
 
 
 def _exactly(**fields: Json) -> Json:

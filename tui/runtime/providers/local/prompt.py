@@ -31,7 +31,9 @@ Escape quotes inside a string: {"answer": "It reads `row[\\"id\\"]`."}
 Nothing changes unless you call a tool."""
 # Without these, the smallest model makes up an answer about files that it never saw, edits a file
 # unread, repeats a call, or stops before the edit.
-AFTER_PROMPT = "(If this is about the project, look with the tool that fits best before you answer.)"
+AFTER_PROMPT = (
+    "(If this is about the project, look with the tool that fits best before you answer.)"
+)
 READ_FIRST = """
 To fix or explain a file, first see what it holds:
 {"name": "read_file", "arguments": {"path": "the file"}}"""

@@ -12,7 +12,7 @@ from tui.runtime.providers.draft import PROGRESS_EVERY_CHARS
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.local import catalog, prompt
 from tui.runtime.providers.local.child import Child
-from tui.runtime.providers.local.grammar import reply_schema
+from tui.runtime.providers.local.grammar import read_before_edit, reply_schema
 from tui.runtime.providers.local.launch import Launcher
 from tui.runtime.providers.local.markers import Markers
 from tui.runtime.providers.local.reply import ReplyReader
@@ -112,7 +112,8 @@ class LocalProvider:
 
 async def _complete(running: _Running, request: Request, listener: Listener) -> Reply:
     def write() -> tuple[Request, Json]:
-        schema = {"name": "reply", "schema": reply_schema(request.tools)}
+        usable = read_before_edit(request.tools, request.messages)
+        schema = {"name": "reply", "schema": reply_schema(usable)}
         grammar = {"response_format": {"type": "json_schema", "json_schema": schema}}
         return prompt.render(request, running.markers), grammar if request.tools else {}
 
