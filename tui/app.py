@@ -192,6 +192,7 @@ def run_console(
     def build_and_settle(options: Options) -> Koda:
         koda = factory(options)
         gc.freeze()  # so that no collection walks the imported modules between two keys
+        gc.set_threshold(50_000)
         return koda
 
     app = app_class(options, typed, build_and_settle)

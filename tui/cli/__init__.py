@@ -34,7 +34,7 @@ def opens_the_console(arguments: list[str]) -> bool:
 
 def main() -> None:
     # Imports make next to no garbage, and looking for it takes a good part of their time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(250_000)
     sys.setswitchinterval(0.001)  # a key crosses two threads, each of which waits this long
     try:
         with closing(LINE):

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
 MAX_IGNORE_FILE_BYTES = 2**20
 MAX_STARS = 10  # in one pattern; each can multiply the time that a match takes
 _IGNORE_FILES = ((".git", ".git/info/exclude"), (".gitignore",) * 2, (".ignore",) * 2)
@@ -28,6 +26,8 @@ class Pattern:
     @classmethod
     def parse(cls, line: str) -> "Pattern":
         """Raises ValueError."""
+        from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
         negated = line.startswith("!")
         text = line.removeprefix("!")
         text = text if text.endswith("\\ ") else text.rstrip(" ")
