@@ -98,7 +98,7 @@ async def test_export_writes_the_conversation_or_says_why_not(console, project):
     await ui.see("~/project/talk.md")
     assert "Remember this" in (project / "talk.md").read_text()
     await ui.submit("/export talk.md/inside.md")
-    await ui.until(lambda: re.search("Not a directory|File exists", ui.text))
+    await ui.until(lambda: re.search(r"Not\s+a\s+directory|File\s+exists", ui.text))
 
 
 async def test_copy_takes_the_source_of_a_reply_or_of_a_code_block(console, model):

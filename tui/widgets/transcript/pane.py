@@ -125,7 +125,8 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         self.set_reactive(ScrollView.scroll_y, offset + self.scroll_y % 1)
         self.set_reactive(ScrollView.scroll_target_y, offset)
         bar = self.vertical_scrollbar
-        thumb = height * height // max(total, height) if viewport.following else -1
+        # In eighths of a row, as it is drawn. At the end of a long stream it seldom changes.
+        thumb = 8 * height * height // max(total, height) if viewport.following else -1
         if thumb < 0 or thumb != self._thumb or bar.window_size != height:
             bar.window_virtual_size, bar.window_size, bar.position = total, height, offset
         self._thumb = thumb
