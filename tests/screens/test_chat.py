@@ -144,7 +144,7 @@ async def test_a_search_goes_to_its_match_and_esc_returns_to_the_draft(console, 
     await ui.press("ctrl+s")
     await ui.type("NEEDLE")
     await ui.see("The needle.")
-    assert "1 of 1" in ui.text
+    await ui.see("1 of 1")
     await ui.press("escape", "!")
     assert ui.draft == "kept!"
 
