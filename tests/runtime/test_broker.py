@@ -225,3 +225,10 @@ async def test_undo_covers_a_tool_that_the_user_tried_but_not_their_own_shell(ko
     await agent.do(commands.RunShell("touch mine"))
     await agent.do(commands.Undo())
     assert sorted(path.name for path in project.iterdir()) == ["koda.toml", "mine"]
+
+
+async def test_a_card_names_a_workspace_file_without_the_root(koda, project, outside):
+    agent = await koda()
+    await agent.call("read_file", path=str(project / "src/a.py"))
+    await agent.call("list_dir", "n", path=str(outside))
+    assert [e.summary for e in agent.all(events.CallOpened)] == ["src/a.py", str(outside)]

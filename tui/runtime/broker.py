@@ -119,10 +119,12 @@ class Broker:
 
     def _open(self, agent: Agent, call: ToolCall, own: Tool | None, by_user: bool) -> None:
         known = own or next((t for t in self._stage.toolbox.tools() if t.name == call.name), None)
-        summary = ""
+        source, summary = known.source if known else "built-in", ""
         with suppress(ToolError):
-            summary = known.summary(arguments_of(call)) if known else ""
-        source = known.source if known else "built-in"
+            given = arguments_of(call)
+            if source == "built-in" and isinstance(path := given.get("path"), str):
+                given["path"] = self._stage.workspace.shorten(path)
+            summary = known.summary(given) if known else ""
         shown = redact(summary)[:2000]
         self._stage.emit(events.CallOpened(agent.id, call.id, call.name, source, shown, by_user))
 

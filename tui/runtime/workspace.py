@@ -49,6 +49,10 @@ class Workspace:
         parts = path.relative_to(self.root).parts if self.contains(path) else path.parts
         return any(part.lower() in PROTECTED_NAMES for part in parts)
 
+    def shorten(self, path: str) -> str:
+        """A path as the model wrote it, less the root. It touches no disk."""
+        return str(Path(path).relative_to(self.root)) if self.contains(Path(path)) else path
+
     def show(self, path: Path) -> str:
         return str(path.relative_to(self.root)) if self.contains(path) else shorten_home(path)
 
