@@ -62,5 +62,22 @@ async def test_the_first_frame_has_the_saved_theme(console):
 
 async def test_the_welcome_names_the_keys_as_they_are_bound(console):
     ui = await console('[keys]\nplan = "f2"\ninterrupt = "ctrl+q"')
-    await ui.see("f2      plan mode")
-    await ui.see("ctrl+q  interrupt")
+    await ui.see("F2      plan mode")
+    await ui.see("Ctrl+Q  interrupt")
+
+
+async def test_the_farewell_promises_no_resume_of_what_was_not_saved(console, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    ui = await console()
+    monkeypatch.setattr("tui.runtime.sessions.SessionFile.flush", full)
+    await ui.turn()
+    assert ui.app.farewell() == ["This conversation could not be saved in full."]
+
+
+async def test_an_action_that_has_lost_its_key_is_not_hinted(console):
+    ui = await console('[keys]\npalette = "f1"')
+    await ui.see("Tab browse")
+    await ui.gone("F1 help")
+    assert "(no key)" not in ui.text

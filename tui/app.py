@@ -69,6 +69,7 @@ class KodaApp(App[None], inherit_bindings=False):
         self.failure: BaseException | None = None
         stopped = partial(self.notify, severity="error")
         self.recorder = Recorder(options.record, stopped) if options.record else None
+        self.binds = self.chat.keys.binds  # for the driver
         self._build = lambda: factory(options)
         self._preferences = Preferences(self.chat)
         self._serving: asyncio.Task[None] | None = None
@@ -112,6 +113,8 @@ class KodaApp(App[None], inherit_bindings=False):
 
     def farewell(self) -> list[str]:
         if self.chat.status and (runtime := self.chat.koda.runtime).prompts():
+            if runtime.session.conversation.unsaved:
+                return ["This conversation could not be saved in full."]
             return [f"To resume this conversation: koda --resume {runtime.session_id}"]
         return []
 
@@ -136,8 +139,7 @@ class KodaApp(App[None], inherit_bindings=False):
         self.app_focus = True
         try:
             for passed in self.chat.asker.sift(event) if self.chat.asker else [event]:
-                if not await self.chat.keyboard.take(passed):
-                    await super().on_event(passed)
+                await self.chat.keyboard.typeahead.put(passed)
         except KodaError as refusal:
             self.notify(str(refusal), severity="warning")
         if not self.message_queue_size:

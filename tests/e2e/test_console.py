@@ -74,6 +74,28 @@ def test_noise_from_the_terminal_is_not_typed(terminal):
     term.until(lambda: re.search("› ab�c .*\n.*  d ", term.text))
 
 
+@pytest.mark.parametrize("text", ["h", "delete it", "/he", "OK"])
+def test_esc_and_text_in_one_burst_interrupt_and_type(terminal, model, text):
+    model.script(say("A long story", hold=threading.Event()))
+    term = terminal()
+    term.see(READY)
+    term.type("Go\r")
+    term.see("A long story")
+    term.type(f"\x1b{text}")
+    term.see("Interrupted")
+    term.see(f"› {text} ")
+
+
+def test_a_bound_alt_key_and_an_escape_in_a_paste_stay_what_they_are(terminal, model):
+    term = terminal()
+    term.see(READY)
+    term.type("one two\x1bb")
+    term.see("› one two")
+    term.type("\x1b[200~a\x1bxyz\x1b[31m\x1b[201~\r")
+    term.see("Done.")
+    assert "one a\x1bxyz\x1b[31mtwo" in model.requests[0].user_texts[-1]
+
+
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGHUP", "closed terminal"])
 def test_being_told_to_end_ends_a_running_command_too(terminal, how):
     term = terminal()
@@ -112,7 +134,7 @@ def test_a_bad_configuration_ends_with_its_message_and_status_2(terminal):
 def test_a_crash_leaves_one_line_and_a_saved_trace(terminal, model):
     code = (
         "import sys, tui.app, tui.screens.keyboard as k; from tui.runtime.options import Options;"
-        "k.Keyboard.take = lambda *_: 1 / 0;"
+        "k.Keyboard._take = lambda *_: 1 / 0;"
         f"sys.exit(tui.app.run_console(Options(model='scripted', base_url='{model.url}')))"
     )
     term = terminal([sys.executable, "-c", code])

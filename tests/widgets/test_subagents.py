@@ -29,7 +29,7 @@ async def test_panes(size, snapshot):
 
 async def test_panes_light(snapshot):
     async with showing(*team(2), theme="koda-light", size=(100, 30)) as app:
-        app.panes.focus_pane()
+        app.panes.action_move(0)
         await assert_screen(app.pilot, snapshot)
 
 
@@ -48,7 +48,7 @@ async def test_panes_stay_until_the_next_prompt():
         await app.play(prompt("Next", 2))
         assert "Not given" not in app.text
         assert not app.panes.display
-        assert not app.panes.focus_pane()
+        assert not app.panes.children
 
 
 async def test_a_resumed_session_shows_the_last_turns_panes():
@@ -61,7 +61,7 @@ async def test_a_resumed_session_shows_the_last_turns_panes():
 
 async def test_keys_move_between_panes_and_zoom_one(snapshot):
     async with showing(*team(6)) as app:
-        assert app.panes.focus_pane()
+        app.panes.action_move(0)
         await app.pilot.press("comma", "full_stop", "full_stop", "z", "c")
         assert app.text.count("Not given") == 1
         assert "total1" in app.text
@@ -77,7 +77,7 @@ async def test_keys_move_between_panes_and_zoom_one(snapshot):
 
 async def test_panes_that_do_not_fit_can_be_reached():
     async with showing(*team(6), size=(40, 10)) as app:
-        app.panes.focus_pane()
+        app.panes.action_move(0)
         await app.pilot.press("comma")
         await app.shows("total5")
         assert app.query_one("Input").region.y == 9
@@ -98,7 +98,7 @@ async def test_markup_in_a_task_or_a_name_is_literal():
 
 async def test_a_pane_keeps_up_while_another_is_zoomed():
     async with showing(*team(2)) as app:
-        app.panes.focus_pane()
+        app.panes.action_move(0)
         await app.pilot.press("z")
         await app.play(reply("Said out of sight", "s1"))
         await app.pilot.press("z")

@@ -16,7 +16,7 @@ class Conversation:
     def __init__(self, file: SessionFile, past: Iterable[events.Stored], emit: events.Emit) -> None:
         self.file = file
         self._emit = emit
-        self._saving_fails = False
+        self.unsaved = False
         self.events: list[events.Stored] = []  # rewound turns are gone from it
         self.settings: events.SettingsChanged | None = None
         self.last_turn = 0
@@ -39,14 +39,12 @@ class Conversation:
         if isinstance(event, events.Rewound):
             self._replay()
 
-    def is_unsaved(self) -> bool:
-        """Tries once more first."""
-        if self._saving_fails:
+    def catch_up(self) -> None:
+        if self.unsaved:
             self._save()
-        return self._saving_fails
 
     def close(self) -> None:
-        self.is_unsaved()
+        self.catch_up()
         self.file.close()
 
     def prompts(self) -> list[events.PromptSubmitted]:
@@ -102,12 +100,12 @@ class Conversation:
         try:
             self.file.flush()
         except OSError as error:
-            if not self._saving_fails:
-                self._saving_fails = True
+            if not self.unsaved:
+                self.unsaved = True
                 text = (
                     f"Can't save this session ({explain(error)}). It will be saved if that is "
                     "fixed while it is open; /export writes it elsewhere."
                 )
                 self._emit(events.Noticed(text, "warning"))
         else:
-            self._saving_fails = False
+            self.unsaved = False

@@ -86,7 +86,8 @@ class Session:
     async def open(self, wanted: str | None) -> None:
         if wanted == self.conversation.file.id:
             return
-        if self.conversation.is_unsaved() and not await confirm(self._ask, _LEAVE_UNSAVED):
+        self.conversation.catch_up()
+        if self.conversation.unsaved and not await confirm(self._ask, _LEAVE_UNSAVED):
             return
         with anyio.CancelScope(shield=True):  # half a change of conversation is neither one
             await self._open(wanted)

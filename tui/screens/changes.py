@@ -1,7 +1,6 @@
 """/diff: all that the agent has changed, a file at a time."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 from anyio import to_thread
 from textual.app import ComposeResult
@@ -38,12 +37,7 @@ class _File(Block):
 
 
 def _files(diff: str) -> list[_File]:
-    """A change of mode is written before its file's name, so it is read as the last file's."""
-    files = parse_diff(diff)
-    for before, file in pairwise(files):
-        if before.lines and not before.lines[-1].sign and "new mode" in before.lines[-1].text:
-            file.lines[:0], before.lines[-2:] = before.lines[-2:], []
-    return [_File(file) for file in files if file.path]
+    return [_File(file) for file in parse_diff(diff) if file.path]
 
 
 class ChangesScreen(Table[int]):

@@ -16,7 +16,7 @@ from tui.runtime.commands import AddGrants, Interrupt, RunTool
 from tui.runtime.errors import KodaError, explain
 from tui.screens.typeahead import Input, TypeAhead
 from tui.widgets.hints import Hint
-from tui.widgets.keys import COMPOSER, character_of
+from tui.widgets.keys import COMPOSER, NO_KEY, character_of
 
 if TYPE_CHECKING:
     from tui.screens.chat import ChatScreen
@@ -39,10 +39,6 @@ class Keyboard:
         self.interrupted = False  # by Ctrl+C, so the next one quits even if the turn won't end
         self.in_editor = False
         self.typeahead = TypeAhead(chat, self._take)
-
-    async def take(self, event: Input) -> bool:
-        await self.typeahead.put(event)
-        return True
 
     async def _take(self, event: Input) -> bool:
         """False for a key that is left to the focused widget's bindings."""
@@ -203,7 +199,7 @@ class Keyboard:
             chat.composer.put(text)
 
     def show_hints(self) -> None:
-        self._chat.hints.show(self._hints())
+        self._chat.hints.show([hint for hint in self._hints() if hint[0] != NO_KEY])
 
     def _hints(self) -> list[Hint]:
         chat, composer, key = self._chat, self._chat.composer, self._chat.keys.label

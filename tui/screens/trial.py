@@ -10,6 +10,7 @@ from tui.runtime.errors import KodaError
 from tui.runtime.inventory import Entry
 from tui.runtime.messages import Json, ToolCall
 from tui.screens.prompts import FormScreen
+from tui.widgets.approval.form import keyword, properties
 from tui.widgets.keys import Keys
 
 _SCALARS = ("string", "integer", "number", "boolean")
@@ -23,18 +24,15 @@ class Argument(NamedTuple):
 
     @property
     def kind(self) -> str:
-        kind = self.schema.get("type")
-        return kind if isinstance(kind, str) else "JSON"
+        return keyword(self.schema, "type", str) or "JSON"
 
     @property
     def about(self) -> str:
-        about = self.schema.get("description")
-        return about if isinstance(about, str) else ""
+        return keyword(self.schema, "description", str) or ""
 
     @property
     def choices(self) -> list[object]:
-        listed = self.schema.get("enum")
-        return listed if isinstance(listed, list) else []
+        return keyword(self.schema, "enum", list) or []
 
     @property
     def is_json(self) -> bool:
@@ -42,11 +40,8 @@ class Argument(NamedTuple):
 
 
 def arguments_of(schema: Json) -> Iterator[Argument]:
-    """A server wrote the schema, so any part of it may be of the wrong type."""
-    properties, required = schema.get("properties"), schema.get("required")
-    for name, each in properties.items() if isinstance(properties, dict) else ():
-        own = _without_null(each) if isinstance(each, dict) else {}
-        yield Argument(name, own, isinstance(required, list) and name in required)
+    for name, own, required in properties(schema):
+        yield Argument(name, _without_null(own), required)
 
 
 def _without_null(schema: Json) -> Json:

@@ -104,19 +104,28 @@ class Todos(Rows):
     def __init__(self) -> None:
         super().__init__()
         self._todos: Sequence[Todo] = ()
+        self._before_turn: dict[int, Sequence[Todo]] = {}
 
     def apply(self, event: ev.Event) -> None:
+        before = self._todos
+        self._follow(event)
+        if self._todos is not before:
+            self.redraw()
+
+    def _follow(self, event: ev.Event) -> None:
         match event:
             case ev.TodosChanged():
                 self._todos = event.todos
             case ev.SessionOpened():
-                lists = [past.todos for past in event.past if isinstance(past, ev.TodosChanged)]
-                self._todos = lists[-1] if lists else ()
-            case ev.PromptSubmitted() if all(todo.status == "done" for todo in self._todos):
-                self._todos = ()
-            case _:
-                return
-        self.redraw()
+                self._todos, self._before_turn = (), {}
+                for past in event.past:
+                    self._follow(past)
+            case ev.PromptSubmitted():
+                self._before_turn.setdefault(event.turn, self._todos)
+                if all(todo.status == "done" for todo in self._todos):
+                    self._todos = ()
+            case ev.Rewound():
+                self._todos = self._before_turn.get(event.turn, ())
 
     def draw(self, width: int) -> list[Content]:
         if not self._todos:

@@ -63,6 +63,7 @@ COMPOSER = {
     "undo_edit": Action("ctrl+underscore,ctrl+slash", "Undo the last edit"),
 }
 ACTIONS = CHAT | COMPOSER
+NO_KEY = "(no key)"
 
 _MODIFIERS = {"alt", "ctrl", "meta", "shift", "super"}
 _NAMED = {key.value.rpartition("+")[2] for key in TextualKeys} - {"return", "<ignore>", "<any>"}
@@ -176,5 +177,8 @@ class Keys:
     def action(self, key: str) -> str:
         return self._actions.get(key, "")
 
+    def binds(self, key: str) -> bool:
+        return key in self._actions or any(key in keys.split(",") for keys in self.keymap.values())
+
     def label(self, action: str, most: int = 1) -> str:
-        return ", ".join(map(printed, self._bound[action][:most])) or "(no key)"
+        return ", ".join(map(printed, self._bound[action][:most])) or NO_KEY

@@ -36,7 +36,7 @@ class Offers(Rows):
 
     def apply(self, event: ev.Event) -> None:
         match event:
-            case ev.PromptSubmitted() | ev.SessionOpened():
+            case ev.PromptSubmitted() | ev.SessionOpened() | ev.Rewound():
                 self._offers.clear()
             case ev.TurnFinished(plan_ready=True):
                 self._add(Offer(plan=True))

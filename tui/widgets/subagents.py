@@ -99,11 +99,6 @@ class SubagentPanes(Widget):
         elif addressed := self._panes.get(events.agent_of(event)):
             addressed.transcript.apply(event)
 
-    def focus_pane(self) -> bool:
-        """Returns False if there is none."""
-        self.action_move(0)
-        return bool(self._panes)
-
     def action_move(self, direction: int) -> None:
         if panes := list(self._panes.values()):
             self._current = (self._current + direction) % len(panes)

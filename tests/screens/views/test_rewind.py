@@ -68,3 +68,13 @@ async def test_it_waits_for_the_turn_to_end(small, model):
 
 async def test_with_no_prompt_there_is_nothing_to_rewind(small, snapshot):
     await (await opened(await small(), "/rewind", "Nothing to rewind")).matches(snapshot)
+
+
+async def test_the_checklist_goes_back_with_the_conversation(console, model):
+    ui = await console()
+    for text in ("Early step", "Late step"):
+        model.script(call("todo", items=[{"text": text}]), say("Listed."))
+        await ui.turn()
+    await ui.type("/rewind\r\rc")
+    await ui.see("○ Early step")
+    assert "○ Late step" not in ui.text

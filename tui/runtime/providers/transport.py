@@ -73,7 +73,8 @@ class Transport:
         except httpx2.SSEError:
             raise _too_large() from None
         except httpx2.HTTPError as error:
-            if reader.draft.stop is None:
+            hung_up = isinstance(error, httpx2.RemoteProtocolError) and "peer closed" in str(error)
+            if reader.draft.stop is None and not hung_up:  # that is said below, in plain words
                 raise Transient(f"The connection to {address} broke ({_said(error)})") from None
         if limit.cancelled_caught:
             raise ProviderError(f"{address} took hours over one reply. Try another model.")

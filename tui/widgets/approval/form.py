@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -26,21 +26,28 @@ _FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
 }
 
 
-def _get(schema: object, key: str, kind: Any) -> Any:
+def keyword(schema: object, key: str, kind: Any) -> Any:
     """A server wrote the schema, so a keyword of the wrong type counts as absent."""
     value = schema.get(key) if isinstance(schema, dict) else None
     return value if isinstance(value, kind) else None
 
 
+def properties(schema: Json) -> Iterator[tuple[str, Json, bool]]:
+    """Each one's name and schema, and whether it is required."""
+    required = keyword(schema, "required", list) or []
+    for name, each in (keyword(schema, "properties", dict) or {}).items():
+        yield name, each if isinstance(each, dict) else {}, name in required
+
+
 def _options(schema: Json) -> list[tuple[Any, str]]:
     if schema.get("type") == "boolean":
         return [(True, "Yes"), (False, "No")]
-    schema = _get(schema, "items", dict) or schema
-    if titled := _get(schema, "oneOf", list) or _get(schema, "anyOf", list):
+    schema = keyword(schema, "items", dict) or schema
+    if titled := keyword(schema, "oneOf", list) or keyword(schema, "anyOf", list):
         constants = (each for each in titled if isinstance(each, dict) and "const" in each)
         return [(each["const"], str(each.get("title", each["const"]))) for each in constants]
-    values = _get(schema, "enum", list) or []
-    names = dict(enumerate(_get(schema, "enumNames", list) or []))
+    values = keyword(schema, "enum", list) or []
+    names = dict(enumerate(keyword(schema, "enumNames", list) or []))
     return [(value, str(names.get(index, value))) for index, value in enumerate(values)]
 
 
@@ -75,7 +82,7 @@ class Field:
         if self.schema.get("type") in ("integer", "number"):
             return self._number(text)
         self._check(len(text), "minLength", "maxLength", "Use {} characters.")
-        if checked := _FORMATS.get(_get(self.schema, "format", str)):
+        if checked := _FORMATS.get(keyword(self.schema, "format", str)):
             with suppress(ValueError):
                 if checked[0](text):
                     return text
@@ -96,7 +103,7 @@ class Field:
         raise ValueError(f"It must be a {'whole ' if whole else ''}number.")
 
     def _check(self, amount: float, low: str, high: str, sentence: str) -> None:
-        least, most = (_get(self.schema, key, int | float) for key in (low, high))
+        least, most = (keyword(self.schema, key, int | float) for key in (low, high))
         if least is not None and amount < least:
             raise ValueError(sentence.format(f"at least {least}"))
         if most is not None and amount > most:
@@ -116,11 +123,7 @@ class Form:
     """The cursor stops at each text field, at each option of the others, and last at Send."""
 
     def __init__(self, schema: Json) -> None:
-        required = _get(schema, "required", list) or []
-        self.fields = [
-            Field(name, each if isinstance(each, dict) else {}, required=name in required)
-            for name, each in (_get(schema, "properties", dict) or {}).items()
-        ]
+        self.fields = [Field(name, own, required=must) for name, own, must in properties(schema)]
         self._stops = [_Stop(f, n) for f in self.fields for n in range(len(f.options) or 1)]
         self._at = 0
         self._fault = ""
@@ -176,7 +179,7 @@ class Form:
     def rows(self, width: int, height: int, *, active: bool) -> list[Content]:
         stop = self._stop if active else None
         labels = [
-            one_line(_get(f.schema, "title", str) or f.name, width // 3) + "*" * f.required
+            one_line(keyword(f.schema, "title", str) or f.name, width // 3) + "*" * f.required
             for f in self.fields
         ]
         column = max((Content(label).cell_length for label in labels), default=0) + 2
@@ -191,7 +194,7 @@ class Form:
             indent, room = Content(" " * (column + 2)), width - column - 2
             cursor = len(rows) + stop.option
             body = self._option_rows(stop) or [field.draft.line(room)]
-            about = self._fault or one_line(_get(field.schema, "description", str) or "", 300)
+            about = self._fault or one_line(keyword(field.schema, "description", str) or "", 300)
             if about:
                 body += wrapped(about, room, "$text-error" if self._fault else MUTED)
             rows += [(indent if n else lead) + row for n, row in enumerate(body)]

@@ -63,7 +63,7 @@ def more(label: str, lead: Spans) -> Row:
 
 class Welcome(Block):
     text = "koda"
-    plan_key, interrupt_key = "shift+tab", "esc"
+    plan_key, interrupt_key = "Shift+Tab", "Esc"
 
     def lay_out(self, width: int) -> list[Row]:
         promise = "A coding agent that can do exactly what you granted."

@@ -91,6 +91,9 @@ def parse_diff(diff: str) -> list[FileDiff]:
             gone = text.startswith("+++ /dev/null")
             path = before[4:].removeprefix("a/") if gone else text[4:].removeprefix("b/")
             files.append(FileDiff(path))
+            # A change of mode is written before its file's name.
+            if lines and not lines[-1].sign and lines[-1].text.startswith("new mode "):
+                files[-1].lines, lines[-2:] = lines[-2:], []
         elif text:
             before = text if text.startswith("--- ") else ""
             lines.append(Line("", text.removeprefix("\\ ")))

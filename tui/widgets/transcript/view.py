@@ -87,7 +87,7 @@ class Transcript(BlockPane):
             self._draw_queued = self.call_later(self._draw_frame)
 
     def name_keys(self, *, plan: str, interrupt: str) -> None:
-        self._welcome.plan_key, self._welcome.interrupt_key = plan.lower(), interrupt.lower()
+        self._welcome.plan_key, self._welcome.interrupt_key = plan, interrupt
         self._welcome.changed()
         self.draw()
 
