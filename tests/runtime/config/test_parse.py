@@ -64,6 +64,10 @@ def test_the_published_schema_is_the_generated_one():
             "[prices.m]\ninput = 1\nouput = 2",
             ":3: prices.m.ouput: no such field. Did you mean output?",
         ),
+        (
+            TOOL.replace("Find.", " "),
+            ":3: tools[todos].description: '' won't do: use a sentence or two.",
+        ),
         ("api = 'soap'", ":1: api: should be 'chat', 'responses' or 'anthropic'."),
         ("[[mcp_server]]\nname = 'a'", ":1: mcp_server[a]: give it either a command or a url."),
         ("model = 'a'\nModel = 'b'", ":1: file: model is set twice, once as Model. Remove one."),

@@ -114,7 +114,9 @@ class CustomTool(Granting):
     """A shell command that the model calls like a built-in tool."""
 
     name: Name = Field(description="What the model calls.")
-    description: Trimmed = Field(description="All that the model reads when choosing it.")
+    description: Annotated[Trimmed, AfterValidator(_spelt(r"(?s).+", "a sentence or two"))] = Field(
+        description="All that the model reads when choosing it."
+    )
     args: tuple[Name, ...] = Field((), description="The placeholders' names, in order.")
     command: str = Field(description="The shell command, with {arg} placeholders.")
     mutating: bool | None = Field(None, description="false runs unasked, on a throwaway view.")
