@@ -94,6 +94,7 @@ class EarlyLine:
     def open(self) -> None:
         for number in _FATAL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # the parent may have ignored it
         self.modes_before, raw = termios.tcgetattr(0), termios.tcgetattr(0)
         translated = raw[tty.IFLAG] & termios.ICRNL
         raw[tty.IFLAG] &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)

@@ -177,7 +177,7 @@ async def test_auto_mode_stops_asking_only_for_what_undo_covers(
         (raw_call("write_file", "[" * 100_000), "not JSON"),
         (raw_call("write_file", '{"path": "a", "content": "b"}', stop="length"), "cut off"),
         (call("write_file", path="a"), "content: Field required"),
-        (call("write_file", path="a\0b", content=""), "null byte"),
+        (call("write_file", path="a\0b", content=""), "embedded null"),
     ],
 )
 async def test_bad_arguments_run_nothing_and_tell_the_model(koda, model, project, made, told):

@@ -2,9 +2,12 @@
 
 import os
 import resource
+import shutil
 import stat
 import subprocess
 from contextlib import asynccontextmanager, contextmanager
+
+import pytest
 
 from tui.runtime import events, sessions
 from tui.runtime.questions import Answer
@@ -32,6 +35,8 @@ def picture(root):
 
 
 def git(root, *arguments, **options):
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
     command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments]
     return subprocess.run(command, cwd=root, check=True, capture_output=True, **options).stdout
 

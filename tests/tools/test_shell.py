@@ -1,13 +1,13 @@
 import json
 import os
 import shutil
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import anyio
 import pytest
 
+from tests.support.files import git
 from tests.support.model import call, calls, say
 from tests.support.shell import Sleep, sandboxed
 from tui.runtime import commands, events
@@ -23,7 +23,7 @@ async def agent(koda):
 @pytest.fixture
 def repository(project):
     for arguments in ("init -q", "config user.name T", "config user.email t@example.com"):
-        subprocess.run(["git", *arguments.split()], cwd=project, check=True)
+        git(project, *arguments.split())
     (project / "a.txt").write_text("a")
 
 

@@ -44,7 +44,7 @@ async def test_it_sees_no_file_or_login_of_the_users_and_runs_once(
     )
     monkeypatch.setenv("UV_DEFAULT_INDEX", "https://me:login@mirror.example/simple")
     installer(
-        f"print(os.access('{home}/diary', os.R_OK))\n"
+        f"print(os.system('cat {home}/diary 2>/dev/null') == 0)\n"
         "print(os.getenv('KEY'), os.getenv('UV_DEFAULT_INDEX'))\n"
         "print(open(os.environ['NPM_CONFIG_USERCONFIG']).read())"
     )

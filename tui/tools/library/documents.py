@@ -37,9 +37,7 @@ class Document:
 def named(folder: Path, name: str) -> Path | None:
     """The file with this name, in any letter case."""
     try:
-        if (folder / name).is_file():
-            return folder / name
-        spellings = sorted(folder.glob("".join(f"[{c.lower()}{c.upper()}]" for c in name)))
+        spellings = sorted(path for path in folder.iterdir() if path.name.lower() == name.lower())
         return next((path for path in spellings if path.is_file()), None)
     except OSError:  # such as a folder that can't be entered; reading it will say so
         return folder / name

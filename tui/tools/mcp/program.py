@@ -47,8 +47,9 @@ def runtime_of(executable: Path) -> list[Path]:
     """An executable, and if it is an interpreter, the libraries that came with it."""
     real = executable.resolve()
     has_prefix = _is_interpreter(real) and real.parent.name == "bin"
-    libraries = _folders(real.parent.parent, "lib", "lib64", "ssl") if has_prefix else ()
-    return [executable, real, *libraries]
+    prefix = real.parent.parent
+    libraries = (*_folders(prefix, "lib", "lib64", "ssl"), *_folders(prefix / "share", "zoneinfo"))
+    return [executable, real, *(libraries if has_prefix else ())]
 
 
 def script_index(executable: Path, args: Sequence[str]) -> int | None:
