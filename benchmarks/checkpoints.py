@@ -16,7 +16,7 @@ async def measure(size: int, root: Path) -> None:
     for step in ("init", "-c core.bigFileThreshold=1 add .", "commit -qm all"):
         await anyio.run_process([*GIT, *step.split()], cwd=root)
     status = await command_ms(root, *GIT, "status")
-    keeper = Keeper(Workspace(root))
+    keeper = Keeper(Workspace(root), None)
     edited = anyio.Path(root, "package0/part0/module0.py")
 
     async def after_an_edit() -> None:
@@ -25,7 +25,7 @@ async def measure(size: int, root: Path) -> None:
 
     rows = {
         "first ever": await median_ms(lambda: keeper.take(None), runs=1),
-        "first after a restart": await median_ms(lambda: Keeper(Workspace(root)).take(None), 3),
+        "first after a restart": await median_ms(lambda: Keeper(Workspace(root), None).take(None), 3),
         "warm": await median_ms(lambda: keeper.take(None)),
         "warm, one file edited": await median_ms(after_an_edit),
         "for a file tool": await median_ms(lambda: keeper.take([Path(edited)])),
