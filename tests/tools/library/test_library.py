@@ -162,3 +162,7 @@ async def test_a_skill_that_cannot_be_looked_at_is_named_and_hides_no_other(koda
     agent = await koda()
     assert list(agent.koda.toolbox.library.skills) == ["release"]
     assert "shut/SKILL.md: skipped: it can't be read" in agent.notices
+
+
+async def test_having_no_instructions_or_skills_is_no_problem(koda):
+    assert (await koda()).notices == ""

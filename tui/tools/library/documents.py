@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from tui.runtime.text import decode
@@ -38,7 +39,9 @@ def named(folder: Path, name: str) -> Path | None:
     """The file with this name, in any letter case."""
     try:
         spellings = sorted(path for path in folder.iterdir() if path.name.lower() == name.lower())
-        return next((path for path in spellings if path.is_file()), None)
+        return next((path for path in spellings if S_ISREG(path.stat().st_mode)), None)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     except OSError:  # such as a folder that can't be entered; reading it will say so
         return folder / name
 
