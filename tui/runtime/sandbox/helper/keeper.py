@@ -12,6 +12,7 @@ import signal
 import socket
 import struct
 import sys
+import warnings  # noqa: F401  execvpe imports it, when the library is already out of reach
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
