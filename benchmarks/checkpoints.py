@@ -25,7 +25,9 @@ async def measure(size: int, root: Path) -> None:
 
     rows = {
         "first ever": await median_ms(lambda: keeper.take(None), runs=1),
-        "first after a restart": await median_ms(lambda: Keeper(Workspace(root), None).take(None), 3),
+        "first after a restart": await median_ms(
+            lambda: Keeper(Workspace(root), None).take(None), 3
+        ),
         "warm": await median_ms(lambda: keeper.take(None)),
         "warm, one file edited": await median_ms(after_an_edit),
         "for a file tool": await median_ms(lambda: keeper.take([Path(edited)])),
