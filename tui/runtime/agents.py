@@ -1,13 +1,14 @@
 """Who is calling."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from tui.runtime.frozen import frozen
 
 MAIN = "main"
 Mode = Literal["ask", "plan", "auto"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Role:
     """A named prompt with its own tool list. Its name selects its MCP grants."""
 
@@ -18,7 +19,7 @@ class Role:
     model: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Agent:
     id: str = MAIN  # what its events carry; the top-level agent is "main" in any role
     role: Role = Role()

@@ -1,14 +1,13 @@
 """What the runtime can be told. Results, errors included, come back as events."""
 
-from dataclasses import dataclass
-
 from tui.runtime.agents import Mode
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import ToolCall
 from tui.runtime.questions import Answer
 from tui.runtime.results import GrantLine
 
 
-@dataclass(frozen=True)
+@frozen
 class Prompt:
     """Starts a turn, or queues for the next step of the one under way."""
 
@@ -17,44 +16,44 @@ class Prompt:
     files: tuple[str, ...] = ()  # mentioned with @; read through the broker first
 
 
-@dataclass(frozen=True)
+@frozen
 class AnswerQuestion:
     id: int
     answer: Answer | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Interrupt:
     """Also drops the work that waits; the console puts its prompts back into the composer."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SetMode:
     mode: Mode
 
 
-@dataclass(frozen=True)
+@frozen
 class SetModel:
     name: str  # as `--model` takes it
     save: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class SetRole:
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Reload:
     """Read the configuration again, asking for trust if the project's has changed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AddGrants:
     grants: tuple[GrantLine, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class RunTool:
     """The user's own call, through the broker."""
 
@@ -62,36 +61,36 @@ class RunTool:
     tell_model: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class RunShell:
     """`!command`: the user's own, so neither asked about nor sandboxed."""
 
     command: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Compact:
     focus: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Undo:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Redo:
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewind:
     turn: int
     conversation: bool
     files: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenSession:
     id: str | None = None  # None starts a new one
 

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Hashable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -17,13 +16,14 @@ from tui.runtime.effects import (
     RunsCommand,
     WritesFile,
 )
+from tui.runtime.frozen import frozen
 from tui.runtime.results import GrantLine
 from tui.runtime.sandbox.policy import Policy
 from tui.runtime.stage import Stage
 from tui.runtime.workspace import is_secret, shorten_home
 
 
-@dataclass(frozen=True)
+@frozen
 class Approval:
     """A verdict of "ask"."""
 

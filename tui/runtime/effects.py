@@ -1,9 +1,9 @@
 """What a call is about to do. A tool declares it; the broker alone decides about it."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
 from tui.runtime.results import GrantLine
 from tui.runtime.sandbox.policy import Policy
@@ -11,18 +11,18 @@ from tui.runtime.sandbox.policy import Policy
 Access = Literal["read", "write", "full"]
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadsPath:
     path: Path  # with links resolved
 
 
-@dataclass(frozen=True)
+@frozen
 class WritesFile:
     path: Path  # with links resolved
     diff: str
 
 
-@dataclass(frozen=True)
+@frozen
 class RunsCommand:
     command: str  # as the approval shows it
     access: Access  # a custom tool: "read" if `mutating = false`, else "write"
@@ -32,7 +32,7 @@ class RunsCommand:
     unmask: tuple[GrantLine, ...] = ()  # would unmask the secret files that the command names
 
 
-@dataclass(frozen=True)
+@frozen
 class CallsServer:
     server: str
     tool: str  # as the server names it
@@ -43,7 +43,7 @@ class CallsServer:
     sandboxed: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class ReachesHost:
     host: str
     port: int

@@ -1,14 +1,14 @@
 """What the runtime reports. The console, headless mode and the session file all read these.
 
-Plain dataclasses, because the console imports them before its first frame. A `Stored` event's
+Dataclasses, because the console imports them before its first frame. A `Stored` event's
 name and fields are part of the session format: add fields with defaults, and rename nothing.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
 from tui.runtime.agents import MAIN, Mode
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import AssistantMessage, Usage
 from tui.runtime.questions import Question
 from tui.runtime.results import FileChange, GrantLine, Todo, ToolResult
@@ -35,7 +35,7 @@ def agent_of(event: Event) -> str:
 # The conversation
 
 
-@dataclass(frozen=True)
+@frozen
 class PromptSubmitted(Stored):
     turn: int  # rises through a session, and is never reused after a rewind
     text: str
@@ -43,7 +43,7 @@ class PromptSubmitted(Stored):
     steering: bool = False  # it joined a turn that was under way
 
 
-@dataclass(frozen=True)
+@frozen
 class ContextAdded(Stored):
     """Told to the model and not shown: a folder's instructions, the user's own command."""
 
@@ -51,26 +51,26 @@ class ContextAdded(Stored):
     agent: str = MAIN
 
 
-@dataclass(frozen=True)
+@frozen
 class TextStreamed(Event):
     agent: str
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ReasoningStreamed(Event):
     agent: str
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Progressed(Event):
     agent: str
     label: str
     fraction: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ReplyRetried(Event):
     """What has streamed of this reply is void."""
 
@@ -80,7 +80,7 @@ class ReplyRetried(Event):
     wait_s: float
 
 
-@dataclass(frozen=True)
+@frozen
 class ReplyFinished(Stored):
     """Holds all that was streamed. `message.stop` tells a finished answer from a cut one."""
 
@@ -89,13 +89,13 @@ class ReplyFinished(Stored):
     usage: Usage | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class TurnFinished(Stored):
     outcome: Outcome
     plan_ready: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Noticed(Stored):
     """A row from koda itself. Stored only once the session holds a prompt."""
 
@@ -104,12 +104,12 @@ class Noticed(Stored):
     agent: str = MAIN
 
 
-@dataclass(frozen=True)
+@frozen
 class TodosChanged(Stored):
     todos: tuple[Todo, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Compacted(Stored):
     """For the model, `summary` now stands for all but the last `kept` messages."""
 
@@ -122,7 +122,7 @@ class Compacted(Stored):
     usage: Usage | None = None  # of the request for the summary
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewound(Stored):
     """The conversation is back to just before this turn's prompt."""
 
@@ -132,7 +132,7 @@ class Rewound(Stored):
 # Calls. Each is opened, perhaps started, and then either finished or refused.
 
 
-@dataclass(frozen=True)
+@frozen
 class CallOpened(Stored):
     agent: str
     call_id: str
@@ -142,7 +142,7 @@ class CallOpened(Stored):
     by_user: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class CallStarted(Event):
     """The broker has let it run."""
 
@@ -150,7 +150,7 @@ class CallStarted(Event):
     call_id: str
 
 
-@dataclass(frozen=True)
+@frozen
 class OutputStreamed(Event):
     """Live output, at a bounded rate: under a flood, only the latest part of each interval."""
 
@@ -159,7 +159,7 @@ class OutputStreamed(Event):
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class CallFinished(Stored):
     agent: str
     call_id: str
@@ -167,7 +167,7 @@ class CallFinished(Stored):
     seconds: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class CallRefused(Stored):
     agent: str
     call_id: str
@@ -176,7 +176,7 @@ class CallRefused(Stored):
     grants: tuple[GrantLine, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class SubagentStarted(Stored):
     agent: str
     call_id: str  # the parent's `delegate` call
@@ -186,7 +186,7 @@ class SubagentStarted(Stored):
     withheld: tuple[str, ...]  # custom and MCP tools, and what its role lists in vain
 
 
-@dataclass(frozen=True)
+@frozen
 class SubagentFinished(Stored):
     agent: str
     outcome: Outcome
@@ -195,7 +195,7 @@ class SubagentFinished(Stored):
 # Files
 
 
-@dataclass(frozen=True)
+@frozen
 class CheckpointTaken(Stored):
     """Comes before a call that may change files, so that a crash during it can be undone."""
 
@@ -203,14 +203,14 @@ class CheckpointTaken(Stored):
     checkpoint: str
 
 
-@dataclass(frozen=True)
+@frozen
 class FilesChanged(Stored):
     call_id: str
     changes: tuple[FileChange, ...]
     uncovered: tuple[str, ...] = ()  # what undo won't be able to restore, in words
 
 
-@dataclass(frozen=True)
+@frozen
 class FilesRestored(Stored):
     how: Literal["undo", "redo"]
     turns: tuple[int, ...]
@@ -220,7 +220,7 @@ class FilesRestored(Stored):
 # The console's state
 
 
-@dataclass(frozen=True)
+@frozen
 class QuestionAsked(Event):
     """Waits for an `AnswerQuestion` with this id. One question is open at a time."""
 
@@ -228,17 +228,17 @@ class QuestionAsked(Event):
     question: Question
 
 
-@dataclass(frozen=True)
+@frozen
 class QuestionClosed(Event):
     id: int
 
 
-@dataclass(frozen=True)
+@frozen
 class QueueChanged(Event):
     prompts: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class SettingsChanged(Stored):
     """What a resumed session starts with."""
 
@@ -246,7 +246,7 @@ class SettingsChanged(Stored):
     role: str
 
 
-@dataclass(frozen=True)
+@frozen
 class StatusChanged(Event):
     model: str  # empty until one is chosen
     mode: Mode
@@ -259,12 +259,12 @@ class StatusChanged(Event):
     withheld: tuple[str, ...]  # the tools that plan mode holds back now
 
 
-@dataclass(frozen=True)
+@frozen
 class ToolsChanged(Event):
     """The configuration, a server's state, or the list of jobs has changed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SessionOpened(Event):
     """Show `past` in place of all that is on screen. Rewound turns are not in it."""
 

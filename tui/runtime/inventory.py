@@ -1,14 +1,13 @@
 """What `/tools` and `koda tools` show: the offer function's answers, side by side."""
 
-from dataclasses import dataclass
-
 from tui.runtime.events import Source
+from tui.runtime.frozen import frozen
 from tui.runtime.history import tokens_of_tools
 from tui.runtime.messages import Json
 from tui.runtime.runtime import Runtime
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     name: str
     source: Source

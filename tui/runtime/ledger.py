@@ -5,16 +5,16 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime import places
+from tui.runtime.frozen import frozen
 from tui.runtime.secrets import redact
 
 ROTATE_AT_BYTES = 16 * 2**20
 
 
-@dataclass(frozen=True)
+@frozen
 class Connection:
     time: float
     origin: str  # "model", "run_command", "tool:NAME", "mcp:SERVER", "web_fetch", "download"

@@ -1,12 +1,13 @@
 """A conversation in a form that belongs to no provider."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from tui.runtime.frozen import frozen
 
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolCall:
     id: str
     name: str
@@ -14,19 +15,19 @@ class ToolCall:
     truncated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Image:
     media_type: str
     base64: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class UserMessage:
     text: str
     typed: bool = True  # False for what koda adds: a summary, an attached file, a mode change
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AssistantMessage:
     text: str = ""
     reasoning: str = ""
@@ -36,7 +37,7 @@ class AssistantMessage:
     replay: tuple[Json, ...] = ()  # signed or encrypted items that the provider wants back
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolMessage:
     call_id: str
     text: str
@@ -47,14 +48,14 @@ class ToolMessage:
 Message = UserMessage | AssistantMessage | ToolMessage
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolSpec:
     name: str
     description: str
     parameters: Json  # JSON Schema; the order of its properties matters
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     input_tokens: int = 0  # the whole prompt, cached parts included
     output_tokens: int = 0

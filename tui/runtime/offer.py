@@ -1,13 +1,13 @@
 """The one function that decides which tools an agent has."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from tui.runtime.agents import Agent, Mode
+from tui.runtime.frozen import frozen
 from tui.runtime.tool import Reach, Tool
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     tools: tuple[Tool, ...]
     withheld: tuple[Tool, ...]

@@ -1,13 +1,15 @@
 """The command line, as the rest of koda sees it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
+
+from tui.runtime.frozen import frozen
 
 LAST_SESSION = "last"
 PICK_SESSION = "pick"
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     folder: Path = field(default_factory=Path.cwd)
     model: str | None = None

@@ -1,20 +1,20 @@
 """How the runtime puts something to the user: an approval, a choice or a form."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Literal
 
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Choice:
     key: str  # the key that picks it, and its name in the answer
     label: str
     takes_text: bool = False  # the user adds a line of their own
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Question:
     """All of it is raw text: whatever shows it makes it `visible` first."""
 
@@ -28,7 +28,7 @@ class Question:
     call_id: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Answer:
     key: str
     text: str = ""

@@ -1,13 +1,13 @@
 """What a call leaves behind."""
 
 import json
-from dataclasses import dataclass
 from typing import Literal
 
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Image, ToolCall
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class GrantLine:
     """One value that, added to `koda.toml`, would allow what was denied."""
 
@@ -22,7 +22,7 @@ class GrantLine:
         return f"{where} {self.field} = [{json.dumps(self.value, ensure_ascii=False)}]"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolResult:
     text: str  # for the model; the broker cuts it to fit, and keeps the rest for paging
     is_error: bool = False
@@ -36,7 +36,7 @@ class ToolResult:
     rerun: ToolCall | None = None  # the same work outside the sandbox
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FileChange:
     """`before` and `after` name a stored state of the file; None is no file."""
 
@@ -45,7 +45,7 @@ class FileChange:
     after: str | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Todo:
     text: str
     status: Literal["open", "doing", "done"] = "open"

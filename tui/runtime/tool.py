@@ -1,7 +1,6 @@
 """The protocol between the loop and the tools."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +9,7 @@ from tui.runtime.agents import Agent, Role
 from tui.runtime.effects import Effect
 from tui.runtime.errors import KodaError
 from tui.runtime.events import Emit, Source
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json, ToolSpec
 from tui.runtime.questions import Ask
 from tui.runtime.results import GrantLine, ToolResult
@@ -28,7 +28,7 @@ class Refusal(KodaError):
         self.grants = grants
 
 
-@dataclass(frozen=True)
+@frozen
 class CallContext:
     agent: Agent
     call_id: str
@@ -41,7 +41,7 @@ class CallContext:
     delegate: Callable[[str, str | None], Awaitable[str]]  # (task, role) to the report
 
 
-@dataclass(frozen=True)
+@frozen
 class Action:
     """A call that is valid and has changed nothing yet. The broker runs it, or doesn't."""
 
@@ -61,7 +61,7 @@ def first_value(arguments: Json) -> str:
     return next((value for value in arguments.values() if isinstance(value, str)), "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Tool:
     spec: ToolSpec
     prepare: Callable[[Json, CallContext], Awaitable[Action]]  # raises ToolError on bad arguments
