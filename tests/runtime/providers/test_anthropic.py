@@ -11,12 +11,13 @@ from tui.runtime.providers.base import ContextOverflow
 THINKING_CALL = calls(call("read"), reasoning="hm")
 
 
-def message(*blocks, stop="end_turn", usage=None):
+def message(*blocks, stop="end_turn", usage=None, details=None):
     starts = [
         {"type": "content_block_start", "index": index, "content_block": block}
         for index, block in enumerate(blocks)
     ]
-    end = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 7}}
+    delta = {"stop_reason": stop, "stop_details": details}
+    end = {"type": "message_delta", "delta": delta, "usage": {"output_tokens": 7}}
     opening = {"type": "message_start", "message": {"usage": usage}}
     return stream(opening, *starts, end, {"type": "message_stop"})
 
@@ -122,6 +123,25 @@ async def test_running_out_of_context_while_writing_is_an_overflow(provider, ser
     server.script(message({"type": "text", "text": "Hal"}, stop="model_context_window_exceeded"))
     with pytest.raises(ContextOverflow):
         await complete(provider("anthropic"))
+
+
+async def test_a_reply_that_broke_its_schema_is_discarded_with_its_calls(provider, server):
+    uses = [{"type": "tool_use", "id": name, "name": "read", "input": {}} for name in "ab"]
+    server.script(message(*uses, stop="schema_enforcement_failed"), say("Whole"))
+    reply = (await complete(provider("anthropic"))).message
+    assert (reply.text, reply.calls) == ("Whole", ())
+
+
+@pytest.mark.parametrize("stop", ["max_tokens", "pause_turn", "server_timeout"])
+async def test_a_reply_that_the_server_stopped_is_no_finished_answer(stop, provider, server):
+    server.script(message({"type": "text", "text": "Hal"}, stop=stop))
+    assert (await complete(provider("anthropic"))).message.stop == "length"
+
+
+async def test_a_refusal_comes_with_its_explanation(provider, server):
+    server.script(message(stop="refusal", details={"type": "refusal", "explanation": "Why."}))
+    reply = (await complete(provider("anthropic"))).message
+    assert (reply.stop, reply.text) == ("refusal", "Why.")
 
 
 async def test_the_key_goes_in_its_own_header(provider, server, monkeypatch):

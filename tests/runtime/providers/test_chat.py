@@ -123,6 +123,15 @@ async def test_a_call_that_gemini_botched_is_tried_again(provider, server):
     assert (await complete(provider())).message.text == "Hi"
 
 
+@pytest.mark.parametrize(
+    ("reason", "stop"),
+    [("content_filter: RECITATION", "refusal"), ("model_length", "length"), ("eos", "end")],
+)
+async def test_each_servers_word_for_a_cut_reply_is_known(reason, stop, provider, server):
+    server.script(stream(chunk(reason, content="Hal"), DONE))
+    assert (await complete(provider())).message.stop == stop
+
+
 def test_only_deepseeks_later_models_are_taken_to_have_a_million_tokens():
     names = "deepseek-v4-pro", "deepseek-flash", "deepseek-chat"
     assert [quirks.known("api.deepseek.com", n).window for n in names] == [10**6, 10**6, None]

@@ -7,8 +7,9 @@ from tui.runtime import secrets
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
 from tui.runtime.providers.connect import connect
+from tui.runtime.providers.dialect import dialect_of
 from tui.runtime.providers.presets import PRESETS, key_variables
-from tui.runtime.providers.remote import DIALECTS, RemoteProvider
+from tui.runtime.providers.remote import RemoteProvider
 
 WORK = {"name": "Work", "base_url": "https://llm.example/v1", "api_key_env": "WORK_KEY"}
 
@@ -67,7 +68,7 @@ def test_a_name_leads_to_its_service_with_its_key(name, model, url, variable, ke
 
 
 def target(provider):
-    return provider.endpoint.at(DIALECTS[provider.endpoint.api].path)
+    return provider.endpoint.at(dialect_of(provider.endpoint.api).path)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,7 @@ def target(provider):
             None,
             "https://api.deepseek.com/anthropic/v1/messages",
         ),
+        ("https://localhost/v1", None, "https://localhost/v1/chat/completions"),
         ("http://box:11434/v1", "chat", "http://box:11434/api/chat"),
     ],
 )
@@ -104,6 +106,17 @@ def test_a_base_url_is_taken_as_people_write_it(base_url, api, url, keys):
 @pytest.mark.parametrize("model", ["gpt-5.5", "claude-opus-5"])
 def test_a_base_url_never_gets_another_providers_key(base_url, model, keys):
     assert connected(model, base_url=base_url).endpoint.key == ""
+
+
+@pytest.mark.parametrize("name", ["claude-opus-5", "anthropic:claude-opus-5"])
+def test_a_key_never_follows_a_change_of_model_to_another_service(name, keys):
+    config = Config(model="gpt-5.5", api_key_env="WORK_KEY")
+    assert connect(config, None, name).endpoint.key == "value-of-ANTHROPIC_API_KEY"
+
+
+def test_a_local_server_that_wants_a_key_is_known_by_its_variable():
+    endpoint = connected("lmstudio:m").endpoint
+    assert (endpoint.key, endpoint.key_variable) == ("", "LM_API_TOKEN")
 
 
 def test_a_presets_own_host_gets_its_key(keys):
@@ -159,6 +172,8 @@ def test_a_model_that_cannot_be_used_says_why(model, settings, environment, told
 
 async def test_a_gguf_is_the_built_in_models_unless_a_server_has_it(project):
     (project / "m.gguf").write_bytes(b"GGUF")
+    assert connected(" ~/My Models/B.GGUF ").constrained
+    assert not connected("llamacpp:m.gguf").constrained
     assert connected("Local", base_url="http://box").constrained
     assert connected(str(project / "m.gguf"), base_url="http://box").constrained
     assert isinstance(connected("m.gguf", base_url="http://box"), RemoteProvider)

@@ -78,6 +78,8 @@ async def test_the_server_may_ask_for_a_retry_of_any_status(provider, server):
         (fail(400, body=[{"error": {"message": "API key not valid."}}]), "not valid. Put its key"),
         (fail(400, "Provider error", metadata={"raw": '{"message": "Why"}'}), "400: Why."),
         (fail(400, "\x1b[2Jline\nbreak" + "x" * 9000), "␛[2Jline break"),
+        (stream({"error": {"type": "billing_error", "message": "Pay"}}), "credit"),
+        (stream({"error": {"type": "permission_error", "message": "No"}}), "Put its key"),
         (fail(200, "Nope", code=400), "reported an error: Nope"),
         (Raw((b"<html>",), 200, {"content-type": "text/html"}), "text/html in place of a reply"),
     ],

@@ -10,7 +10,7 @@ from tests.support.model_client import HELLO, MODELS, READ
 from tui.runtime.messages import AssistantMessage, Image, ToolCall, ToolMessage, UserMessage
 from tui.runtime.providers import history, quirks
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.remote import DIALECTS
+from tui.runtime.providers.dialect import dialect_of
 
 texts = st.sampled_from(["", " \n", "words", "more words", "\udc80"])
 ids = st.sampled_from(["a", "b", "", "functions.read:0", "x" * 90])
@@ -40,7 +40,7 @@ TARGETS = [
 
 
 def dialect(api, model):
-    return DIALECTS[api](model, quirks.known("", model), "here")
+    return dialect_of(api)(model, quirks.known("", model), "here")
 
 
 def repaired(*messages):

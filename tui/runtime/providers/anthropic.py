@@ -7,6 +7,7 @@ from tui.runtime.messages import AssistantMessage, Json, ToolMessage, ToolSpec, 
 from tui.runtime.providers.base import ContextOverflow, Request
 from tui.runtime.providers.dialect import Dialect, Reader, woven
 from tui.runtime.providers.draft import Draft, DraftCall, Stop
+from tui.runtime.providers.failures import Transient
 from tui.runtime.providers.history import Round, is_own
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -15,7 +16,7 @@ FEWEST_THINKING_TOKENS = 1_024
 STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "pause_turn": "length",
-    "schema_enforcement_failed": "length",
+    "server_timeout": "length",
     "refusal": "refusal",
 }
 
@@ -39,6 +40,8 @@ class AnthropicReader(Reader):
             case "message_delta":
                 self._usage |= {key: n for key, n in (event.get("usage") or {}).items() if n}
                 self._reason = event["delta"].get("stop_reason") or self._reason
+                if why := (event["delta"].get("stop_details") or {}).get("explanation"):
+                    self.draft.add_text(f"\n\n{why}" if self.draft.texts else why)
             case "message_stop":
                 self._end()
                 return True
@@ -64,6 +67,8 @@ class AnthropicReader(Reader):
     def _end(self) -> None:
         if self._reason == "model_context_window_exceeded":
             raise ContextOverflow("The model's context filled up as it wrote. Use /compact.")
+        if self._reason == "schema_enforcement_failed":  # none of its calls may run
+            raise Transient("The model's reply did not fit its schema")
         blocks: list[Json] = []
         for index, (block, pieces) in self._blocks.items():
             block |= {name: (block.get(name) or "") + "".join(new) for name, new in pieces.items()}

@@ -7,13 +7,13 @@ from typing import ClassVar
 
 from tui.runtime.messages import AssistantMessage, Json, ToolSpec
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.dialect import Dialect, Reader, data_url, usage_of
+from tui.runtime.providers.dialect import Dialect, Reader, data_url
 from tui.runtime.providers.draft import Draft, DraftCall, Stop
 from tui.runtime.providers.failures import Transient
 from tui.runtime.providers.history import Round, is_object
 from tui.runtime.text import one_line
 
-STOPS: dict[str, Stop] = {"length": "length", "content_filter": "refusal"}
+STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 GAVE_UP = re.compile(r"^(error|abort|insufficient_system_resource)$|malformed", re.IGNORECASE)
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -29,7 +29,7 @@ class ChatReader(Reader):
 
     def read(self, event: Json) -> bool:
         if usage := event.get("usage"):
-            self.draft.usage = usage_of(usage, "prompt_tokens", "completion_tokens")
+            self.read_usage(usage, "prompt_tokens", "completion_tokens")
         if (progress := event.get("prompt_progress")) and progress["total"] > progress["cache"]:
             fresh = progress["total"] - progress["cache"]
             fraction = (progress["processed"] - progress["cache"]) / fresh
@@ -41,7 +41,8 @@ class ChatReader(Reader):
             if GAVE_UP.search(reason):
                 raise Transient(f"The server gave up on the reply ({one_line(reason, 60)})")
             if reason and self.draft.stop in (None, "end"):
-                self.draft.stop = "refusal" if self._refused else STOPS.get(reason, "end")
+                kind = reason.partition(":")[0]  # Gemini adds which filter it was
+                self.draft.stop = "refusal" if self._refused else STOPS.get(kind, "end")
         return False
 
     def _delta(self, delta: Json) -> None:
@@ -69,7 +70,7 @@ class ChatReader(Reader):
             call.name = call.name or name
             self.draft.add_arguments(call, fragment)
             if signed := part.get("extra_content"):
-                place = next(at for at, one in enumerate(self.draft.calls) if one is call)
+                place = self.draft.calls.index(call)
                 self._replay.setdefault("extra_content", {})[str(place)] = signed
 
     def _call(self, call_id: str, index: int | None, name: str, fragment: str) -> DraftCall:

@@ -3,8 +3,7 @@
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
 from tui.runtime.providers.base import Provider
-from tui.runtime.providers.endpoints import provider_names, resolve
-from tui.runtime.providers.local import is_local
+from tui.runtime.providers.endpoints import is_built_in, resolve
 from tui.runtime.providers.remote import RemoteProvider
 from tui.runtime.questions import Ask
 
@@ -14,18 +13,10 @@ def connect(config: Config, ask: Ask, model: str | None = None) -> Provider:
     name = (model or config.model or "").strip()
     if not name:
         raise ConfigError("No model is chosen. Pass --model, or set model in koda.toml.")
-    if _is_built_in(config, name.lower()):
+    if is_built_in(config, name):
         from tui.runtime.providers.local.provider import LocalProvider
 
         return LocalProvider(name, config, ask)
     endpoint, served = resolve(config, name)
     price = config.prices.get(name) or config.prices.get(served)
     return RemoteProvider(endpoint, served, price, config.max_output_tokens)
-
-
-def _is_built_in(config: Config, name: str) -> bool:
-    # A llama.cpp server names its models after their files, so only a path is sure to be ours.
-    served = name.partition(":")[0] in provider_names(config) or (
-        config.base_url and not name.startswith(("/", "~", "."))
-    )
-    return name == "local" or (is_local(name) and not served)

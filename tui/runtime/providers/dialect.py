@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from importlib import import_module
 from typing import ClassVar
 
 from tui.runtime.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolSpec, Usage
@@ -15,6 +15,7 @@ from tui.runtime.providers.schemas import portable
 
 CONVERSATIONS_KEPT = 12  # the main one and its subagents'
 OPEN_ROUNDS = 2  # the last may still grow, and the one before it holds a cache mark
+CACHE_HITS = ("prompt_cache_hit_tokens", "prompt_eval_cached_count")  # DeepSeek's and Ollama's
 
 
 class Reader(ABC):
@@ -27,17 +28,29 @@ class Reader(ABC):
     def read(self, event: Json) -> bool:
         """Whether that was the stream's last event."""
 
+    def read_usage(self, counts: Json, prompt: str, output: str) -> None:
+        """`prompt` and `output` are the protocol's names for the two counts of tokens."""
+        details, cost = counts.get(f"{prompt}_details") or {}, counts.get("cost")
+        cached = details.get("cached_tokens") or next(filter(None, map(counts.get, CACHE_HITS)), 0)
+        self.draft.cache_writes = int(details.get("cache_write_tokens") or 0)
+        self.draft.usage = Usage(
+            int(counts.get(prompt) or 0),
+            int(counts.get(output) or 0),
+            int(cached),
+            float(cost) if isinstance(cost, int | float) else None,
+        )
 
-@dataclass
+
 class _Encoded:
     """The settled start of a conversation, so that a step encodes only what is new."""
 
-    messages: list[Message] = field(default_factory=list)  # what a later request must start with
-    open_from: int | None = None
-    rounds: list[bytes] = field(default_factory=list)
-    call_ids: set[str] = field(default_factory=set)
-    tools: Sequence[ToolSpec] = ()
-    tools_json: bytes = b""
+    def __init__(self) -> None:
+        self.messages: list[Message] = []  # what a later request must start with
+        self.open_from: int | None = None
+        self.rounds: list[bytes] = []
+        self.call_ids: set[str] = set()
+        self.tools: Sequence[ToolSpec] = ()
+        self.tools_json = b""
 
 
 class Dialect(ABC):
@@ -95,16 +108,10 @@ class Dialect(ABC):
         return done
 
 
-def usage_of(counts: Json, read: str, written: str) -> Usage:
-    """`read` and `written` are the protocol's names for the two counts of tokens."""
-    cached = (counts.get(f"{read}_details") or {}).get("cached_tokens")
-    cost = counts.get("cost")
-    return Usage(
-        int(counts.get(read) or 0),
-        int(counts.get(written) or 0),
-        int(cached or counts.get("prompt_cache_hit_tokens") or 0),
-        float(cost) if isinstance(cost, int | float) else None,
-    )
+def dialect_of(api: str) -> type[Dialect]:
+    """Each is imported only when it is spoken: "chat" is `chat.Chat`."""
+    dialect: type[Dialect] = getattr(import_module(f"{__package__}.{api}"), api.capitalize())
+    return dialect
 
 
 def data_url(image: Image) -> str:

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 import anyio
 
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
+from tui.runtime.frozen import frozen
 from tui.runtime.providers.endpoints import Endpoint, configured, named
 from tui.runtime.providers.presets import PRESETS, Preset
 from tui.runtime.providers.survey import locate
@@ -22,14 +22,14 @@ NOT_FOR_CHAT = re.compile(
 FOR_CODE = re.compile(r"coder|devstral|codestral|gpt-oss", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Found:
     label: str
     detail: str
     models: tuple[str, ...]  # each as --model takes it, best first
 
 
-@dataclass(frozen=True)
+@frozen
 class _Candidate:
     label: str
     prefix: str
@@ -79,7 +79,7 @@ def _candidates(config: Config, presets: Mapping[str, Preset]) -> list[_Candidat
     for name, preset in presets.items():
         if name not in tables:
             with suppress(ConfigError):
-                endpoint = named(config, name, presets=presets)
+                endpoint = named(config, name, presets)
                 offered = () if preset.moved_to and not endpoint.key else preset.models
                 if endpoint.url not in taken:
                     candidates.append(_Candidate(preset.label, f"{name}:", endpoint, offered))

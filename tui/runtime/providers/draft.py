@@ -1,6 +1,5 @@
 """A reply while it streams in."""
 
-from dataclasses import dataclass, field
 from typing import Literal
 
 from tui.runtime.messages import Json, Usage
@@ -14,12 +13,19 @@ PROGRESS_EVERY_CHARS = 256
 Stop = Literal["end", "length", "refusal"]
 
 
-@dataclass
 class DraftCall:
-    id: str = ""
-    name: str = ""
-    fragments: list[str] = field(default_factory=list)
-    size: int = 0
+    def __init__(self, call_id: str, name: str) -> None:
+        self.id, self.name = call_id, name
+        self.fragments: list[str] = []
+        self._size = 0
+
+    def grow(self, fragment: str, listener: Listener) -> None:
+        """A long call would otherwise look like a stall."""
+        self.fragments.append(fragment)
+        before, self._size = self._size, self._size + len(fragment)
+        if not before or before // PROGRESS_EVERY_CHARS < self._size // PROGRESS_EVERY_CHARS:
+            size = f" ({self._size / 1000:.1f} kB)" if before else ""
+            listener.progress(f"Writing {one_line(self.name, 64) or 'a call'}{size}", None)
 
 
 class Draft:
@@ -51,13 +57,8 @@ class Draft:
         return self.calls[-1]
 
     def add_arguments(self, call: DraftCall, fragment: str | None) -> None:
-        if not fragment:
-            return
-        call.fragments.append(self.counted(fragment))
-        before, call.size = call.size, call.size + len(fragment)
-        if not before or before // PROGRESS_EVERY_CHARS < call.size // PROGRESS_EVERY_CHARS:
-            size = f" ({call.size / 1000:.1f} kB)" if before else ""
-            self.listener.progress(f"Writing {one_line(call.name, 64) or 'a call'}{size}", None)
+        if fragment:
+            call.grow(self.counted(fragment), self.listener)
 
     def counted(self, text: object) -> str:
         """Every piece that is kept passes here."""

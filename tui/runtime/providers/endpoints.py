@@ -4,20 +4,21 @@ import ipaddress
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
+from dataclasses import field, replace
 from urllib.parse import urlsplit
 
 from tui.runtime import secrets
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
+from tui.runtime.frozen import frozen
 from tui.runtime.providers.presets import PRESETS, Preset
 from tui.runtime.text import one_line
 
 OLLAMA_PORT = 11434
+HOSTED = {urlsplit(preset.url).hostname: preset for preset in PRESETS.values() if preset.hosted}
 
 
-@dataclass(frozen=True)
+@frozen
 class Endpoint:
     url: str  # ends where /models would be added
     api: str = "chat"
@@ -49,9 +50,7 @@ class Endpoint:
 
     @property
     def preset_host(self) -> bool:
-        return self.hosted and any(
-            urlsplit(one.url).hostname == self.host for one in PRESETS.values()
-        )
+        return self.hosted and self.host in HOSTED
 
     def at(self, path: str) -> str:
         """The URL of `path`. One that starts with / is beside /v1, not under it."""
@@ -72,10 +71,20 @@ def resolve(config: Config, name: str) -> tuple[Endpoint, str]:
     elif config.base_url:
         return configured(config), name
     else:
-        endpoint, model = named(config, _infer(config, name), config.api_key_env), name
+        endpoint, model = named(config, _infer(config, name)), name
     if config.api and name == config.model and endpoint.api != "ollama":
         endpoint = replace(endpoint, api=config.api)
     return replace(endpoint, context_window=endpoint.context_window or config.context_window), model
+
+
+def is_built_in(config: Config, name: str) -> bool:
+    """Whether the name is for the built-in model, which has no endpoint to resolve."""
+    name = name.strip().lower()
+    # A llama.cpp server names its models after their files, so only a path is sure to be ours.
+    served = name.partition(":")[0] in provider_names(config) or (
+        config.base_url and not name.startswith(("/", "~", "."))
+    )
+    return name == "local" or (name.endswith(".gguf") and not served)
 
 
 def provider_names(config: Config) -> list[str]:
@@ -87,12 +96,7 @@ def configured(config: Config) -> Endpoint:
     return _endpoint(config.base_url or "", config.api, config.api_key_env, config.context_window)
 
 
-def named(
-    config: Config,
-    name: str,
-    key_variable: str | None = None,
-    presets: Mapping[str, Preset] = PRESETS,
-) -> Endpoint:
+def named(config: Config, name: str, presets: Mapping[str, Preset] = PRESETS) -> Endpoint:
     """A [[provider]] table, else a preset."""
     for table in reversed(config.provider):
         if table.name.lower() == name:
@@ -100,11 +104,14 @@ def named(
     preset = presets[name]
     # A gateway behind OPENAI_BASE_URL is surer to speak Chat Completions than Responses.
     api = None if preset.moved_to and preset.api == "responses" else preset.api
-    endpoint = _endpoint(preset.moved_to or preset.url, api, key_variable or preset.key_variable)
-    return replace(endpoint, other_urls=preset.other_urls)
+    endpoint = _endpoint(preset.moved_to or preset.url, api, preset.key_variable)
+    variable = endpoint.key_variable or next(iter(preset.key_variables), None)  # to name on a 401
+    return replace(endpoint, key_variable=variable, other_urls=preset.other_urls)
 
 
 def _infer(config: Config, name: str) -> str:
+    from difflib import get_close_matches
+
     for provider, preset in PRESETS.items():
         if preset.serves and re.match(preset.serves, name):
             return provider
@@ -134,11 +141,9 @@ def _endpoint(
     secrets.remember(parts.password or "")
     path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
     api = api or ("anthropic" if path.endswith("/anthropic") else None)
-    for preset in PRESETS.values():
-        own = urlsplit(preset.url)
-        if (parts.scheme, parts.hostname, port or 443) == ("https", own.hostname, 443):
-            key_variable = key_variable or preset.key_variable or preset.key_variables[0]
-            api, path = api or preset.api, path or own.path
+    if (preset := HOSTED.get(parts.hostname)) and (parts.scheme, port or 443) == ("https", 443):
+        key_variable = key_variable or preset.key_variable or preset.key_variables[0]
+        api, path = api or preset.api, path or urlsplit(preset.url).path
     api = "ollama" if port == OLLAMA_PORT else api or "chat"
     if not path.endswith("/v1") and (api == "anthropic" or (not path and parts.scheme == "http")):
         path += "/v1"

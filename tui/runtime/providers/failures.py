@@ -27,7 +27,16 @@ WINDOW = (
     r"n_ctx\W+(\d+)|context (?:length|size) (?:is |of only |of |\()(\d+)|> (\d+) maximum"
     r"|tokens allowed \((\d+)|model length of (\d+)|context limit: \d+ \+ \d+ > (\d+)"
 )
-UNPAID = r"insufficient_quota|enforced_spend_limit_reached|credit balance|insufficient balance"
+UNPAID = (
+    r"insufficient_quota|enforced_spend_limit_reached|billing_error|credit balance"
+    r"|insufficient balance"
+)
+BAD_KEY = r"api key not valid|authentication_error|permission_error"
+TOP_UP = "Check the account's credit and limits, or choose another model with /model."
+# Inside a 200 there is no status to tell that asking again is of no use.
+LASTING = (
+    r'invalid_(request|prompt)|not_found_error|"code": ?"?(40[0-4]\b|\w*(image|policy|residency))'
+)
 # What is said, and its fix. None of these passes with time.
 FIXES = (
     (r"--jinja", "Start llama.cpp's server with --jinja."),
@@ -40,7 +49,7 @@ FIXES = (
         r"|model.{0,100}(not found|not exist)",
         "Choose a model that it has, with /model or --model.",
     ),
-    (UNPAID, "Check the account's credit and limits, or choose another model with /model."),
+    (UNPAID, TOP_UP),
 )
 
 
@@ -97,7 +106,7 @@ class Rejection(Exception):
             return ProviderError(f"{cause}. {remedy}")
         passing = self.status in (408, 409, 429) or self.status >= 500
         if self.status == 200:
-            passing = not self.says(r'invalid_(request|prompt)|"code": ?"?40[0-4]\b')
+            passing = not self.says(LASTING)
         if {"true": True, "false": False}.get(self.headers.get("x-should-retry", ""), passing):
             return Transient(cause, wait_s=_asked_wait(self.headers))
         if self.status in (404, 405) or 300 <= self.status < 400:
@@ -105,12 +114,12 @@ class Rejection(Exception):
         return ProviderError(f"{cause}. Try another model with /model, or start over with /new.")
 
     def _fix(self, endpoint: Endpoint) -> str | None:
-        if self.status in (401, 403) or self.says(r"api key not valid|authentication_error"):
+        if self.status in (401, 403) or self.says(BAD_KEY):
             if endpoint.key_variable:
                 return f"Check the key in {endpoint.key_variable}, and what it may use."
-            return "Put its key in a variable, and name that as api_key_env in koda.toml."
+            return "Put its key in a variable, and name that as api_key_env beside base_url."
         if self.status == 402:
-            return FIXES[-1][1]
+            return TOP_UP
         return next((fix for pattern, fix in FIXES if self.says(pattern)), None)
 
 
@@ -124,9 +133,9 @@ def _message(body: str) -> str:
         if isinstance(value, list):
             value = value[0]
             continue
-        upstream = metadata.get("raw") if isinstance(metadata := value.get("metadata"), dict) else 0
-        if upstream and isinstance(upstream, str):  # OpenRouter's own message says nothing
-            return _message(upstream)
+        match value:  # OpenRouter's own message says nothing
+            case {"metadata": {"raw": str(upstream)}} if upstream:
+                return _message(upstream)
         value = value.get("error") or value.get("message") or value.get("detail") or str(value)
     return str(value or "")
 

@@ -4,9 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from tui.runtime.providers.schemas import wire_name
 
@@ -21,7 +22,7 @@ MAX_IMAGE_CHARS = 5 * 2**20  # of base64; Anthropic's limit, the lowest
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Round:
     """A reply and all that the model hears before its next. Only the first has no reply."""
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tui.runtime.messages import Json
 from tui.runtime.providers.base import Request
 from tui.runtime.providers.chat import Chat
-from tui.runtime.providers.dialect import Reader, usage_of
+from tui.runtime.providers.dialect import Reader
 from tui.runtime.providers.history import Round
 
 
@@ -21,7 +21,7 @@ class OllamaReader(Reader):
             self.draft.add_arguments(call, json.dumps(arguments, ensure_ascii=False))
         if not event.get("done"):
             return False
-        self.draft.usage = usage_of(event, "prompt_eval_count", "eval_count")
+        self.read_usage(event, "prompt_eval_count", "eval_count")
         self.draft.stop = "length" if event.get("done_reason") == "length" else "end"
         return True
 

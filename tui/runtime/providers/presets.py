@@ -1,12 +1,12 @@
 """The model services that koda knows by name."""
 
 import os
-from dataclasses import dataclass
 
 from tui.runtime.config.models import Config
+from tui.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Preset:
     label: str
     url: str

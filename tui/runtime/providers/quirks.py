@@ -1,11 +1,13 @@
 """How models and servers differ, as data: what is known ahead, and what a rejection teaches."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
+from tui.runtime.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Quirks:
     window: int | None = None  # when the server doesn't tell; a family gets its smallest
     images: bool = True
@@ -21,6 +23,7 @@ class Quirks:
     # Responses
     reasons: bool = False
     summaries: bool = True
+    names_cache: bool = False
     # Anthropic
     output_cap: int = 8_192
     thinking: Literal["adaptive", "budget"] | None = None
@@ -29,7 +32,7 @@ class Quirks:
 
 # Matched against "host model", in order; later rows win.
 KNOWN: tuple[tuple[str, dict[str, Any]], ...] = (
-    (r"^api\.openai\.com ", {"cap_field": "max_completion_tokens"}),
+    (r"^api\.openai\.com ", {"cap_field": "max_completion_tokens", "names_cache": True}),
     (r"[ /]gpt-4(o|-turbo)", {"window": 128_000}),
     (r"[ /]gpt-4\.1", {"window": 1_047_576}),
     (r" (o\d(-|$)|gpt-[5-9]|codex-)", {"cap_field": "max_completion_tokens", "reasons": True}),

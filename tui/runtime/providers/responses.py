@@ -1,11 +1,12 @@
 """OpenAI's Responses API, with nothing stored on the server."""
 
 import json
+import zlib
 from collections.abc import Iterator
 
 from tui.runtime.messages import AssistantMessage, Json, ToolSpec
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.dialect import Dialect, Reader, data_url, usage_of, woven
+from tui.runtime.providers.dialect import Dialect, Reader, data_url, woven
 from tui.runtime.providers.draft import Draft, DraftCall
 from tui.runtime.providers.failures import Rejection
 from tui.runtime.providers.history import Round
@@ -75,7 +76,7 @@ class ResponsesReader(Reader):
 
     def _end(self, response: Json, completed: bool) -> None:
         if usage := response.get("usage"):
-            self.draft.usage = usage_of(usage, "input_tokens", "output_tokens")
+            self.read_usage(usage, "input_tokens", "output_tokens")
         reason = (response.get("incomplete_details") or {}).get("reason")
         if self._refused or reason == "content_filter":
             self.draft.stop = "refusal"
@@ -96,6 +97,8 @@ class Responses(Dialect):
             fields["instructions"] = request.system
         if request.max_output_tokens:
             fields["max_output_tokens"] = max(request.max_output_tokens, FEWEST_OUTPUT_TOKENS)
+        if self.quirks.names_cache:  # steps that share a system prompt then meet the same cache
+            fields["prompt_cache_key"] = f"{zlib.crc32(ascii(request.system).encode()):08x}"
         if self.quirks.reasons:
             fields["include"] = ["reasoning.encrypted_content"]
             if self.quirks.summaries:

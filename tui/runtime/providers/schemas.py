@@ -45,6 +45,19 @@ def portable(tool: ToolSpec, *, plain: bool = False) -> ToolSpec:
     return ToolSpec(wire_name(tool.name), tool.description, root)
 
 
+def follow(root: Json, pointer: str) -> Any:
+    """What a `$ref` into this schema names. Other references are never fetched."""
+    start, *steps = unquote(pointer).split("/")
+    node: Any = root if start == "#" else None
+    try:
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            node = node[int(key) if isinstance(node, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return node
+
+
 def _either(first: Json, second: Json) -> Json:
     options = first["anyOf"] if list(first) == ["anyOf"] else [first]
     return first if second in (first, *options) else {"anyOf": [*options, second]}
@@ -95,7 +108,7 @@ class _Inliner:
         parts = [child(part) for part in listed("allOf")]
         if isinstance(pointer := node.get("$ref"), str):
             reached = MAX_DEPTH if pointer in inside else depth  # a cycle keeps its type alone
-            parts.append(self.copy(self._target(pointer), reached, (*inside, pointer)))
+            parts.append(self.copy(follow(self._root, pointer), reached, (*inside, pointer)))
         required = [name for name in listed("required") if isinstance(name, str)]
         for part in parts:
             required += part.pop("required", [])
@@ -106,15 +119,3 @@ class _Inliner:
             required = [name for name in required if name in out.get("properties", ())]
         if required:
             out["required"] = list(dict.fromkeys(required))
-
-    def _target(self, pointer: str) -> Any:
-        """What a pointer into this schema names. Other references are never fetched."""
-        start, *steps = unquote(pointer).split("/")
-        node: Any = self._root if start == "#" else None
-        try:
-            for step in steps:
-                key = step.replace("~1", "/").replace("~0", "~")
-                node = node[int(key) if isinstance(node, list) else key]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return node

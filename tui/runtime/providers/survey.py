@@ -2,11 +2,12 @@
 
 import re
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import anyio
 
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.transport import Transport
@@ -17,7 +18,7 @@ OLLAMA_CONTEXT = 65_536
 WINDOW_FIELDS = ("max_input_tokens", "max_model_len", "context_length", "context_window")
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     window: int | None = None
     is_ollama: bool = False

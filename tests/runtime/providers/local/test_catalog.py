@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from tui.runtime import places
-from tui.runtime.providers.local import catalog, describe, is_local
-from tui.runtime.providers.local.catalog import memory
+from tui.runtime.providers.local import catalog
+from tui.runtime.providers.local.catalog import describe, memory
 
 
 @pytest.mark.parametrize(
@@ -41,12 +41,7 @@ def test_the_description_says_what_is_on_disk():
     assert describe() == "Qwen3.5-4B, 2.7 GB, on disk"
 
 
-def test_local_names():
-    assert all(map(is_local, ["local", " Local ", "a.gguf", "~/My Models/B.GGUF"]))
-    assert not any(map(is_local, ["", "localai", "gguf", "ollama:qwen3"]))
-
-
 def test_asking_about_the_model_imports_nothing_heavy():
-    code = "import sys, tui.runtime.providers.local as m; m.describe(); print(*sys.modules)"
+    code = "import sys, tui.runtime.providers.local.catalog as m; m.describe(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pydantic", "httpx2", "numpy", "xllamacpp", "anyio"} & set(loaded)

@@ -16,10 +16,11 @@ from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
 from tui.runtime.messages import ToolMessage, ToolSpec, UserMessage
 from tui.runtime.providers.base import ContextOverflow, ProviderError, Request
-from tui.runtime.providers.local import LocalProvider, catalog, describe, server
+from tui.runtime.providers.local import catalog, server
 from tui.runtime.providers.local import provider as provider_module
-from tui.runtime.providers.local.catalog import SMALL
+from tui.runtime.providers.local.catalog import SMALL, describe
 from tui.runtime.providers.local.markers import Markers
+from tui.runtime.providers.local.provider import LocalProvider
 from tui.runtime.questions import Answer
 
 PICK = ToolSpec("pick", "", {"properties": {"side": {"enum": ["l", "r"]}}, "required": ["side"]})

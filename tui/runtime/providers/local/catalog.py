@@ -3,16 +3,16 @@
 import os
 import platform
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime import places
+from tui.runtime.frozen import frozen
 
 GIB = 2**30
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-@dataclass(frozen=True)
+@frozen
 class Model:
     name: str
     repo: str

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tui.runtime.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
+from tui.runtime.providers.schemas import follow
 
 # Past these, a part of a tool's schema admits any value. The broker still checks the whole schema.
 MAX_DEPTH = 12
@@ -84,7 +85,7 @@ class _Simplifier:
     def _shape(self, schema: Json, depth: int) -> Json:
         match schema:
             case {"$ref": str(pointer)}:
-                return self.simplify(self._follow(pointer), depth)
+                return self.simplify(follow(self._root, pointer), depth)
             case {"const": value} if _is_plain(value):
                 return {"enum": [value]}
             case {"enum": [_, *_] as values} if len(values) <= MAX_CHOICES and all(
@@ -123,14 +124,6 @@ class _Simplifier:
         # For an open object, the converter puts the names' letters in its rules unescaped.
         plain = all(re.fullmatch(r"[\w.$ -]{1,100}", name) for name in fields)
         return shape | {"additionalProperties": plain and bool(schema.get("additionalProperties"))}
-
-    def _follow(self, pointer: str) -> Any:
-        start, *steps = pointer.split("/")
-        found: Any = self._root if start == "#" else None
-        for step in steps:
-            key = step.replace("~1", "/").replace("~0", "~")
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
 
 
 def _is_plain(value: Any) -> bool:

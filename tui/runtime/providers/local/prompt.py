@@ -112,8 +112,7 @@ def answer_text(text: str) -> str:
 
 
 def call_text(call: ToolCall) -> str:
-    name = _json(call.name)
-    return f'{{"name": {name}, "arguments": {call.arguments}}}'
+    return f'{{"name": {_json(call.name)}, "arguments": {call.arguments}}}'
 
 
 def _json(value: object) -> str:

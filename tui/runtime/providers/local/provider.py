@@ -1,14 +1,15 @@
 """The built-in model as a provider."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from uuid import uuid4
 
 import anyio
 
 from tui.runtime.config.models import Config
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import AssistantMessage, Json, ToolCall
 from tui.runtime.providers.base import Listener, ProviderError, Reply, Request
-from tui.runtime.providers.draft import PROGRESS_EVERY_CHARS
+from tui.runtime.providers.draft import DraftCall
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.local import catalog, prompt
 from tui.runtime.providers.local.child import Child
@@ -27,7 +28,7 @@ SETTINGS: Json = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _Running:
     child: Child
     chat: RemoteProvider
@@ -134,16 +135,13 @@ class _Relay:
     def _begin(self) -> None:
         self._reader = ReplyReader()
         self._answer: list[str] = []
-        self._call_size = 0
+        self._call: DraftCall | None = None
 
     def text(self, delta: str) -> None:
         self._say(self._reader.feed(delta) if self._is_json else delta)
         if self._reader.tool:
-            before, self._call_size = self._call_size, self._call_size + len(delta)
-            step = PROGRESS_EVERY_CHARS
-            if not before or before // step < self._call_size // step:
-                size = f" ({self._call_size / 1000:.1f} kB)" if before else ""
-                self.progress(f"Writing {self._reader.tool}{size}", None)
+            self._call = self._call or DraftCall("", self._reader.tool)
+            self._call.grow(delta, self._listener)
 
     def retrying(self, reason: str, attempt: int, wait_s: float) -> None:
         if self._child.status is not None:

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 
+from tui.runtime.providers.draft import joined
 from tui.runtime.providers.local.markers import restore
 
 _STRING_PART = r'(?:[^"\\]+|\\[^u]|\\u[0-9a-fA-F]{4})*+'
@@ -42,11 +43,11 @@ class ReplyReader:
         last = decoded[-1:]
         waits = not self._closed and (last in ("<", "[") or "\ud800" <= last <= "\udbff")
         self._held = last if waits else ""
-        return _clean(decoded.removesuffix(self._held))
+        return restore(joined([decoded.removesuffix(self._held)]))
 
     def finish(self) -> str:
         """What was held back of an answer that was cut short."""
-        return _clean(self._held)
+        return joined([self._held])
 
     def arguments(self) -> tuple[str, bool]:
         """A call's arguments as the model wrote them, and whether they are whole."""
@@ -54,8 +55,3 @@ class ReplyReader:
         with suppress(ValueError, RecursionError):
             return text[: _DECODER.raw_decode(text)[1]], True
         return text, False
-
-
-def _clean(text: str) -> str:
-    """Joins the surrogate pairs that arrived in two parts, and replaces lone halves."""
-    return restore(text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace"))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from secrets import token_urlsafe
 
@@ -10,6 +10,7 @@ from anyio import to_thread
 
 from tui.runtime import http, secrets
 from tui.runtime.errors import ConfigError
+from tui.runtime.frozen import frozen
 from tui.runtime.providers.base import ProviderError
 from tui.runtime.providers.local import catalog
 from tui.runtime.providers.local.child import Child
@@ -29,7 +30,7 @@ class LoadFailure(ProviderError):
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Server:
     child: Child
     url: str
