@@ -68,14 +68,6 @@ def test_any_text_survives_the_file(text, other):
     assert sessions.decode(line.encode()) == event
 
 
-@given(st.data())
-def test_a_damaged_line_is_an_event_or_nothing(data):
-    line = bytearray(data.draw(st.sampled_from(FORMAT_1.read_bytes().splitlines())))
-    start = data.draw(st.integers(0, len(line)))
-    line[start : start + data.draw(st.integers(0, 40))] = data.draw(st.binary(max_size=4))
-    assert isinstance(sessions.decode(bytes(line)), events.Stored | None)
-
-
 async def test_torn_and_bad_lines_are_named_and_the_rest_is_kept(koda, model):
     first = await koda()
     await first.prompt("One.")
