@@ -1,78 +1,43 @@
 """A live pane for each subagent, kept until the next prompt."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Vertical
-from textual.content import Content
-from textual.events import DescendantFocus, Resize
+from textual.events import DescendantFocus
 from textual.widget import Widget
-from textual.widgets import Static
 
 from tui.runtime import events
-from tui.runtime.agents import MAIN
-from tui.runtime.text import one_line
-from tui.widgets.transcript import Transcript
+
+if TYPE_CHECKING:
+    from tui.widgets.subagent_pane import SubagentPane
 
 PANE_WIDTH = 38  # the narrowest that still reads well
 PANE_HEIGHT = 10
 LEAST_HEIGHT = 4  # below this, the panes scroll
-ROOMY_HEIGHT = 7  # below this, each list of tools gets one row
-
-_STATES = {
-    "running": ("●", "$text-primary"),
-    "done": ("✓", "$text-success"),
-    "failed": ("✗", "$text-error"),
-    "interrupted": ("■", "$text-warning"),
-}
-
-
-class SubagentPane(Vertical):
-    def __init__(self, started: events.SubagentStarted) -> None:
-        super().__init__()
-        self._started = started
-        self.transcript = Transcript(started.agent)
-        self.show_state("running")
-
-    def compose(self) -> ComposeResult:
-        yield _tools("Tools: ", self._started.tools, "$text-muted")
-        if self._started.withheld:
-            yield _tools("Not given: ", self._started.withheld, "$text-warning")
-        yield self.transcript
-
-    def show_state(self, state: str) -> None:
-        glyph, colour = _STATES[state]
-        role = self._started.role if self._started.role not in ("", MAIN) else "subagent"
-        self.border_title = Content.assemble(
-            (f" {glyph} {state} ", colour),
-            (one_line(role, 30), "bold"),
-            f": {one_line(self._started.task)} ",
-        )
-
-    def on_resize(self) -> None:
-        self.set_class(self.outer_size.height >= ROOMY_HEIGHT, "-roomy")
-
-    def on_click(self) -> None:
-        if not self.screen.selections:
-            self.transcript.focus()
-
-
-def _tools(label: str, names: tuple[str, ...], colour: str) -> Static:
-    listed = ", ".join(one_line(name, 80) for name in names) or "none"
-    return Static(Content.assemble((label, f"bold {colour}"), (listed, colour)))
 
 
 class SubagentPanes(Widget):
-    DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
+    # A share of the height and not a number of rows, so that an approval always has room.
+    DEFAULT_CSS = """
+    SubagentPanes {
+        display: none;
+        height: 2fr;
+        margin-top: 1;
+        layout: grid;
+        grid-gutter: 0 1;
+        overflow: hidden auto;
+        scrollbar-size-vertical: 1;
+    }
+    SubagentPanes.-zoomed { height: 6fr; }
+    """
     BINDINGS = [
         Binding("comma", "move(-1)", "Previous pane", show=False, id="subagents.previous"),
         Binding("full_stop", "move(1)", "Next pane", show=False, id="subagents.next"),
         Binding("z", "zoom", "Zoom the pane", show=False, id="subagents.zoom"),
     ]
 
-    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:  # noqa: A002
-        super().__init__(id=id, classes=classes)
+    def __init__(self) -> None:
+        super().__init__()
         self._panes: dict[str, SubagentPane] = {}
         self._current = 0
         self._zoomed = False
@@ -85,6 +50,8 @@ class SubagentPanes(Widget):
                 for earlier in past[next(turn, 0) :]:
                     self.apply(earlier)
             case events.SubagentStarted() if event.agent not in self._panes:
+                from tui.widgets.subagent_pane import SubagentPane
+
                 pane = self._panes[event.agent] = SubagentPane(event)
                 if self.is_mounted:
                     self.mount(pane)
@@ -120,13 +87,14 @@ class SubagentPanes(Widget):
             self.action_zoom()
 
     def on_mount(self) -> None:
-        self.call_next(self._mount_early_panes)
+        if self._panes:
+            self.call_next(self._mount_early_panes)
 
     def _mount_early_panes(self) -> None:
         self.mount_all([pane for pane in self._panes.values() if pane.parent is None])
         self._arrange()
 
-    def on_resize(self, _: Resize) -> None:
+    def on_resize(self) -> None:
         self._arrange()
 
     def _clear(self) -> None:
@@ -137,7 +105,7 @@ class SubagentPanes(Widget):
 
     def _arrange(self) -> None:
         panes = list(self._panes.values())
-        self.set_class(bool(panes), "-shown")
+        self.display = bool(panes)
         self.set_class(self._zoomed, "-zoomed")
         shown = [panes[self._current]] if self._zoomed else panes
         if not shown:

@@ -42,6 +42,13 @@ class Host(App):
         while text not in self.text:
             await self.pilot.pause()
 
+    async def laid_out(self):
+        """Large blocks wait for a thread."""
+        await self.pilot.pause()
+        while self.transcript.unready:
+            await self.pilot.pause()
+        await self.pilot.pause()
+
     @property
     def text(self):
         return screen_text(self)

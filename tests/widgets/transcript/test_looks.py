@@ -1,3 +1,4 @@
+import anyio
 import pytest
 
 from tests.support.snapshots import assert_screen
@@ -15,7 +16,7 @@ from tests.widgets.transcript.scenes import (
 from tui.runtime import events
 from tui.runtime.questions import Question
 from tui.runtime.results import FileChange, GrantLine
-from tui.widgets.transcript import CodeView
+from tui.widgets.transcript.blocks import Block
 
 HOST = GrantLine("shell", "network_hosts", "example.org")
 SCENES = {
@@ -98,8 +99,7 @@ async def test_cursor_matches_and_selection(snapshot):
         await assert_screen(app.pilot, snapshot)
 
 
-async def test_code_views(snapshot):
-    views = [CodeView(DIFF, "diff"), CodeView('for f in *.py; do\n\techo "$f"\ndone', "bash")]
-    views[1].styles.border = ("round", "grey")
-    async with showing(extra=views) as app:
+async def test_a_large_answer_that_is_being_laid_out(snapshot, monkeypatch):
+    monkeypatch.setattr(Block, "lay_out_in_thread", lambda *_: anyio.sleep_forever())
+    async with showing(prompt("Go"), reply(MARKDOWN * 99), events.Noticed("Saved.")) as app:
         await assert_screen(app.pilot, snapshot)

@@ -4,8 +4,10 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from tests.widgets.transcript.scenes import MARKDOWN
+from tui.runtime.text import visible
 from tui.widgets.transcript import streaming
-from tui.widgets.transcript.markdown import BRACKET_LIMIT
+from tui.widgets.transcript.parsing import BRACKET_LIMIT
+from tui.widgets.transcript.reply import Reply
 from tui.widgets.transcript.rows import plain
 from tui.widgets.transcript.streaming import GrowingMarkdown
 
@@ -13,8 +15,28 @@ PIECES = [
     *("\n", "\n", "\n\n", "\r\n", "\r", " ", "  ", "    ", "\t", "word ", "some more words ", "漢"),
     *("# ", "- ", "1. ", "> ", "```", "```py\n", "~~~", "---", "===", "a|b\n", "-|-", "|", "**"),
     *("`", "[x](y)", "[x]: y", "[x]", "![", "<b>", "&#x202e;", "\\"),
+    *("\n\n", "* ", "2) ", "123456789. ", "> > > ", "- - - - a", "|a|b|\n|:-|-:|\n", "\n  ", "_"),
+    *(
+        "\x1b[2J",
+        "&#27;",
+        "\x9b",
+        "\0",
+        "\x0c",
+        "\xa0",
+        "\u2028",
+        "👩‍💻",
+        "❤\ufe0f",
+        "e\u0301",
+        "~~",
+    ),
 ]
-DOCUMENTS = st.lists(st.sampled_from(PIECES), max_size=60).map("".join)
+DOCUMENTS = st.lists(st.sampled_from(PIECES), min_size=8, max_size=60).map("".join)
+PROSE = st.lists(
+    st.sampled_from(["Word", "a b", "漢", "\n", "\n\nNext", "\nline", " ", ". "])
+    | st.sampled_from(PIECES)
+    | st.characters(),
+    max_size=8,
+).map(lambda pieces: "A" + "".join(pieces))
 LONG = {
     "fence": "```python\n" + "".join(f"x{n} = 'text'\n" for n in range(500)) + "```",
     "bare fence": "```\n" + "".join(f"line {n}\n" for n in range(600)) + "```",
@@ -45,12 +67,33 @@ def test_any_chunking_renders_the_same_as_the_whole(source, sizes, drafts_early)
             if (end := end + size) > len(source):
                 break
             markdown.update(source[:end])
+        if not drafts_early and len(source) <= streaming.DRAFT_AFTER:
+            rows = markdown.update(source)
+            assert rows == GrowingMarkdown(24).finish(source)
         assert markdown.finish(source) == GrowingMarkdown(24).finish(source)
 
 
-@given(DOCUMENTS, st.integers(20, 60))
-def test_no_row_is_wider_than_the_pane(source, width):
-    assert all(cell_len(text) <= width for text in texts(GrowingMarkdown(width).finish(source)))
+@given(DOCUMENTS, st.integers(8, 60))
+def test_no_row_is_wider_than_the_pane_or_can_act_on_the_terminal(source, width):
+    for row in GrowingMarkdown(width).finish(source):
+        text = plain(row.lead + row.body)
+        assert cell_len(text) <= width
+        assert visible(text) == text
+        assert not {"\n", "\t"} & set(text)
+
+
+@given(PROSE)
+def test_prose_that_skips_the_parser_looks_the_same(source):
+    reply = Reply()
+    reply.finish(source)
+    assert reply.lay_out(12) == GrowingMarkdown(12).finish(source)[1:]
+
+
+def test_text_that_is_not_what_was_streamed_replaces_it():
+    markdown = GrowingMarkdown(40)
+    markdown.update("The key is **secret**.\n\nSecond\n\nThird\n\nFourth")
+    final = "The key is [redacted].\n\nSecond\n\nThird\n\nFourth"
+    assert markdown.finish(final) == GrowingMarkdown(40).finish(final)
 
 
 @pytest.mark.parametrize("kind", LONG)
@@ -105,3 +148,15 @@ def test_wide_characters_line_up_in_a_table():
 def test_a_paragraph_of_too_many_brackets_is_plain_text():
     assert shown("**a** " + "[" * BRACKET_LIMIT)[0] == "a"
     assert shown("**a** [" + "[" * BRACKET_LIMIT)[0] == "**a**"
+
+
+def test_a_row_with_more_cells_than_its_table_loses_none():
+    rows = shown("> |name|type|\n> |-|-|\n> |a|`int | None`|\n> b|c|d")
+    assert rows[2:] == ["│ a     int | None", "│ b     c|d"]
+
+
+@pytest.mark.parametrize("marker", ["> ", "- ", "1. "])
+def test_text_is_shown_however_deeply_it_is_nested(marker):
+    text = "".join(shown(marker * 300 + "bottom\n\nafter", 80))
+    assert "bottom" in text
+    assert "after" in text

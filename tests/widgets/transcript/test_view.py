@@ -3,6 +3,7 @@ import sys
 
 import pytest
 from textual.events import MouseMove, MouseScrollDown, MouseScrollUp
+from textual.widgets import Static
 
 from tests.widgets.transcript.scenes import (
     DIFF,
@@ -19,8 +20,7 @@ from tests.widgets.transcript.scenes import (
 from tui.runtime import events
 from tui.runtime.questions import Question
 from tui.runtime.results import FileChange, GrantLine
-from tui.widgets.transcript import CodeView
-from tui.widgets.transcript.blocks import Reply
+from tui.widgets.transcript.reply import Reply
 from tui.widgets.transcript.viewport import CACHED_ROWS
 
 LONG_LINE = " ".join(f"word{n}" for n in range(30))
@@ -160,14 +160,14 @@ async def test_the_scrollbar_reaches_any_part_of_the_history():
 
 
 async def test_a_long_session_lays_out_only_what_is_seen(monkeypatch):
-    laid_out, lay_out = [], Reply.lay_out
-    monkeypatch.setattr(Reply, "lay_out", lambda *a: laid_out.append(1) or lay_out(*a))
+    laid_out, lay_out = [], Reply.lay_out_if_quick
+    monkeypatch.setattr(Reply, "lay_out_if_quick", lambda *a: laid_out.append(1) or lay_out(*a))
     async with showing(history(10_000)) as app:
         assert "Answer 10000" in app.text
         app.transcript.action_scroll_home()
         await app.play()
         assert "question 1?" in app.text
-        assert len(laid_out) < 20
+        assert 0 < len(laid_out) < 20
 
 
 async def test_reading_a_whole_session_keeps_a_bounded_number_of_rows():
@@ -205,7 +205,7 @@ async def test_resizing_mid_stream_loses_nothing():
 
 
 async def test_the_view_keeps_its_place_while_a_docked_widget_comes_and_goes():
-    docked = CodeView(numbered("line", 12))
+    docked = Static(numbered("line", 12))
     async with showing(history(30), extra=[docked]) as app:
         for shown in (False, True, False):
             docked.display = shown
@@ -322,6 +322,11 @@ async def test_a_pasted_prompt_is_short_until_expanded():
         assert "row 5000" in app.text
 
 
+async def test_a_prompt_that_is_cut_says_so():
+    async with showing(prompt("\n" * 9_000 + "the end")) as app:
+        assert "the rest of the prompt" in app.text
+
+
 async def test_keys_can_be_rebound():
     async with showing(reply("Hello")) as app:
         app.set_keymap({"transcript.copy": "x"})
@@ -364,24 +369,18 @@ async def test_search_sees_text_that_came_later():
         assert app.transcript.find_next() == (2, 2)
 
 
-# Reuse and start-up
+# Start-up
 
 
-async def test_a_code_view_shortens_nothing():
-    view = CodeView(f"{LONG_LINE}\r\n" + numbered("echo", 200), "bash")
-    view.styles.max_height = 8
-    async with showing(extra=[view]) as app:
-        assert "word29␍" in app.text
-        view.focus()
-        await app.pilot.press("end")
-        assert "echo 200" in app.text
-        view.show("one line")
-        await app.shows("one line")
-        await app.play()
-        assert view.size.height == 1
-
-
-def test_the_parsers_are_not_imported_before_they_are_needed():
-    probe = "import sys, tui.widgets.subagents; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
-    assert not {"markdown_it", "pygments", "pydantic"} & set(loaded)
+def test_a_plain_reply_needs_no_parser_no_lexer_and_no_subagent_pane():
+    probe = """
+import sys, tui.widgets.subagents
+from tui.widgets.transcript.reply import Reply
+reply = Reply()
+reply.add("Hello! What shall I do?")
+print(reply.rows(80)[1].text, *sys.modules)
+"""
+    said = subprocess.check_output([sys.executable, "-c", probe], text=True)
+    assert said.startswith("Hello! What shall I do?")
+    unwanted = {"markdown_it", "pygments", "pydantic", "tui.widgets.subagent_pane"}
+    assert not unwanted & set(said.split())

@@ -1,26 +1,30 @@
 """The pieces of a conversation. Each lays itself out as rows, when it is first seen."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 from tui.runtime.events import Compacted
 from tui.runtime.text import one_line
-from tui.widgets.transcript.rows import BLANK, INDENT, Row, Spans, cells, shorten, wrap
+from tui.widgets.transcript.rows import BLANK, INDENT, Row, Spans, cells, count, shorten, wrap
 
-if TYPE_CHECKING:
-    from tui.widgets.transcript.streaming import GrowingMarkdown
+# Effort is counted in characters of Markdown or of coloured code. This much takes about a frame.
+QUICK_EFFORT = 5_000
+PLAIN_PER_EFFORT = 10  # characters that need only be wrapped
+MAX_SHOWN_CHARS = 500_000  # of one answer or thought
 
 BAR: Spans = (*INDENT, ("│ ", "faint"))
 THINKING_ROWS = 3
 PROMPT_ROWS = 12
+_STAND_IN = Row(lead=(*INDENT, ("…", "faint")))
 
 
 class Block(ABC):
     spaced = True  # by a blank row from the block above
     expandable = False
     expanded = False
+    width = 0  # that its rows were laid out for
     _rows: list[Row] | None = None
-    _width = 0
+    _changed = False
+    _in_thread = False
 
     @property
     @abstractmethod
@@ -31,20 +35,50 @@ class Block(ABC):
     def copied(self) -> str:
         return self.text
 
+    @property
+    def effort(self) -> int:
+        return len(self.text) // PLAIN_PER_EFFORT if self.expanded else 0
+
     @abstractmethod
-    def lay_out(self, width: int) -> list[Row]: ...
+    def lay_out(self, width: int) -> list[Row]:
+        """Past `QUICK_EFFORT` it runs in a thread, while events go on changing the block."""
+
+    def lay_out_if_quick(self, width: int) -> list[Row] | None:
+        return self.lay_out(width) if self.effort <= QUICK_EFFORT else None
 
     def guess_height(self) -> int:
         return 2
 
-    def rows(self, width: int) -> list[Row]:
-        if self._rows is None or width != self._width:
-            rows = self.lay_out(width)
-            self._rows, self._width = [BLANK, *rows] if self.spaced else rows, width
-        return self._rows
+    def is_ready(self, width: int) -> bool:
+        return width == self.width and not (self._changed or self._in_thread)
+
+    def rows(self, width: int, *, however_slow: bool = False) -> list[Row]:
+        """A large block gives its old rows, or stand-ins, until `lay_out_in_thread` is done."""
+        if not (self.is_ready(width) or self._in_thread):
+            rows = self.lay_out(width) if however_slow else self.lay_out_if_quick(width)
+            if rows is not None:
+                self._changed = False
+                self._keep(rows, width)
+        return [_STAND_IN] * self.guess_height() if self._rows is None else self._rows
+
+    async def lay_out_in_thread(self, width: int) -> None:
+        from anyio import to_thread
+
+        self._changed, self._in_thread = False, True
+        try:
+            rows = await to_thread.run_sync(self.lay_out, width, abandon_on_cancel=True)
+            self._keep(rows, width)
+        finally:
+            self._in_thread = False
+
+    def _keep(self, rows: list[Row], width: int) -> None:
+        self._rows, self.width = [BLANK, *rows] if self.spaced else rows, width
+
+    def forget_rows(self) -> None:
+        self._rows, self.width = None, 0
 
     def changed(self) -> None:
-        self._rows = None
+        self._changed = True
 
     def expand(self, expanded: bool) -> None:
         if self.expandable and expanded != self.expanded:
@@ -99,7 +133,7 @@ class Prompt(Block):
         rows = wrap(
             [(text.strip("\n"), "")], width, marked("›", "prompt primary bold"), hang, "prompt"
         )
-        if self.expanded or len(rows) <= PROMPT_ROWS:
+        if self.expanded or (len(rows) <= PROMPT_ROWS and text == self._shown):
             return rows
         return [*rows[: PROMPT_ROWS - 1], more("the rest of the prompt", INDENT)]
 
@@ -107,48 +141,30 @@ class Prompt(Block):
 class Streamed(Block):
     """Text that arrives in pieces."""
 
-    def __init__(self, text: str = "", *, done: bool = False) -> None:
-        self._pieces, self.done = [text], done
+    done = False
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
 
     @property
     def text(self) -> str:
-        if len(self._pieces) > 1:
-            self._pieces = ["".join(self._pieces)]
-        return self._pieces[0]
+        return "".join(self._pieces)
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
-        self._rows = None
+        if len(self._pieces) > 200:  # so that `text` stays cheap
+            self._pieces = [self.text]
+        self.changed()
 
     def finish(self, text: str) -> None:
         self._pieces, self.done = [text], True
         self.changed()
 
-
-class Reply(Streamed):
-    _markdown: "GrowingMarkdown | None" = None
-
-    def guess_height(self) -> int:
-        return 2 + len(self.text) // 40
-
-    def finish(self, text: str) -> None:
-        if not text.startswith(self.text):
-            self._markdown = None
-        super().finish(text)
-
-    def lay_out(self, width: int) -> list[Row]:
-        from tui.widgets.transcript.streaming import GrowingMarkdown
-
-        markdown = self._markdown
-        if markdown is None or markdown.width != width:
-            markdown = GrowingMarkdown(width)
-        self._markdown = None if self.done else markdown
-        return (markdown.finish if self.done else markdown.update)(self.text)[1:]
-
-    def code_blocks(self) -> list[str]:
-        from tui.widgets.transcript.markdown import code_blocks
-
-        return code_blocks(self.text)
+    def _past_the_limit(self, width: int) -> list[Row]:
+        if (left_out := sum(map(len, self._pieces)) - MAX_SHOWN_CHARS) <= 0:
+            return []
+        words = f"… {count(left_out, 'more character')}, too many to show. A copy has them all."
+        return wrap([(words, "warning")], width, INDENT)
 
 
 class Reasoning(Streamed):
@@ -161,7 +177,8 @@ class Reasoning(Streamed):
             return wrap([(shorten(f"Thought: {one_line(text)}", width - 2), style)], width, lead)
         title = wrap([("Thought" if self.done else "Thinking…", style)], width, lead)
         if self.expanded:
-            return title + wrap([(text, style)], width, BAR)
+            shown = wrap([(text[:MAX_SHOWN_CHARS], style)], width, BAR)
+            return title + shown + self._past_the_limit(width)
         # The start moves in long steps, or the rows would wrap anew in every frame.
         recent = text[max(len(text) // 1000 - 1, 0) * 1000 :]
         rows = [row for row in wrap([(recent, style)], width, BAR) if row.body]

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from tui.runtime.events import CallFinished, CallOpened, CallRefused, FilesChanged
 from tui.runtime.results import FileChange, ToolResult
 from tui.runtime.text import one_line
-from tui.widgets.transcript.blocks import BAR, Block, marked, more
-from tui.widgets.transcript.diff import parse_diff
+from tui.widgets.transcript.blocks import BAR, PLAIN_PER_EFFORT, Block, marked, more
 from tui.widgets.transcript.rows import INDENT, Row, Span, cells, count, shorten, wrap
 
 LIVE_OUTPUT_CHARS = 32_000
@@ -103,6 +102,14 @@ class Card(Block):
     def copied(self) -> str:
         return self.output or self.call.summary
 
+    @property
+    def effort(self) -> int:
+        if (result := self._result) and (diff := result.diff):
+            coloured = [diff] if self.expanded else diff.split("\n", DIFF_LINES)[:DIFF_LINES]
+            return sum(map(len, coloured)) + len(diff) // PLAIN_PER_EFFORT
+        named = len(self._files.changes) if self._files and self.expanded else 0
+        return super().effort + named
+
     def guess_height(self) -> int:
         return 1 if self.quiet else 2 + OUTPUT_ROWS
 
@@ -164,6 +171,8 @@ class Card(Block):
         return [more(count(hidden, "earlier line") if result else "earlier output", BAR), *rows]
 
     def _diff(self, width: int) -> list[Row]:
+        from tui.widgets.transcript.diff import parse_diff
+
         files = parse_diff(self.output)
         total = sum(len(file.lines) for file in files)
         limit = left = total if self.expanded or total <= DIFF_LINES + 1 else DIFF_LINES

@@ -5,10 +5,10 @@ from functools import partial
 
 from textual.geometry import Size
 
-from tui.widgets.transcript.blocks import Block, Reply
+from tui.widgets.transcript.blocks import Block
 from tui.widgets.transcript.code import code_rows
 from tui.widgets.transcript.diff import FileDiff, parse_diff
-from tui.widgets.transcript.pane import BlockPane, scroll_bindings
+from tui.widgets.transcript.pane import BlockPane
 from tui.widgets.transcript.rows import Row
 
 
@@ -30,8 +30,6 @@ def _blocks(text: str, syntax: str) -> list[Block]:
     blocks: list[Block]
     if syntax == "diff":
         blocks = [_Part(partial(_file_rows, file)) for file in parse_diff(text)]
-    elif syntax == "markdown":
-        blocks = [Reply(text, done=True)]
     else:
         blocks = [_Part(partial(code_rows, text, syntax))]
     for first in blocks[:1]:
@@ -43,7 +41,6 @@ class CodeView(BlockPane):
     """`syntax` is "diff", "markdown", "text", or a language's name."""
 
     DEFAULT_CSS = "CodeView { height: auto; }"
-    BINDINGS = [*scroll_bindings("code")]
 
     def __init__(
         self,
@@ -53,7 +50,7 @@ class CodeView(BlockPane):
         id: str | None = None,  # noqa: A002
         classes: str | None = None,
     ) -> None:
-        super().__init__(_blocks(text, syntax), id, classes)
+        super().__init__(_blocks(text, syntax))
 
     def show(self, text: str, syntax: str = "text") -> None:
         self.replace(_blocks(text, syntax))

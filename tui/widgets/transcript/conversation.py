@@ -11,11 +11,11 @@ from tui.widgets.transcript.blocks import (
     Notice,
     Prompt,
     Reasoning,
-    Reply,
     Streamed,
     Welcome,
 )
 from tui.widgets.transcript.cards import Card, duration
+from tui.widgets.transcript.reply import Reply
 
 B = TypeVar("B", bound=Block)
 

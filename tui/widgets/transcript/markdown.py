@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 
 from tui.runtime.text import one_line
@@ -16,35 +14,6 @@ _HEADINGS = {"h1": "primary bold underline", "h2": "primary bold"}
 _BAR: Spans = (("│ ", "faint"),)
 COLUMN_GAP = 2
 NARROWEST_COLUMN = 8
-BRACKET_LIMIT = 300  # a paragraph with more is plain text: each costs a search for its link
-
-
-class _Parser(MarkdownIt):
-    def normalizeLink(self, url: str) -> str:  # noqa: N802
-        return url  # shown and never opened, so there is nothing to escape
-
-
-def _parse_inline(state: StateCore) -> None:
-    for token in state.tokens:
-        if token.type == "inline" and token.content.count("[") > BRACKET_LIMIT:
-            token.children = [Token("text", "", 0, content=token.content)]
-        elif token.type == "inline":
-            token.children = state.md.inline.parse(token.content, state.md, state.env, [])
-
-
-# A link definition would change text far above it, which has been drawn already.
-_PARSER = _Parser("js-default").disable("reference")
-_PARSER.core.ruler.at("inline", _parse_inline)
-
-
-def parse(source: str) -> list[Token]:
-    # The parser would count a lone carriage return as a line.
-    return _PARSER.parse(source.replace("\r\n", "\n").replace("\r", "␍"))
-
-
-def code_blocks(source: str) -> list[str]:
-    tokens = parse(source) if any(mark in source for mark in ("```", "~~~", "    ", "\t")) else []
-    return [t.content.removesuffix("\n") for t in tokens if t.type in ("fence", "code_block")]
 
 
 def _inline(tokens: Sequence[Token], base: str = "") -> list[Span]:
@@ -146,7 +115,9 @@ class Renderer:
         )
         for number, item in enumerate(_groups(tokens[1:-1]), int(tokens[0].attrs.get("start", 1))):
             typed = f"{number}. " if ordered else "- "
-            bullet = (typed if ordered else "• ") if width > NARROWEST_COLUMN else ""
+            bullet = typed if ordered else "• "
+            if width - len(bullet) < NARROWEST_COLUMN - 1:
+                bullet = ""
             space = " " * len(bullet)
             inner = self._children(item, width - len(bullet)) or [Row()]
             # A copy keeps the markers and the nesting.

@@ -1,10 +1,12 @@
 """Draws blocks with Textual: scrolling, the mouse selection, and no needless repaint."""
 
+import asyncio
 import re
+import time
+from functools import partial
 from typing import Any
 
 from textual import events
-from textual.binding import Binding
 from textual.cache import LRUCache
 from textual.geometry import Offset, Region, Size
 from textual.scroll_view import ScrollView
@@ -19,6 +21,7 @@ from tui.widgets.transcript.viewport import START, Place, Viewport
 Line = tuple[Span, Row]  # the margin, and the row beside it
 
 CACHED_STRIPS = 256
+LONGEST_REST_S = 0.5
 # Textual's selection holds a y for each end. Ours names a place, which scrolling can't move.
 _ROWS_PER_BLOCK = 1 << 32
 
@@ -29,20 +32,6 @@ def _y(place: Place) -> int:
 
 def _place(y: int) -> Place:
     return Place(*divmod(y, _ROWS_PER_BLOCK))
-
-
-def scroll_bindings(owner: str) -> list[Binding]:
-    return [
-        Binding(keys, action, description, show=False, id=f"{owner}.{action}")
-        for keys, action, description in (
-            ("up,k", "scroll_up", "Scroll up"),
-            ("down,j", "scroll_down", "Scroll down"),
-            ("pageup", "page_up", "Page up"),
-            ("pagedown", "page_down", "Page down"),
-            ("home,g", "scroll_home", "Go to the start"),
-            ("end,G", "scroll_end", "Go to the end"),
-        )
-    ]
 
 
 class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
@@ -61,14 +50,15 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
     MARGIN: Span = ("", "")
     FOLLOWS = False
 
-    def __init__(self, blocks: list[Block], id: str | None, classes: str | None) -> None:  # noqa: A002
-        super().__init__(id=id, classes=classes)
+    def __init__(self, blocks: list[Block], *_: None) -> None:
+        super().__init__()
         self._palette: Palette | None = None
         self._strips: LRUCache[Line, Strip] = LRUCache(CACHED_STRIPS)
         self._frame: list[tuple[Place, Row]] = []
         self._lines: list[Line] = []
         self._drawn_size = Size()
         self._thumb = -1
+        self._laying_out = False
         self.viewport = Viewport(blocks)
         self.viewport.following = self.FOLLOWS
 
@@ -97,11 +87,6 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
             self._strips.clear()
             self._lines = []
             self.drop_selection()
-        if width != viewport.width and self._frame and viewport.top.block < len(viewport.blocks):
-            block, depth = viewport.top
-            share = depth / max(len(viewport.rows(block)), 1)
-            viewport.width = width
-            viewport.top = Place(block, int(share * len(viewport.rows(block))))
         viewport.width, viewport.height, self._drawn_size = width, size.height, size
         self._frame = viewport.frame(follows=self.FOLLOWS)
         lines = self.decorate(self._frame)
@@ -114,6 +99,30 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         if changed := [y for y, line in enumerate(lines) if y >= len(old) or line != old[y]]:
             self.refresh(Region(0, changed[0], size.width - 1, changed[-1] - changed[0] + 1))
         self._place_scrollbar()
+        if not self._laying_out and (block := self.unready):
+            self._laying_out = True
+            self.run_worker(partial(self._lay_out_in_thread, block))  # type: ignore[arg-type]
+
+    @property
+    def unready(self) -> Block | None:
+        """The first block in view whose rows are old ones, or stand-ins."""
+        viewport = self.viewport
+        ends = (self._frame[0][0].block, self._frame[-1][0].block + 1) if self._frame else (0, 0)
+        in_view = viewport.blocks[slice(*ends)]
+        return next((block for block in in_view if not block.is_ready(viewport.width)), None)
+
+    async def _lay_out_in_thread(self, block: Block) -> None:
+        began, width = time.monotonic(), self.viewport.width
+        await block.lay_out_in_thread(width)
+        self.draw()
+        self.laid_out()
+        if not block.is_ready(width):  # it is still growing, and must not take a whole core
+            await asyncio.sleep(min(time.monotonic() - began, LONGEST_REST_S))
+        self._laying_out = False
+        self.draw()
+
+    def laid_out(self) -> None:
+        """A large block has its rows now."""
 
     def _place_scrollbar(self) -> None:
         """Sets the reactives quietly: a new `virtual_size` would lay out the whole screen."""
@@ -223,9 +232,8 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         y = _y(place)
         if not start.y <= y <= end.y:
             return None
-        return max(start.x, 0) if y == start.y else 0, max(end.x, 0) if y == end.y else len(
-            row.text
-        )
+        first = max(start.x, 0) if y == start.y else 0
+        return first, max(end.x, 0) if y == end.y else len(row.text)
 
     def _bounds(self, selection: Selection) -> tuple[Offset, Offset]:
         """A drag that leaves the pane stops at its edge, and does not take the whole history."""
@@ -238,7 +246,10 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         parts: list[str] = []
-        for place, row in self.viewport.walk(_place(self._bounds(selection)[0].y)):
+        start, end = (_place(bound.y) for bound in self._bounds(selection))
+        for index in range(start.block, min(end.block + 1, len(self.viewport.blocks))):
+            self.viewport.rows(index, however_slow=True)  # stand-ins have no text to copy
+        for place, row in self.viewport.walk(start):
             if (span := self._selected(selection, place, row)) is None:
                 break
             marker = row.joint[1:] if span[0] == 0 else ""

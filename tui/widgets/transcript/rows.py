@@ -119,8 +119,12 @@ def _fit(text: str, start: int, room: int) -> int:
     """Where a row that begins at `start` is full. Never inside a cluster of characters."""
     if text[start : start + room + 1].isascii():
         return start + room
-    window = text[start : start + room * 4]
-    return start + len(next(filter(None, chop_cells(window, room)), window))
+    for reach in (room + 1, room * 4):  # clusters are slow to find, and most are one character
+        window = text[start : start + reach]
+        parts = [part for part in chop_cells(window, room) if part]
+        if len(parts) > 1:
+            return start + len(parts[0])
+    return start + len(window)
 
 
 def _fold(line: Spans, room: int) -> Iterator[tuple[Spans, str]]:

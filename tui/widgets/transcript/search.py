@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tui.runtime.text import visible
 from tui.widgets.transcript.blocks import Block
@@ -19,6 +19,9 @@ class Search:
         self.block, self.occurrence = len(blocks), 0
         self._counts: dict[int, int] = {}
         self._counted = 0
+        self._searched: Sequence[Row] = ()
+        self._starts: list[int] = []
+        self._found: list[tuple[int, int]] = []
 
     def _count(self) -> None:
         """The last few blocks may have grown since, so they are counted again."""
@@ -43,20 +46,29 @@ class Search:
             rest -= found
         return position + 1, total
 
+    def _search_block(self, rows: Sequence[Row]) -> list[tuple[int, int]]:
+        """Kept, because a large block would be searched again in every frame."""
+        if rows is not self._searched:
+            text, self._starts = unwrap(rows)
+            self._searched, self._found = rows, [m.span() for m in self._pattern.finditer(text)]
+        return self._found
+
     def hidden_in(self, rows: Sequence[Row]) -> bool:
         """Whether the current block's rows show fewer matches than its source has."""
-        return sum(1 for _ in self.matches(rows)) < self._counts[self.block]
+        return len(self._search_block(rows)) < self._counts.get(self.block, 0)
 
     def current(self, rows: Sequence[Row]) -> list[Piece]:
         """Empty if the match is in markup that is not shown."""
-        matches = list(self.matches(rows))
-        return matches[min(self.occurrence, len(matches) - 1)] if matches else []
+        found = self._search_block(rows)
+        return _pieces(self._starts, *found[min(self.occurrence, len(found) - 1)]) if found else []
 
-    def matches(self, rows: Sequence[Row]) -> Iterator[list[Piece]]:
-        """A match has several pieces if it is wrapped."""
+    def matches(self, rows: Sequence[Row]) -> list[Piece]:
         text, starts = unwrap(rows)
-        for match in self._pattern.finditer(text):
-            start, end = match.span()
-            touched = range(max(bisect_right(starts, start) - 1, 0), bisect_right(starts, end - 1))
-            if touched:
-                yield [(row, max(start - starts[row], 0), end - starts[row]) for row in touched]
+        found = self._pattern.finditer(text)
+        return [piece for match in found for piece in _pieces(starts, *match.span())]
+
+
+def _pieces(starts: list[int], start: int, end: int) -> list[Piece]:
+    """A match has several if it is wrapped."""
+    touched = range(max(bisect_right(starts, start) - 1, 0), bisect_right(starts, end - 1))
+    return [(row, max(start - starts[row], 0), end - starts[row]) for row in touched]

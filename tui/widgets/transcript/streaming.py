@@ -5,9 +5,12 @@ open element is kept as a draft, and only the rest is parsed. When that element 
 rendered once more as a whole, so the result never depends on how the text arrived.
 """
 
+import sys
+
 from markdown_it.token import Token
 
-from tui.widgets.transcript.markdown import Renderer, parse
+from tui.widgets.transcript.markdown import Renderer
+from tui.widgets.transcript.parsing import parse
 from tui.widgets.transcript.rows import Row
 
 DRAFT_AFTER = 600  # characters of an open element
@@ -36,10 +39,24 @@ def _open_element(tokens: list[Token], text: str) -> int:
     return 0
 
 
+def _takes_more_than(effort: int, text: str) -> bool:
+    """A table's short rows are filled up, so that a little text can make a great many cells."""
+    if len(text) > effort:
+        return True
+    pipes = [line.count("|") for line in text.split("\n")]
+    return 4 * len(pipes) * max(pipes) > effort
+
+
 class GrowingMarkdown:
+    """`source` is all that has arrived. Where it would take more than `effort`, None comes back."""
+
     def __init__(self, width: int) -> None:
         self.width = width
         self._renderer = Renderer(width)
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._source = ""
         self._settled: list[Row] = []
         self._settled_to = 0
         self._drop_draft()
@@ -50,17 +67,25 @@ class GrowingMarkdown:
         self._opening = ""  # the drafted fence's first line, or the table's heading
         self._renderer.least_columns = []
 
-    def finish(self, source: str) -> list[Row]:
-        self._drop_draft()
-        return self._settled + self._renderer.render(parse(source[self._settled_to :]))
-
-    def update(self, source: str) -> list[Row]:
-        """`source` is all that has arrived, so it begins with what the last call was given."""
+    def _parse_the_rest(self, source: str, effort: int) -> tuple[str, list[Token] | None]:
+        if not source.startswith(self._source):
+            self._start_over()
+        self._source = source
         text = self._opening + source[self._draft_to :]
-        tokens = parse(text)
+        return text, None if _takes_more_than(effort, text) else parse(text)
+
+    def finish(self, source: str, effort: int = sys.maxsize) -> list[Row] | None:
+        self._drop_draft()
+        _, tokens = self._parse_the_rest(source, effort)
+        return None if tokens is None else self._settled + self._renderer.render(tokens)
+
+    def update(self, source: str, effort: int = sys.maxsize) -> list[Row] | None:
+        text, tokens = self._parse_the_rest(source, effort)
+        if tokens is None:
+            return None
         if self._draft and _open_element(tokens, text):
             self._drop_draft()
-            return self.update(source)
+            return self.update(source, effort)
         if start := _open_element(tokens, text):
             self._settled += self._renderer.render(tokens[:start])
             self._settled_to += _offset(text, _line(tokens[start]))

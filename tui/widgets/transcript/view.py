@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
 from textual.binding import Binding
 from textual.message import Message
@@ -10,16 +11,18 @@ from textual.message import Message
 from tui.runtime import events
 from tui.runtime.agents import MAIN
 from tui.widgets.painting import paint_now
-from tui.widgets.transcript.blocks import Block, Reply, Welcome
+from tui.widgets.transcript.blocks import Block, Welcome
 from tui.widgets.transcript.cards import Card
 from tui.widgets.transcript.conversation import Conversation
-from tui.widgets.transcript.pane import BlockPane, Line, scroll_bindings
+from tui.widgets.transcript.pane import BlockPane, Line
+from tui.widgets.transcript.reply import Reply
 from tui.widgets.transcript.rows import Row, restyle
 from tui.widgets.transcript.search import Search
 from tui.widgets.transcript.viewport import Place
 
 FRAME_S = 1 / 15
 DRAWING_SHARE = 0.2  # slow frames come less often, so that keys still get their turn
+_CURSOR = ("▌", "primary")
 _STREAMED = (events.TextStreamed, events.ReasoningStreamed, events.OutputStreamed)
 
 
@@ -30,7 +33,12 @@ def _key(keys: str, action: str, description: str, name: str) -> Binding:
 class Transcript(BlockPane):
     DEFAULT_CSS = "Transcript { height: 1fr; }"
     BINDINGS = [
-        *scroll_bindings("transcript"),
+        _key("up,k", "scroll_up", "Scroll up", "scroll_up"),
+        _key("down,j", "scroll_down", "Scroll down", "scroll_down"),
+        _key("pageup", "page_up", "Page up", "page_up"),
+        _key("pagedown", "page_down", "Page down", "page_down"),
+        _key("home,g", "scroll_home", "Go to the start", "scroll_home"),
+        _key("end,G", "scroll_end", "Go to the end", "scroll_end"),
         _key("left,left_square_bracket", "step(-1)", "Previous block", "previous_block"),
         _key("right,right_square_bracket", "step(1)", "Next block", "next_block"),
         _key("shift+left,left_curly_bracket", "step(-1, True)", "Previous card", "previous_card"),
@@ -48,20 +56,16 @@ class Transcript(BlockPane):
     FOLLOWS = True
     MARGIN = (" ", "")
 
-    @dataclass
     class Copied(Message):
-        text: str
+        def __init__(self, text: str) -> None:
+            super().__init__()
+            self.text = text
 
-    def __init__(
-        self,
-        agent: str = MAIN,
-        *,
-        id: str | None = None,  # noqa: A002
-        classes: str | None = None,
-    ) -> None:
+    def __init__(self, agent: str = MAIN) -> None:
         self._welcome = Welcome()
         self._conversation = Conversation(agent, self._welcome)
-        super().__init__(self._conversation.blocks, id, classes)
+        super().__init__(self._conversation.blocks)
+        self._move_again: Callable[[], None] | None = None  # once a large block has its rows
         self._cursor = 0  # the block that the keys act on
         self._search: Search | None = None
         self._draw_queued = False
@@ -95,7 +99,7 @@ class Transcript(BlockPane):
         self._conversation = Conversation(self._conversation.agent, self._welcome)
         for event in past:
             self._conversation.apply(event)
-        self._search = None
+        self._search = self._move_again = None
         self.replace(self._conversation.blocks)
 
     def _frame_is_due(self) -> None:
@@ -121,21 +125,16 @@ class Transcript(BlockPane):
             if frame[0][0].block <= search.block <= frame[-1][0].block:
                 pieces = search.current(self.viewport.rows(search.block))
                 current = [(Place(search.block, row), start, end) for row, start, end in pieces]
-            for match in list(search.matches(rows)):
-                for y, start, end in match:
-                    style = "current" if (frame[y][0], start, end) in current else "match"
-                    rows[y] = rows[y]._replace(body=restyle(rows[y].body, start, end, style))
+            for y, start, end in search.matches(rows):
+                style = "current" if (frame[y][0], start, end) in current else "match"
+                rows[y] = rows[y]._replace(body=restyle(rows[y].body, start, end, style))
         marked = self._cursor_in(frame) if self.has_focus else None
         blocks = self.viewport.blocks
-        return [
-            (
-                ("▌", "primary")
-                if block == marked and row >= blocks[block].spaced
-                else self.MARGIN,
-                r,
-            )
-            for ((block, row), _), r in zip(frame, rows, strict=True)
-        ]
+        margins = (
+            _CURSOR if block == marked and row >= blocks[block].spaced else self.MARGIN
+            for (block, row), _ in frame
+        )
+        return list(zip(margins, rows, strict=True))
 
     # The cursor
 
@@ -160,10 +159,18 @@ class Transcript(BlockPane):
     def _reveal(self, index: int) -> None:
         """Shows as much of a block as fits, from its start, by scrolling as little as possible."""
         viewport, start = self.viewport, Place(index, 0)
+        if index >= len(viewport.blocks):
+            return
         lowest = viewport.moved(Place(index, len(viewport.rows(index))), -viewport.height)
         viewport.hold(min(start, max(viewport.top, lowest)))
         self._cursor = index
+        self._move_again = None if viewport.is_ready(index) else partial(self._reveal, index)
         self.draw()
+
+    def laid_out(self) -> None:
+        if move := self._move_again:
+            self._move_again = None
+            move()
 
     def action_step(self, direction: int, cards_only: bool = False) -> None:
         blocks = self.viewport.blocks
@@ -234,17 +241,25 @@ class Transcript(BlockPane):
         self._find(direction)
 
     def _find(self, direction: int) -> tuple[int, int]:
-        search, viewport = self._search, self.viewport
-        position, total = search.step(direction) if search else (0, 0)
-        if search and total:
-            if search.hidden_in(viewport.rows(search.block)):
-                viewport.blocks[search.block].expand(True)
-            pieces = search.current(viewport.rows(search.block))
-            place = Place(search.block, pieces[0][0] if pieces else 0)
-            if viewport.top <= place < viewport.moved(viewport.top, viewport.height):
-                viewport.hold(viewport.top)
-            else:
-                viewport.hold(viewport.moved(place, -(viewport.height // 2)))
-            self._cursor = search.block
+        position, total = self._search.step(direction) if self._search else (0, 0)
+        self._move_again = None
+        if total:
+            self._show_match()
         self.draw()
         return position, total
+
+    def _show_match(self) -> None:
+        search, viewport = self._search, self.viewport
+        if not search or search.block >= len(viewport.blocks):
+            return
+        index = self._cursor = search.block
+        if search.hidden_in(viewport.rows(index)) and viewport.is_ready(index):
+            viewport.blocks[index].expand(True)
+        pieces = search.current(viewport.rows(index))
+        place = Place(index, pieces[0][0] if pieces else 0)
+        if viewport.top <= place < viewport.moved(viewport.top, viewport.height):
+            viewport.hold(viewport.top)
+        else:
+            viewport.hold(viewport.moved(place, -(viewport.height // 2)))
+        self._move_again = None if viewport.is_ready(index) else self._show_match
+        self.draw()

@@ -32,15 +32,19 @@ class Viewport:
         self._heights: list[int] = []
         self._cached: dict[Block, int] = {}  # how many rows each holds; the least recent first
         self._cached_rows = 0
+        self._top_was: tuple[Block | None, int, int] = None, 0, 0  # with its width and height
 
-    def rows(self, index: int) -> list[Row]:
+    def rows(self, index: int, *, however_slow: bool = False) -> list[Row]:
         block = self.blocks[index]
-        rows = block.rows(self.width)
+        rows = block.rows(self.width, however_slow=however_slow)
         self._cached_rows += len(rows) - self._cached.pop(block, 0)
         self._cached[block] = len(rows)
         if index < len(self._heights):
             self._heights[index] = len(rows)
         return rows
+
+    def is_ready(self, index: int) -> bool:
+        return self.blocks[index].is_ready(self.width)
 
     def walk(self, start: Place) -> Iterator[tuple[Place, Row]]:
         for index in range(start.block, len(self.blocks)):
@@ -64,6 +68,7 @@ class Viewport:
         """The rows in view. With `follows`, reaching the end starts following it."""
         del self._heights[len(self.blocks) :]
         self._heights += [block.guess_height() for block in self.blocks[len(self._heights) :]]
+        self._keep_place()
         shown = [] if self.following else list(islice(self.walk(self.top), self.height + 1))
         if len(shown) > self.height:
             self.top = shown[0][0]
@@ -72,13 +77,30 @@ class Viewport:
             self.following = follows
             shown = list(islice(self.walk(self.top), self.height))
         self._evict(keep=len({place.block for place, _ in shown}))
+        if shown:
+            block = self.blocks[self.top.block]
+            self._top_was = block, block.width, self._heights[self.top.block]
         return shown[: self.height]
+
+    def _keep_place(self) -> None:
+        """When the top block has been wrapped anew, or its rows have replaced the stand-ins."""
+        index, row = self.top
+        block, old_width, old_height = self._top_was
+        if self.following or index >= len(self.blocks) or self.blocks[index] is not block:
+            return
+        height = len(self.rows(index))
+        if self.blocks[index].width == old_width:
+            return
+        if row and not old_width and old_height - row < self.height:  # scrolled into from below
+            self.top = Place(index, max(height - (old_height - row), 0))
+        else:
+            self.top = Place(index, row * height // max(old_height, 1))
 
     def _evict(self, keep: int) -> None:
         while self._cached_rows > CACHED_ROWS and len(self._cached) > keep:
             block = next(iter(self._cached))
             self._cached_rows -= self._cached.pop(block)
-            block.changed()
+            block.forget_rows()
 
     # For the scrollbar, which needs row numbers and can make do with rough ones.
 
