@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import Screen
+from textual.widget import Widget
 
 from tui.runtime import commands, events
 from tui.runtime.agents import Mode
@@ -73,6 +74,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         yield Vertical(self.transcript, self.panes, self.activity, self.todos, self.queue)
         yield from (self.offers, self.find, self.composer.menu, self.composer)
         yield from (self.hints, self.status_bar)
+
+    def _extend_compose(self, widgets: list[Widget]) -> None:
+        """Leaves out Textual's tooltip and rack of toasts, which koda never shows."""
 
     def on_mount(self) -> None:
         self.keyboard.show_hints()

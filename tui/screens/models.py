@@ -1,7 +1,6 @@
 """Choosing a model: the first run, and /model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from anyio import to_thread
 from pydantic import ValidationError
@@ -15,6 +14,7 @@ from tui.runtime.config.models import Config
 from tui.runtime.config.parse import describe as describe_fault
 from tui.runtime.errors import ConfigError, KodaError, explain
 from tui.runtime.events import Noticed
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
 from tui.runtime.providers import local
 from tui.runtime.providers.discovery import MAX_NAME_CHARS, Found, discover
@@ -35,7 +35,7 @@ _SERVER_FIELDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Server:
     """The user's own, which is not in the configuration yet."""
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tui.runtime.commands import Compact, OpenSession, Redo, Undo
 from tui.runtime.errors import KodaError
+from tui.runtime.frozen import frozen
 from tui.runtime.workspace import shorten_home
 
 if TYPE_CHECKING:
     from tui.screens.chat import ChatScreen
 
 
-@dataclass(frozen=True)
+@frozen
 class Slash:
     """`run` gets the text after the name. A KodaError or OSError from it is shown to the user.
 

@@ -1,11 +1,12 @@
 """What one key would do next: carry out a plan, or lift a denial. It never takes the focus."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from textual.content import Content
 
 from tui.runtime import events as ev
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import ToolCall
 from tui.runtime.results import GrantLine
 from tui.runtime.text import one_line, visible
@@ -16,7 +17,7 @@ MAX_GRANTS = 3  # to a key; further lines are offered next
 READING_S = 0.6  # a key this soon after one offer displaced another was meant for the old one
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     plan: bool = False
     grants: tuple[GrantLine, ...] = ()

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from rich.cells import split_graphemes
 from textual import events
 from textual.content import Content
+from textual.geometry import Region
+from textual.strip import Strip
 from textual.widget import Widget
 
 from tui.early import SHORT_SCREEN as SHORT_SCREEN
+from tui.widgets.painting import strip_of
 
 MUTED = "$text-muted"
 
@@ -47,12 +50,10 @@ def window(count: int, shown: int, current: int) -> range:
 
 
 class Rows(Widget):
-    """Costs a layout pass only when the number of rows changes, and is hidden with none."""
+    """Repaints the rows that change, lays out when their number does, and is hidden with none."""
 
     ALLOW_SELECT = False
-    DEFAULT_CSS = """
-    Rows { display: none; box-sizing: content-box; text-wrap: nowrap; text-overflow: ellipsis; }
-    """
+    DEFAULT_CSS = "Rows { display: none; box-sizing: content-box; }"
 
     def __init__(self) -> None:
         super().__init__()
@@ -71,8 +72,9 @@ class Rows(Widget):
         if len(self.rows) != len(before):
             self.styles.height = len(self.rows)
             self._show()
-        if len(self.rows) != len(before) or not all(map(Content.is_same, self.rows, before)):
             self.refresh()
+        elif changed := [y for y, row in enumerate(self.rows) if not row.is_same(before[y])]:
+            self.refresh(Region(0, changed[0], width, changed[-1] - changed[0] + 1))
 
     def set_aside(self, aside: bool) -> None:
         """Give up its rows for a while, to something that needs them more."""
@@ -80,10 +82,16 @@ class Rows(Widget):
         self._show()
 
     def _show(self) -> None:
-        self.display = bool(self.rows) and not self._aside
+        if self.display != (shown := bool(self.rows) and not self._aside):
+            self.display = shown  # which lays the screen out, changed or not
 
-    def render(self) -> Content:
-        return Content("\n").join(self.rows)
+    def render_line(self, y: int) -> Strip:
+        return strip_of(self.rows[y] if y < len(self.rows) else Content(), self, self.size.width)
+
+    def row_at(self, event: events.Click) -> int | None:
+        """Which row the main button was clicked on, if any."""
+        at = event.get_content_offset(self)
+        return at.y if at is not None and at.y < len(self.rows) and event.button <= 1 else None
 
     def on_mount(self) -> None:
         self.redraw()

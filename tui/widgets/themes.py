@@ -1,7 +1,7 @@
 """koda's two themes. Textual's own can be chosen as well."""
 
 import os
-import tomllib
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,8 @@ from textual.filter import LineFilter, Monochrome
 from textual.theme import Theme
 
 from tui.runtime.places import config_dir
+
+_PEEK_CHARS = 1 << 16
 
 
 def _theme(name: str, *, dark: bool, muted: str, line: str, **colours: str) -> Theme:
@@ -82,11 +84,13 @@ def theme_name(chosen: str | None) -> str:
 
 def _saved_theme() -> str:
     """A peek for the first frame, which comes before the configuration is loaded and checked."""
-    chosen = ""
+    path, text = config_dir() / "koda.toml", ""
     with suppress(OSError, ValueError):
-        text = (config_dir() / "koda.toml").read_text(encoding="utf-8-sig")
-        chosen = str(tomllib.loads(text).get("theme", "")).strip().lower()
-    return theme_name(chosen)
+        if path.is_file():
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(_PEEK_CHARS)
+    chosen = re.search(r"""^theme *= *["'](.*?)["']""", text, re.MULTILINE)
+    return theme_name(chosen[1].strip().lower() if chosen else None)
 
 
 class _NoColour(LineFilter):
@@ -110,7 +114,10 @@ def install(app: App[Any]) -> None:
     app.register_theme(DARK)
     app.register_theme(LIGHT)
     saved = _saved_theme()
-    app.theme = saved if saved in app.available_themes else theme_name(None)
+    # Quietly: a change of theme would have every stylesheet parsed twice before the first frame.
+    app.set_reactive(App.theme, saved if saved in app.available_themes else theme_name(None))
+    app.stylesheet.set_variables(app.get_css_variables())
+    app._refresh_truecolor_filter(app.ansi_theme)
     app._filters = [each for each in app._filters if not isinstance(each, Monochrome)]
     app.no_color = bool(os.environ.get("NO_COLOR"))
     if app.no_color:

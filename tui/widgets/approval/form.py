@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
 from textual.content import Content
 
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
 from tui.runtime.text import one_line
 from tui.widgets.composer.draft import Draft, Entry
@@ -113,7 +113,7 @@ class Field:
         return ", ".join(self.options[n][1] for n in sorted(self.picked)) or self.draft.text
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stop:
     field: Field
     option: int = 0

@@ -7,13 +7,14 @@ at each key, and has no way to keep a paste as one unit.
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 
 from rich.cells import cell_len, split_graphemes
 from textual.content import Content
 
 from tui.runtime.errors import KodaError
+from tui.runtime.frozen import frozen
 from tui.runtime.text import visible
 from tui.widgets.rows import wrap
 
@@ -25,7 +26,7 @@ _LONGEST_GRAPHEME = 32
 _WORD_RIGHT = re.compile(r"\W*\w*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """A draft as it was sent."""
 

@@ -1,10 +1,10 @@
 """The suggestions above the composer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from textual.content import Content
 
+from tui.runtime.frozen import frozen
 from tui.runtime.text import one_line
 from tui.widgets.composer.draft import Entry
 from tui.widgets.rows import MUTED, Rows, spread, window
@@ -12,7 +12,7 @@ from tui.widgets.rows import MUTED, Rows, spread, window
 MAX_ROWS = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Suggestion:
     label: str
     note: str = ""
