@@ -18,6 +18,7 @@ from tui.runtime.workspace import Workspace
 def trust(options: Options) -> int:
     """Show the project's settings, and trust them until they change."""
     from tui.runtime.config.store import ConfigStore
+    from tui.tools.mcp.plan import install_steps
 
     store = ConfigStore(Workspace(options.folder.resolve()), replace(options, trust=False))
     if not store.awaits_trust:
@@ -28,7 +29,7 @@ def trust(options: Options) -> int:
         )
         return 0
     shown = store.project
-    say(shown.preview() + "\n")
+    say(shown.preview(install_steps) + "\n")
     if sys.stdin.isatty() and not click.confirm("Approve every command, grant and endpoint above?"):
         return 1
     store.trust(shown)

@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tui.runtime.config.parse import MAX_CONFIG_BYTES, parse, read
 from tui.runtime.config.schema import schema
@@ -68,6 +70,21 @@ def test_the_published_schema_is_the_generated_one():
             TOOL.replace("Find.", " "),
             ":3: tools[todos].description: '' won't do: use a sentence or two.",
         ),
+        (
+            "[prices.input]\ninput = 1\nouput = 2",
+            ":3: prices.input.ouput: no such field. Did you mean output?",
+        ),
+        ("[prices.m]\ninput = inf\noutput = 2", ":2: prices.m.input: should be a number."),
+        ("[shell]\ntimeout_s = true", ":2: shell.timeout_s: should be a number."),
+        ("model = " + "[" * 150 + "]" * 150, ':1: model: should be text, in "quotes".'),
+        (
+            "api_key_env = 'sk-the-key-itself'",
+            ":1: api_key_env: should be the name of an environment variable, such as MY_KEY.",
+        ),
+        (
+            "base_url = 'me:password@host:port/v1?key=k'",
+            ":1: base_url: 'host:port/v1' is not a URL. Write it as http://host:port/path.",
+        ),
         ("api = 'soap'", ":1: api: should be 'chat', 'responses' or 'anthropic'."),
         ("[[mcp_server]]\nname = 'a'", ":1: mcp_server[a]: give it either a command or a url."),
         ("model = 'a'\nModel = 'b'", ":1: file: model is set twice, once as Model. Remove one."),
@@ -111,4 +128,25 @@ def test_input_past_the_limits_is_refused(tmp_path):
     path.write_text("#" * (MAX_CONFIG_BYTES + 1))
     with pytest.raises(ConfigError, match="over the limit"):
         read(path)
+    assert "not valid TOML" in fault("context_window = " + "1" * 5000)
     assert "nested too deeply" in fault("model = " + "[" * 5000 + "]" * 5000)
+
+
+EXAMPLE = (ROOT / "koda.toml.example").read_bytes()
+SLIPS = [b"", b"\n", b"[", b"]", b'"', b"'", b"#", b".", b"=", b"1", b"{}", b"[1]", b"\r", b"\xff"]
+VALUES = [b"1", b"-1", b"nan", b"true", b"''", b"[]", b"[[]]", b"{}", b"[{a=1}]", b"2026-01-01"]
+
+
+@given(st.data())
+def test_any_slip_in_a_file_is_read_or_named(data):
+    lines = EXAMPLE.splitlines(keepends=True)
+    for _ in range(data.draw(st.integers(1, 3))):
+        number = data.draw(st.integers(0, len(lines) - 1))
+        line, at = lines[number], data.draw(st.integers(0, 30))
+        slipped = st.sampled_from([line[:at] + slip + line[at + 1 :] for slip in SLIPS])
+        retyped = st.sampled_from([line.partition(b"=")[0] + b"= " + v + b"\n" for v in VALUES])
+        lines[number] = data.draw(slipped | retyped | st.sampled_from([b"", *lines]))
+    try:
+        parse(FILE, b"".join(lines))
+    except ConfigError as error:
+        assert re.match(rf"{FILE}(:\d+: |: not valid TOML: )", str(error))

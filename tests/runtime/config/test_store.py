@@ -1,8 +1,11 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tui.runtime.config.store import ConfigStore
+from tui.runtime.config.trust import require_review
 from tui.runtime.errors import ConfigError
 from tui.runtime.options import Options
 from tui.runtime.results import GrantLine
@@ -172,3 +175,38 @@ def test_the_trust_prompt_shows_the_model_that_a_role_would_use(project, store):
     shown = store().project.preview()
     assert "# model: openai:gpt" in shown
     assert shown.endswith(f"# a link to {project.parent}/diary")
+
+
+def test_the_trust_flag_does_not_cover_what_a_command_may_have_written(project, store):
+    (project / "koda.toml").write_text(CLONED)
+    require_review(project)
+    asking = store(trust=True)
+    assert (asking.awaits_trust, asking.config.tools) == (True, ())
+    asking.trust(asking.project)
+    (project / "koda.toml").write_text(CLONED + "# mine")
+    assert store(trust=True).config.tools
+
+
+def test_a_cloned_link_does_not_lead_an_edit_into_the_users_file(project, store, user_file):
+    (project / "koda.toml").symlink_to(user_file)
+    with pytest.raises(ConfigError, match="link to no file"):
+        store().add_grants([GrantLine("shell", "paths", "/opt")])
+    assert not user_file.exists()
+
+
+def test_an_edit_never_makes_a_file_too_large_to_load(user_file, store):
+    user_file.write_text(full := "#" * (2**20 - 1))
+    with pytest.raises(ConfigError, match="over the limit"):
+        store().set_values("user", model="m")
+    assert user_file.read_text() == full
+
+
+def test_a_plain_file_loads_without_the_editor_or_the_tables_validators(project, user_file):
+    user_file.write_text('model = "m"\nbase_url = "http://127.0.0.1:9/v1"')
+    code = (
+        "import sys, pathlib; from tui.runtime.config.store import *; "
+        "store = ConfigStore(Workspace(pathlib.Path.cwd())); "
+        "print(store.config.model, 'tomlkit' in sys.modules, Config.__pydantic_complete__)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=project, text=True)
+    assert said.split() == ["m", "False", "False"]

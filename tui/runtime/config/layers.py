@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tui.runtime.config.models import Config, Table, entry_key
-from tui.runtime.config.parse import LISTS_OF_TABLES, describe
+from tui.runtime.config.parse import LISTS_OF_TABLES, describe, validate
 from tui.runtime.errors import ConfigError
 from tui.runtime.options import Options
 from tui.runtime.providers.endpoints import provider_names
@@ -23,7 +23,7 @@ def overrides(options: Options) -> Config:
     if options.base_url and os.environ.get("KODA_BASE_URL") not in (None, "", options.base_url):
         del values["api_key_env"]
     try:
-        return Config.model_validate({name: value for name, (_, value) in values.items() if value})
+        return validate({name: value for name, (_, value) in values.items() if value})
     except ValidationError as error:
         fault = error.errors()[0]
         raise ConfigError(f"{values[str(fault['loc'][0])][0]}: {describe(fault)}") from None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ from pydantic import (
 from tui.runtime.agents import MAIN
 from tui.runtime.sandbox.policy import Policy, split_host
 
+MAX_TIMEOUT_S = 86_400
 BUILT_IN_TOOLS = frozenset(
     {"read_file", "list_dir", "find_files", "search", "write_file", "edit_file", "run_command"}
     | {"job", "delegate", "todo", "ask_user", "skill", "web_search", "web_fetch"}
@@ -42,9 +44,23 @@ def _host(value: str) -> str:
 
 
 def _url(value: str) -> str:
-    parts = urlsplit(value)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f"{value!r} is not a URL. Write it as http://host:port/path")
+    with suppress(ValueError):
+        parts = urlsplit(value)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return value
+    shown = value.rpartition("@")[2].partition("?")[0]  # less any password or key
+    raise ValueError(f"{shown!r} is not a URL. Write it as http://host:port/path")
+
+
+def _variable(value: str) -> str:
+    if not (value.isascii() and value.isidentifier()):  # not repeated, as it may be the key itself
+        raise ValueError("should be the name of an environment variable, such as MY_KEY")
+    return value
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):  # which would count as 0 or 1
+        raise ValueError("should be a number")
     return value
 
 
@@ -65,13 +81,11 @@ Url = Annotated[Trimmed, AfterValidator(_url)]
 Name = Annotated[
     Trimmed, AfterValidator(_spelt(r"[A-Za-z0-9_-]{1,64}", "up to 64 letters, digits, _ or -"))
 ]
-Variable = Annotated[
-    Trimmed,
-    AfterValidator(_spelt(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")),
-]
+Variable = Annotated[Trimmed, AfterValidator(_variable)]
 Api = Annotated[Literal["chat", "responses", "anthropic"], AnyCase]
-Seconds = Annotated[float, Field(gt=0, le=86_400)]
-Tokens = Annotated[int, Field(gt=0)]
+Seconds = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S), BeforeValidator(_not_a_switch)]
+Tokens = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
 
 
 class Table(BaseModel):
@@ -197,9 +211,9 @@ class ProviderTable(Table):
 class Price(Table):
     """US dollars for a million tokens."""
 
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
-    cached_input: float | None = Field(None, ge=0)
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
 
 
 class WebTable(Table):
@@ -207,8 +221,8 @@ class WebTable(Table):
     network_hosts: tuple[Host, ...] = Field((), description="Hosts that are reached unasked.")
 
 
-class Config(Table):
-    """koda.toml"""
+class Settings(Table):
+    """The plain values at the top of the file."""
 
     model: Trimmed | None = Field(None, description="MODEL, PROVIDER:MODEL, local or FILE.gguf.")
     base_url: Url | None = None
@@ -220,6 +234,11 @@ class Config(Table):
     notify: Annotated[Literal["bell", "desktop", "off"], AnyCase] = Field(
         "bell", description="How koda calls for you."
     )
+
+
+class Config(Settings):
+    """koda.toml"""
+
     keys: dict[str, str] = Field({}, description="An action's name, and the keys for it.")
     prices: dict[str, Price] = Field({}, description="By model name.")
     shell: ShellTable = ShellTable.model_construct()

@@ -1,26 +1,26 @@
 """Reads one configuration file, and says exactly where it is wrong."""
 
-import difflib
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from tui.runtime.config.models import Config, entry_key, fold_key
+from tui.runtime.config.models import Config, Settings, entry_key, fold_key
 from tui.runtime.errors import ConfigError
+from tui.runtime.text import one_line
 from tui.runtime.workspace import shorten_home
 
 MAX_CONFIG_BYTES = 2**20
 MAX_FAULTS_SHOWN = 5
 LISTS_OF_TABLES = ("provider", "tools", "mcp_server", "grant")
-Location = Sequence[str | int]
+Fault = tuple[Sequence[str | int], str]  # where, and what
 
 _PLAIN_WORDS = {
     "tuple_type": "should be a list, in [square brackets]",
     "string_type": 'should be text, in "quotes"',
     "model_type": "should be a table",
+    "finite_number": "should be a number",
     "dict_type": "should be a table",
     "bool_parsing": "should be true or false",
     "bool_type": "should be true or false",
@@ -48,21 +48,35 @@ def decode(path: Path, data: bytes) -> str:
         raise ConfigError(f"{shorten_home(path)}:{line}: not UTF-8. Save it as UTF-8.") from None
 
 
-def parse(path: Path, data: bytes) -> Config:
+def validate(values: dict[str, Any]) -> Config:
+    """Raises ValidationError. Most launches are spared building the tables' validators."""
+    if not values.keys() <= Settings.model_fields.keys():
+        return Config.model_validate(values)
+    plain = Settings.model_validate(values) if values else None
+    return Config.model_construct(**{name: getattr(plain, name) for name in values})
+
+
+def parse(path: Path, data: bytes | None) -> Config:
+    if not data:
+        return validate({})
+    import tomllib
+
     text = decode(path, data)
     try:
-        config = Config.model_validate(tomllib.loads(text))
-        faults = _repeats(config)
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{shorten_home(path)}: not valid TOML: {error}.") from None
+        values = tomllib.loads(text)
     except RecursionError:
         raise ConfigError(f"{shorten_home(path)}: its values are nested too deeply.") from None
+    except ValueError as error:  # a number with thousands of digits is no TOMLDecodeError
+        raise ConfigError(f"{shorten_home(path)}: not valid TOML: {error}.") from None
+    try:
+        config = validate(values)
+        faults = _repeats(config)
     except ValidationError as error:
         # A misspelt field is also a missing one; the misspelling is the better thing to hear.
         found = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        faults = [(fault["loc"], describe(fault)) for fault in found]
+        faults = [(fault["loc"], describe(fault)) for fault in found[:MAX_FAULTS_SHOWN]]
     if faults:
-        lines = (_point_at(path, text, *fault) for fault in faults[:MAX_FAULTS_SHOWN])
+        lines = (_point_at(path, text, values, fault) for fault in faults[:MAX_FAULTS_SHOWN])
         raise ConfigError("\n".join(lines))
     return config
 
@@ -71,8 +85,10 @@ def describe(fault: Mapping[str, Any]) -> str:
     *parents, field = fault["loc"] or ("",)
     match fault["type"]:
         case "extra_forbidden":
+            from difflib import get_close_matches
+
             fields = _fields_at(parents)
-            if nearest := difflib.get_close_matches(field, fields, 1, 0.5):
+            if nearest := get_close_matches(field, fields, 1, 0.5):
                 return f"no such field. Did you mean {nearest[0]}?"
             return f"no such field. The fields here are {', '.join(fields)}."
         case "missing":
@@ -83,17 +99,18 @@ def describe(fault: Mapping[str, Any]) -> str:
     return message.removeprefix("Input ").rstrip(".") + "."
 
 
-def _fields_at(location: Location) -> list[str]:
+def _fields_at(location: Sequence[str | int]) -> list[str]:
     model: type[BaseModel] = Config
     for part in location:
         if field := model.model_fields.get(str(part)):
             kinds = (field.annotation, *get_args(field.annotation))
-            model = next(k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel))
+            tables = (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel))
+            model = next(tables, model)
     return list(model.model_fields)
 
 
-def _repeats(config: Config) -> list[tuple[Location, str]]:
-    faults: list[tuple[Location, str]] = []
+def _repeats(config: Config) -> list[Fault]:
+    faults: list[Fault] = []
     for table in LISTS_OF_TABLES:
         seen = set()
         for index, entry in enumerate(getattr(config, table)):
@@ -103,34 +120,18 @@ def _repeats(config: Config) -> list[tuple[Location, str]]:
     return faults
 
 
-def _point_at(path: Path, text: str, location: Location, message: str) -> str:
-    """tomllib keeps no positions, so mark the place with tomlkit and see where the mark lands."""
-    import tomlkit
-    from tomlkit.items import AoT, Table
+def _point_at(path: Path, text: str, values: dict[str, Any], fault: Fault) -> str:
+    from tui.runtime.config.layout import line_of
 
-    mark = "\ue000"
-    document = tomlkit.parse(text)
-    parent: Any = None
-    node: Any = document
-    key: Any = None
+    location, message = fault
+    node: Any = values
     names: list[str] = []
     for part in location:
-        spellings = {fold_key(k): k for k in node} if isinstance(node, Mapping) else {}
-        step = spellings.get(fold_key(part), part) if isinstance(part, str) else part
-        names += [part] if isinstance(part, str) else []
-        try:
-            parent, key, node = node, step, node[step]
-        except (LookupError, TypeError):
-            break
-        if isinstance(part, int) and isinstance(node, Mapping) and "name" in node:
-            names[-1] += f"[{node['name']}]"
-    while isinstance(node, AoT) or (isinstance(node, Table) and node.is_super_table()):
-        key = 0 if isinstance(node, AoT) else next(iter(node))
-        parent, node = node, node[key]
-    if isinstance(node, Table):
-        node.comment(mark)
-    elif parent is not None:
-        parent[key] = mark
-    before, found, _ = document.as_string().partition(mark)
-    line = before.count("\n") + 1 if found else 1
+        if isinstance(part, str):
+            names += [one_line(part, 64)] if part != "[key]" else []
+            folded = {fold_key(k): v for k, v in node.items()} if isinstance(node, dict) else {}
+            node = folded.get(fold_key(part))
+        elif isinstance(node, list) and isinstance(node := node[part], dict) and "name" in node:
+            names[-1] += f"[{one_line(str(node['name']), 64)}]"
+    line = line_of(text, location, node)
     return f"{shorten_home(path)}:{line}: {'.'.join(names) or 'file'}: {message}"

@@ -1,15 +1,23 @@
 """The configuration in force, and koda's own edits to it. Every method touches the disk."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tui.runtime import places
 from tui.runtime.agents import MAIN
 from tui.runtime.config import layers, parse
 from tui.runtime.config.models import Config, fold_key
-from tui.runtime.config.trust import ProjectFiles, is_trusted, read_project, save_trust
+from tui.runtime.config.trust import (
+    ProjectFiles,
+    is_trusted,
+    needs_review,
+    read_project,
+    save_trust,
+)
 from tui.runtime.errors import ConfigError, explain
 from tui.runtime.options import Options
 from tui.runtime.results import GrantLine
@@ -20,6 +28,7 @@ if TYPE_CHECKING:
     from tomlkit import TOMLDocument
 
 Scope = Literal["user", "project"]
+Change = Callable[["TOMLDocument"], None]
 
 
 class ConfigStore:
@@ -32,8 +41,10 @@ class ConfigStore:
         self.options = options or Options(workspace.root)
         self.user_file = places.config_dir() / "koda.toml"
         self.project_file = workspace.root / "koda.toml"
-        self._trusted_for_this_run = self._read_project().digest if self.options.trust else None
-        self.load()
+        project = self._read_project()
+        unseen_will_do = self.options.trust and not needs_review(workspace.root)
+        self._trusted_for_this_run = project.digest if unseen_will_do else None
+        self._put_in_force(project, self._is_trusted(project))
 
     @property
     def awaits_trust(self) -> bool:
@@ -43,11 +54,11 @@ class ConfigStore:
     def load(self) -> None:
         """If it raises, the configuration that was in force stays so."""
         project = self._read_project()
-        self._put_in_force(project, self.options.project_config and self._is_trusted(project))
+        self._put_in_force(project, self._is_trusted(project))
 
     def _put_in_force(self, project: ProjectFiles, trusted: bool) -> None:
-        user = parse.parse(self.user_file, parse.read(self.user_file) or b"")
-        own = project.config() if trusted else Config.model_construct()
+        user = parse.parse(self.user_file, parse.read(self.user_file))
+        own = project.config() if trusted else parse.validate({})
         config = reduce(layers.merge, [user, own, layers.overrides(self.options)])
         layers.check_flags(self.options, config)
         self.config = config
@@ -55,8 +66,9 @@ class ConfigStore:
 
     def reload(self) -> None:
         """Like `load`, but a mistake in the project's file doesn't cost the settings in force."""
-        self._read_project().config()
-        self.load()
+        project = self._read_project()
+        project.config()
+        self._put_in_force(project, self._is_trusted(project))
 
     def trust(self, shown: ProjectFiles) -> None:
         """Trust the content that the user was shown, whatever the disk holds by now."""
@@ -76,12 +88,12 @@ class ConfigStore:
         found = any(all(getattr(e, k) == v for k, v in fields.items()) for e in entries)
         return "project" if found else "user"
 
-    def edit(self, scope: Scope, change: Callable[["TOMLDocument"], None]) -> None:
+    def edit(self, scope: Scope, change: Change) -> None:
         path = self.user_file if scope == "user" else self.project_file
         try:
             with locked(places.private(path.parent)):
                 if scope == "user":
-                    write_atomically(path, self._changed(scope, parse.read(path), change), 0o600)
+                    write_atomically(path, _changed(path, parse.read(path), change), 0o600)
                 else:
                     self._edit_project(change)
         except OSError as error:
@@ -142,18 +154,23 @@ class ConfigStore:
         return read_project(root)
 
     def _is_trusted(self, project: ProjectFiles) -> bool:
+        if not self.options.project_config:
+            return False
         return project.digest == self._trusted_for_this_run or is_trusted(project)
 
-    def _edit_project(self, change: Callable[["TOMLDocument"], None]) -> None:
+    def _edit_project(self, change: Change) -> None:
         if not self.options.project_config:
             raise ConfigError("The project's koda.toml is not in use. Drop --no-project-config.")
         before = read_project(self.workspace.root)
+        if before.toml is None and self.project_file.is_symlink():
+            # A cloned link could have koda make a file anywhere, the user's own koda.toml too.
+            raise ConfigError("The project's koda.toml is a link to no file. Remove it.")
         is_new = not before.has_config and not before.skill_folders
         if not is_new and not self._is_trusted(before):
             raise ConfigError(
                 "This project is not trusted as it stands. Use /reload or koda trust."
             )
-        data = self._changed("project", before.toml, change)
+        data = _changed(self.project_file, before.toml, change)
         after = replace(before, toml=data)
         lasting = is_new or is_trusted(before)
         write_atomically(self.project_file, data)
@@ -161,15 +178,14 @@ class ConfigStore:
         if lasting:
             save_trust(after)
 
-    def _changed(
-        self, scope: Scope, old: bytes | None, change: Callable[["TOMLDocument"], None]
-    ) -> bytes:
-        """The file's new bytes: valid, and with its comments, order, BOM and line ends."""
-        import tomlkit
 
-        path, old = self.user_file if scope == "user" else self.project_file, old or b""
-        parse.parse(path, old)
-        document = tomlkit.parse(parse.decode(path, old))
+def _changed(path: Path, old: bytes | None, change: Change) -> bytes:
+    """The file's new bytes: valid, and with its comments, order, BOM and line ends."""
+    from tomlkit.exceptions import TOMLKitError
+
+    from tui.runtime.config.layout import edited
+
+    def checked(document: "TOMLDocument") -> None:
         # An edit looks keys up as koda spells them, and would miss, say, a [[Grant]] to revoke.
         entries = [e for name in parse.LISTS_OF_TABLES for e in document.get(name, [])]
         for table in (document, document.get("shell", {}), document.get("web", {}), *entries):
@@ -178,7 +194,21 @@ class ConfigStore:
                     f"{shorten_home(path)}: respell {odd} as {fold_key(odd)}, so koda can edit it."
                 )
         change(document)
-        text = document.as_string().replace("\n", "\r\n" if b"\r\n" in old else "\n")
-        data = text.encode("utf-8-sig" if old.startswith(b"\xef\xbb\xbf") else "utf-8")
-        parse.parse(path, data)
-        return data
+
+    old = old or b""
+    parse.parse(path, old)
+    line_end = "\r\n" if b"\r\n" in old else "\n"
+    try:
+        text = edited(parse.decode(path, old), checked).replace("\n", line_end)
+        data = text.encode("utf-8-sig" if old.startswith(BOM_UTF8) else "utf-8")
+    except (ValueError, TOMLKitError) as error:
+        raise ConfigError(
+            f"Can't make this change to {shorten_home(path)} ({error}), so it is as it was. "
+            "Make it by hand."
+        ) from None
+    if len(data) > parse.MAX_CONFIG_BYTES:
+        raise ConfigError(
+            f"{shorten_home(path)} would be over the limit of 1 MiB. Make it smaller."
+        )
+    parse.parse(path, data)
+    return data

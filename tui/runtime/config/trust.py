@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
@@ -41,17 +42,22 @@ class ProjectFiles:
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
     def config(self) -> Config:
-        return parse.parse(self.root / "koda.toml", self.toml or b"")
+        return parse.parse(self.root / "koda.toml", self.toml)
 
-    def preview(self) -> str:
-        """Every setting as koda understood it: no comment or odd layout can hide one."""
+    def preview(self, explain: Callable[[Config], str] = lambda _: "") -> str:
+        """Every setting as koda understood it: no comment or odd layout can hide one.
+
+        `explain` gives comment lines on what the settings would set going.
+        """
         import tomlkit
 
-        settings = tomlkit.dumps(self.config().model_dump(mode="json", exclude_unset=True))
+        config = self.config()
+        settings = tomlkit.dumps(config.model_dump(mode="json", exclude_unset=True))
         unshown = (*sorted(self.hashes.keys() - dict(self.roles).keys()), *self.skill_folders)
         others = [f"# also {json.dumps(name)}" for name in unshown]
         roles = [indent(f"{json.dumps(name)}:\n{decode(data)}", "# ") for name, data in self.roles]
-        return "\n\n".join(filter(None, [settings.strip(), "\n".join(others), *roles])).strip()
+        parts = [settings.strip(), explain(config), "\n".join(others), *roles]
+        return "\n\n".join(filter(None, parts)).strip()
 
 
 def read_project(root: Path) -> ProjectFiles:
@@ -92,3 +98,19 @@ def save_trust(files: ProjectFiles) -> None:
     record = _record(files.root)
     places.private(record.parent)
     write_atomically(record, f"{files.digest}\n".encode(), 0o600)
+    _review_marker(files.root).unlink(missing_ok=True)
+
+
+def _review_marker(root: Path) -> Path:
+    return _record(root).with_suffix(".review")
+
+
+def require_review(root: Path) -> None:
+    """A command may have written its settings, so --trust won't do until the user has seen them."""
+    marker = _review_marker(root)
+    places.private(marker.parent)
+    marker.touch(0o600)
+
+
+def needs_review(root: Path) -> bool:
+    return _review_marker(root).exists()
