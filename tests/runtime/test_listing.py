@@ -8,12 +8,21 @@ from tests.support.files import git, plant
 from tui.runtime.listing import list_files
 
 FILES = ["x.py", "b", "a/x.py", "a/y.c", "a/b/x.py", "a/b/a/y.c", "c/a", "c/b/y.c", "c/xb"]
-PARTS = st.sampled_from(["a", "b", "c", "*", "**", "*.py", "*b", "x.*", "?", "[ab]", "y.c"])
+FILES += [folder + name for folder in ("", "a/") for name in ("]", "-", "!", "#", "\\", "*", " ")]
+FILES += ["b ", "b\\", "[a]", "b\fc", "a/b\nc/b", "^", "1"]
+MEMBERS = st.sampled_from(
+    [*"abcx]-!^[/", "\\]", "\\\\", "\\-", "a-c", "c-a", "[:digit:]", "[:no:]"]
+)
+CLASSES = st.lists(MEMBERS, max_size=3).map(lambda members: f"[{''.join(members)}]")
+PIECES = st.sampled_from([*"abcx*?!#[]\\ \f", ".py", "\\ ", "\\*", "\\\\"]) | CLASSES
+# Some versions of git take the stars of b**/c for a whole part.
+ODD_PARTS = st.lists(PIECES, max_size=3).map("".join).filter(lambda part: "**" not in part)
+PARTS = st.sampled_from(["a", "b", "c", "*", "**", "***", "*.py", "*b", "x.*", "?", "y.c"])
 PATTERNS = st.builds(
     "{}{}{}".format,
     st.sampled_from(["", "", "!", "/", "!/"]),
-    st.lists(PARTS, min_size=1, max_size=3).map("/".join),
-    st.sampled_from(["", "", "/", " "]),
+    st.lists(PARTS | ODD_PARTS, min_size=1, max_size=4).map("/".join),
+    st.sampled_from(["", "", "/", " ", "\r"]),
 )
 
 
@@ -25,11 +34,28 @@ def repository(tmp_path_factory):
     return root
 
 
+def listed_by_git(root):
+    listed = git(root, "ls-files", "-z", "--others", "--exclude-standard")
+    return sorted(listed.decode().split("\0")[:-1])
+
+
 @given(top=st.lists(PATTERNS, max_size=4), nested=st.lists(PATTERNS, max_size=2))
 def test_ignore_files_mean_what_they_mean_to_git(repository, top, nested):
     plant(repository, {".gitignore": "\n".join(top), "a/.gitignore": "\n".join(nested)})
-    expected = git(repository, "ls-files", "--others", "--exclude-standard", text=True)
-    assert sorted(list_files(repository)) == sorted(expected.split())
+    assert sorted(list_files(repository)) == listed_by_git(repository)
+
+
+@pytest.mark.parametrize(
+    "line", ["[[:digit:]]", r"[\]]", "[c-a]", "b\fc", "b\\  ", "b\\\\ ", "a[!x]b", "a/**/b", "***"]
+)
+def test_an_unusual_line_means_what_it_means_to_git(repository, line):
+    plant(repository, {".gitignore": line, "a/.gitignore": ""})
+    assert sorted(list_files(repository)) == listed_by_git(repository)
+
+
+def test_a_line_of_many_stars_does_not_take_for_ever(project):
+    plant(project, {".gitignore": "*a" * 9 + "*b", "a" * 200: ""})
+    assert list_files(project) == [".gitignore", "a" * 200]
 
 
 def test_an_ignore_file_works_however_it_was_saved(project):

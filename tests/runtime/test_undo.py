@@ -1,8 +1,9 @@
 import os
+import subprocess
 
 import anyio
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support.files import UndoRig, file_size_limit, git, picture, plant
@@ -50,21 +51,92 @@ async def test_a_commands_changes_are_undone_and_redone_without_git(rig, workspa
 PATHS = st.sampled_from(["a", "b", "a/a", "a/b", "b/a", "a/a/a"])
 STEPS = ["echo 1 >{}", "echo 2 >>{}", "rm -rf {}", "mkdir -p {}", "ln -s b {}", "chmod 750 {}"]
 STEP = st.builds(str.format, st.sampled_from([*STEPS, "mv {} b", "mv a {}"]), PATHS)
+ACTS = st.tuples(st.sampled_from(["command", "job", "edit"]), STEP)
 
 
-@given(turns=st.lists(st.lists(STEP, min_size=1, max_size=4), min_size=1, max_size=3))
-def test_any_turns_can_be_rewound_and_redone(tmp_path_factory, turns):
+@given(turns=st.lists(st.lists(ACTS, min_size=1, max_size=4), min_size=1, max_size=3))
+def test_any_turns_beside_a_job_can_be_rewound_and_redone(tmp_path_factory, turns):
+    async def act(rig, who, step):
+        if who == "command":
+            await rig.shell(f"({step}) 2>/dev/null || :")
+        elif who == "job":
+            subprocess.run(["sh", "-c", step], cwd=rig.root, capture_output=True)
+        else:
+            async with rig.call([rig.root / "edited"]):
+                plant(rig.root, {"edited": step})
+
     async def check():
         rig = UndoRig(Workspace(tmp_path_factory.mktemp("any").resolve()))
         plant(rig.root, {"a/a": "x"})
         before = picture(rig.root)
-        for steps in turns:
-            await rig.turn("".join(f"({step}) 2>/dev/null || :;" for step in steps))
-        after = picture(rig.root)
-        await rig.undo.rewind(1)
-        assert picture(rig.root) == before
+        rig.prompt()
+        async with rig.undo.watching():
+            for acts in turns:
+                for who, step in acts:
+                    await act(rig, who, step)
+                rig.prompt()
+            after = picture(rig.root)
+            rig.answers = ["y"] * 20
+            await rig.undo.rewind(1)
+            assert picture(rig.root) == before
+        assert not await rig.undo.diff()
         await rig.undo.redo()
         assert picture(rig.root) == after
+
+    anyio.run(check)
+
+
+NAMES = st.sampled_from(["a", "a.b", "a b", "b", "é\n", os.fsdecode(b"\xff"), "x:y"])
+FILES = st.tuples(st.sampled_from([0o644, 0o755, 0o400]), st.binary(max_size=2))
+LINKS = st.sampled_from(["a", "..", "b/a"])
+TREES = st.recursive(
+    st.dictionaries(NAMES, FILES | LINKS, max_size=3),
+    lambda trees: st.dictionaries(
+        NAMES, FILES | LINKS | st.tuples(st.sampled_from([0o755, 0o700, 0o555]), trees), max_size=3
+    ),
+)
+
+
+def grow(folder, tree):
+    """Make the folder hold just this tree."""
+    subprocess.run(
+        "chmod -R u+w . && find . -mindepth 1 -delete", shell=True, cwd=folder, check=True
+    )
+    pending, modes = [(folder / name, entry) for name, entry in tree.items()], []
+    for path, entry in pending:
+        if isinstance(entry, str):
+            path.symlink_to(entry)
+            continue
+        mode, content = entry
+        modes.append((path, mode))
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+        else:
+            path.mkdir()
+            pending += [(path / name, inner) for name, inner in content.items()]
+    for path, mode in modes:
+        path.chmod(mode)
+
+
+@example(trees=[{"a": (0o555, {"b": (0o400, b"1")})}, {"a": (0o555, {"b": (0o400, b"2")})}])
+@given(trees=st.lists(TREES, min_size=2, max_size=3))
+def test_any_tree_comes_back_from_any_other(tmp_path_factory, trees):
+    async def check():
+        rig = UndoRig(Workspace(tmp_path_factory.mktemp("trees").resolve()))
+        grow(rig.root, trees[0])
+        pictures = [picture(rig.root)]
+        for tree in trees[1:]:
+            rig.prompt()
+            async with rig.call():
+                grow(rig.root, tree)
+            if picture(rig.root) != pictures[-1]:
+                pictures.append(picture(rig.root))
+        for expected in reversed(pictures[:-1]):
+            await rig.undo.undo()
+            assert picture(rig.root) == expected
+        for expected in pictures[1:]:
+            await rig.undo.redo()
+            assert picture(rig.root) == expected
 
     anyio.run(check)
 
@@ -84,13 +156,97 @@ async def test_undo_steps_back_through_the_turns_that_changed_files(rig):
     assert rig.notice == "Nothing to redo."
 
 
-async def test_rewind_keeps_earlier_turns_and_new_work_ends_redo(rig):
+async def test_rewind_keeps_earlier_turns_and_redo_outlives_new_work(rig):
     for number in "123":
         await rig.turn(f"echo {number} > a")
     await rig.undo.rewind(2)
     await rig.turn("echo 4 > b")
     await rig.undo.redo()
-    assert text(rig, "a", "b") == "1\n4\n"
+    assert text(rig, "a", "b") == "3\n4\n"
+    await rig.undo.undo()
+    assert text(rig, "a", "b") == "2\n4\n"
+
+
+async def saved_during_a_command(workspace, answers):
+    rig = UndoRig(workspace, attended=True)
+    rig.prompt()
+    async with rig.call():
+        plant(rig.root, {"a": "agent\n", "b": "mine\n"})
+        (rig.root / "d/c").unlink()
+    rig.answers = list(answers)
+    await rig.undo.undo()
+    return rig
+
+
+@pytest.mark.parametrize(("answers", "result"), [("y", "a\nb\nc\n"), ("eyn", "a\nmine\nc\n")])
+async def test_what_changed_during_a_command_is_listed_before_it_is_undone(
+    rig, workspace, answers, result
+):
+    rig = await saved_during_a_command(workspace, answers)
+    assert rig.questions[0].preview == "overwrite a\noverwrite b"
+    assert text(rig, "a", "b", "d/c") == result
+
+
+@pytest.mark.parametrize("answer", ["n", None])
+async def test_an_undo_that_is_called_off_changes_nothing_and_can_be_had_later(
+    rig, workspace, answer
+):
+    rig = await saved_during_a_command(workspace, [answer])
+    assert text(rig, "a", "b") == "agent\nmine\n" and not (rig.root / "d/c").exists()
+    rig.answers = [answer, "y"]
+    assert not await rig.undo.rewind(1)
+    assert await rig.undo.rewind(1)
+    assert text(rig, "a", "b", "d/c") == "a\nb\nc\n"
+
+
+async def test_an_undo_that_can_lose_no_content_does_not_ask(rig, workspace):
+    before, rig = picture(rig.root), UndoRig(workspace, attended=True)
+    await rig.turn("rm a; chmod 755 b; mkdir e")
+    async with rig.call([rig.root / "d/c"]):
+        plant(rig.root, {"d/c": "edited"})
+    await rig.undo.undo()
+    assert picture(rig.root) == before and not rig.questions
+
+
+async def test_a_script_is_told_of_every_file_that_undo_took(rig):
+    await rig.turn("for n in $(seq 10 30); do echo x > $n; done")
+    await rig.undo.undo()
+    assert ", ".join(map(str, range(10, 31))) in rig.notice and "--redo" in rig.notice
+
+
+async def test_what_changes_beside_a_job_is_asked_about_but_not_the_agents_edits(rig):
+    rig.prompt()
+    async with rig.undo.watching():
+        plant(rig.root, {"a": "job\n"})
+        async with rig.call([rig.root / "d/c"]):
+            plant(rig.root, {"d/c": "agent\n"})
+        plant(rig.root, {"b": "mine\n"})
+    plant(rig.root, {"later": "mine\n"})
+    rig.answers = ["y", "n"]
+    await rig.undo.undo()
+    assert all("background job" in question.note for question in rig.questions)
+    assert text(rig, "a", "b", "d/c", "later") == "a\nmine\nc\nmine\n"
+
+
+async def test_a_job_stays_covered_through_an_undo(rig):
+    rig.prompt()
+    async with rig.undo.watching():
+        plant(rig.root, {"a": "job\n"})
+        assert "+job" in await rig.undo.diff()
+        rig.answers = [lambda: plant(rig.root, {"b": "job\n"}) or "y", "y"]
+        await rig.undo.undo()
+        await rig.undo.undo()
+    assert text(rig, "a", "b") == "a\nb\n"
+
+
+async def test_a_job_that_was_running_when_koda_was_killed_can_be_undone(rig, workspace):
+    rig.prompt()
+    async with rig.undo.watching():
+        (rig.root / "a").unlink()
+        resumed = UndoRig(workspace, rig.file.id)
+        resumed.answers = ["y"]
+        await resumed.undo.undo()
+        assert text(rig, "a") == "a\n"
 
 
 async def test_git_keeps_its_index_its_stash_and_every_byte(rig):
@@ -285,7 +441,7 @@ async def test_the_console_can_undo_the_agent_but_not_the_users_own_command(koda
     await agent.call("run_command", "y", command="echo y > d/f")
     assert [change.path for change in agent.all(events.FilesChanged)[-1].changes] == ["d/f"]
     await agent.do(commands.RunShell("echo mine > mine"))
-    await agent.do(commands.Undo())
+    await agent.do(commands.Undo(), "y")
     assert (project / "d/f").read_text() == "x"
     await agent.do(commands.Undo())
     assert list(picture(project)) == ["mine"]
@@ -316,6 +472,6 @@ async def test_a_recording_in_the_workspace_is_not_taken_for_the_agents_work(kod
     plant(project, {"demo.cast": "one\n"})
     agent = await koda(record=project / "demo.cast")
     await agent.call("run_command", "y", command="echo two >> demo.cast; touch new")
-    await agent.do(commands.Undo())
+    await agent.do(commands.Undo(), "y")
     assert [file.read_text() for file in project.iterdir()] == ["one\ntwo\n"]
     assert "demo.cast" not in agent.notices

@@ -53,10 +53,10 @@ def file_size_limit(size):
 
 
 class UndoRig:
-    def __init__(self, workspace, session_id=None):
+    def __init__(self, workspace, session_id=None, attended=False):
         self.root = workspace.root
         self.events, self.questions, self.answers = [], [], []
-        self.undo = Undo(workspace, self.emit, self._ask)
+        self.undo = Undo(workspace, self.emit, self._ask, attended=attended)
         self.file = sessions.SessionFile(workspace, session_id)
         if session_id:
             lines = self.file.path.read_bytes().splitlines()[1:]

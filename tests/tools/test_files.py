@@ -1,8 +1,9 @@
 import os
 import re
 
+import anyio
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from tests.support.calls import context_for, run_tool
@@ -12,6 +13,7 @@ from tui.runtime import commands, events
 from tui.runtime.effects import ReadsPath
 from tui.runtime.questions import Answer
 from tui.runtime.tool import Refusal, ToolError
+from tui.runtime.workspace import Workspace
 from tui.tools.files import FILE_TOOLS, edits, writing
 
 READ, LIST, WRITE, EDIT = FILE_TOOLS
@@ -39,10 +41,20 @@ async def test_offset_and_limit_choose_lines_and_say_where_to_go_on(workspace, p
         await read(workspace, path="f", offset=5)
 
 
-@pytest.mark.parametrize("budget", [330, 331, 1000])
-async def test_following_the_advice_pages_through_every_character(workspace, project, budget):
-    lines = ["short", "é漢🙂x" * 700, "", *(f"line {n}" * (n % 30) for n in range(90)), "z" * 999]
-    plant(project, {"f": "\n".join(lines)})
+LINE = st.builds(str.__mul__, st.text("aé漢🙂 \t\r", max_size=4), st.sampled_from([1, 1, 25, 130]))
+
+
+@example(["a\r" * 130], "\n", 330)
+@example(["short", "é漢🙂x" * 700, "", "z" * 999], "\n", 331)
+@given(st.lists(LINE, max_size=20), st.sampled_from(["\n", "\r\n"]), st.integers(330, 400))
+def test_following_the_advice_pages_through_every_character(tmp_path_factory, lines, end, budget):
+    lines = [line.rstrip("\r") for line in [*lines, "last"]]
+    folder = tmp_path_factory.mktemp("pages").resolve()
+    plant(folder, {"f": end.join(lines)})
+    assert anyio.run(paged, Workspace(folder), budget) == lines
+
+
+async def paged(workspace, budget):
     seen, arguments = {}, {"path": "f"}
     while arguments:
         text = await read(workspace, budget, **arguments)
@@ -53,7 +65,12 @@ async def test_following_the_advice_pages_through_every_character(workspace, pro
         arguments = more and (
             {"path": more[2]} if more[2] else {"path": "f", "offset": int(more[1])}
         )
-    assert list(seen.values()) == lines
+    return list(seen.values())
+
+
+async def test_blank_lines_count_against_the_budget(workspace, project):
+    plant(project, {"f": "\n" * 100_000})
+    assert len(await read(workspace, 1000, path="f", limit=10**9)) <= 1000
 
 
 async def test_a_huge_line_a_huge_log_and_a_binary_get_bounded_answers(workspace, project):
@@ -91,6 +108,55 @@ async def test_a_link_put_in_the_way_after_approval_is_not_followed(workspace, p
     (project / "d").symlink_to(home / "other")
     with pytest.raises(ToolError, match="somewhere else"):
         await action.run()
+
+
+async def test_a_link_put_in_the_way_at_the_last_moment_is_not_written_through(
+    workspace, project, home, monkeypatch
+):
+    plant(home, {"project/d/f": "inside", "other/f": "outside"})
+    action = await WRITE.prepare({"path": "d/f", "content": "x"}, context_for(workspace))
+
+    def swap_after_the_check(*_):
+        (project / "d").rename(project / "old")
+        (project / "d").symlink_to(home / "other")
+
+    monkeypatch.setattr(writing._Plan, "_is_stale", swap_after_the_check)
+    with pytest.raises(ToolError, match="a link is in the way"):
+        await action.run()
+    assert (home / "other/f").read_text() == "outside"
+
+
+@pytest.fixture(scope="module")
+def maze(tmp_path_factory):
+    """Each file holds its own real path."""
+    top = tmp_path_factory.mktemp("maze").resolve()
+    plant(top, {name: str(top / name) for name in ("f", "in/f", "in/d/f", "away/f", "in-too/f")})
+    links = {"up": "..", "out": "../away", "abs": top / "in/d", "loop": "loop", "to": "../f"}
+    for name, target in (links | {"d/up": "..", "gone": "none/x"}).items():
+        (top / "in" / name).symlink_to(target)
+    return Workspace(top / "in")
+
+
+STEPS = ["..", ".", "", "d", "in", "in-too", "up", "out", "abs", "loop", "gone", "none", "f"]
+
+
+@example(["loop", "..", "out"], "f")
+@given(st.lists(st.sampled_from(STEPS), max_size=5), st.sampled_from(["f", "to"]))
+def test_the_file_that_is_read_is_the_one_that_the_broker_was_shown(maze, folders, name):
+    given = "/".join([".", *folders, name])
+
+    async def shown_and_read():
+        action = await READ.prepare({"path": given}, context_for(maze))
+        return action.effect.path, (await action.run()).text.removeprefix("1\t")
+
+    try:
+        path, content = anyio.run(shown_and_read)
+    except ToolError:
+        assert not os.path.isfile(f"{maze.root}/{given}")  # noqa: PTH113
+    else:
+        assert content == str(path)
+        assert maze.contains(path) == path.is_relative_to(maze.root)
+        assert maze.resolve(maze.show(path)) == path
 
 
 async def test_a_listing_marks_folders_and_links_and_is_bounded(workspace, project):

@@ -1,15 +1,19 @@
+import fnmatch
 import os
 import shutil
+from pathlib import Path
 
 import anyio
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.calls import run_tool
 from tests.support.files import git, plant
 from tui.runtime.tool import ToolError
-from tui.tools import search
-from tui.tools.search import SEARCH_TOOLS, matching
+from tui.tools.search import SEARCH_TOOLS, matching, searching
+from tui.tools.search.finding import compile_glob
 
 FIND, SEARCH = SEARCH_TOOLS
 
@@ -93,12 +97,33 @@ async def test_a_glob_narrows_from_the_root_or_from_the_path(grep, project, home
 
 
 async def test_results_are_bounded_and_in_order_across_batches(grep, project, monkeypatch):
-    monkeypatch.setattr(search, "_BATCH_BYTES", 10)
+    monkeypatch.setattr(searching, "_BATCH_CHARS", 10)
+    monkeypatch.setattr(searching, "_OPEN_AT_ONCE", 3)
     plant(project, {"a": "hit" + "é" * 10**6, **{f"f{n:02}": "hit\n" * 30 for n in range(20)}})
     first, *rows, advice = await grep("hit")
     assert first == "a:1:hit" + "é" * 297 + "…"
     assert rows == [f"f{n // 30:02}:{n % 30 + 1}:hit" for n in range(199)]
     assert "Narrow" in advice
+
+
+async def test_matches_in_binaries_do_not_crowd_out_those_in_text(grep, project):
+    plant(project, {f"a{n}": b"hit\0" for n in range(250)} | {"z": "hit"})
+    assert await grep("hit") == ["z:1:hit"]
+
+
+async def test_a_file_swapped_for_a_link_during_a_search_is_not_shown(
+    grep, project, home, monkeypatch
+):
+    plant(home, {"project/d/f": "hit", "project/g": "hit", "other/f": "hit outside"})
+    files = matching.Matcher.files
+
+    async def swapping(matcher, paths):
+        (project / "d").rename(project / "old")
+        (project / "d").symlink_to(home / "other")
+        return await files(matcher, paths)
+
+    monkeypatch.setattr(matching.Matcher, "files", swapping)
+    assert await grep("hit") == ["g:1:hit"]
 
 
 def stand_ins():
@@ -185,10 +210,50 @@ async def test_no_matches_says_how_many_files_the_glob_left(grep, project):
     assert (await grep("hit", glob="*.ts,*.tsx"))[0].startswith("[No matches in 0 files.")
 
 
-@pytest.mark.parametrize("glob", ["../*", "/etc/*", "[z-a]", "*a" * 30, "{a,b}" * 30])
+@pytest.mark.parametrize("glob", ["../*", "/etc/*", "[a", "{a,b}" * 30])
 async def test_a_glob_that_leaves_or_explodes_is_refused(workspace, glob):
     with pytest.raises(ToolError, match="glob"):
         await run_tool(FIND, workspace, glob=glob)
+
+
+async def test_a_glob_of_many_stars_does_not_take_for_ever(workspace, project):
+    plant(project, {"a" * 200: "", "a/" * 60 + "a": ""})
+    for glob in ("*a" * 9 + "*b", "**/a/" * 30 + "b"):
+        assert (await run_tool(FIND, workspace, glob=glob)).outcome == "0 files"
+
+
+def is_match(parts, names):
+    if not parts or not names:
+        return not parts and not names
+    if parts[0] == "**":
+        deeper = is_match(parts, names[1:]) or len(parts) == 1
+        return deeper or is_match(parts[1:], names)
+    return fnmatch.fnmatchcase(names[0], parts[0]) and is_match(parts[1:], names[1:])
+
+
+NAME = st.text("ab", min_size=1, max_size=4)
+PIECES = st.lists(st.sampled_from(["a", "b", "?", "*a", "*b", "[ab]", "[!a]"]), max_size=3)
+PART = st.just("**") | st.builds("{}{}".format, PIECES.map("".join), st.sampled_from("*ab"))
+
+
+@given(
+    st.lists(PART, min_size=1, max_size=4), st.lists(NAME, min_size=1, max_size=5), st.booleans()
+)
+def test_a_glob_chooses_what_fnmatch_would_for_each_part(parts, names, negated):
+    glob = compile_glob("!" * negated + "/".join(parts), Path("/project"))
+    expected = is_match(parts if len(parts) > 1 else ["**", *parts], names)
+    assert bool(glob("/".join(names))) == (expected != negated)
+
+
+@given(st.text("ab/*?[]!^-\\{},:. \n", max_size=12))
+def test_any_text_is_a_glob_or_is_refused_in_words(text):
+    text = text.strip().lstrip("! \n")
+    try:
+        glob = compile_glob(text, Path("/project"))
+    except ToolError as error:
+        assert "glob" in str(error)
+    else:
+        assert bool(glob("a/b")) != bool(compile_glob("!" + text, Path("/project"))("a/b"))
 
 
 async def test_find_files_counts_what_it_leaves_out(workspace, project):

@@ -1,11 +1,12 @@
 """Unified diffs, in time that grows with the size of the file and not with its square."""
 
-import json
 import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from difflib import Match, SequenceMatcher
+
+from tui.runtime.naming import quoted
 
 MAX_ALIGNED_PAIRS = 250_000  # old lines times new lines; a larger stretch is shown as replaced
 BINARY_PROBE_BYTES = 8192
@@ -19,11 +20,6 @@ def is_binary(data: bytes) -> bool:
 def split_lines(data: bytes) -> Lines:
     """With their ends. Unlike `splitlines`, a lone carriage return ends no line."""
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
-
-
-def quoted(path: str) -> str:
-    """A path that can't pass for more than one line."""
-    return path if path.isprintable() else json.dumps(path)
 
 
 def header(path: str, existed: bool, exists: bool) -> str:

@@ -2,102 +2,92 @@
 
 import os
 import re
+import stat
 from collections.abc import Container, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
+from typing import NamedTuple
+
+from tui.runtime import globs
 
 MAX_IGNORE_FILE_BYTES = 2**20
-MAX_STARS = 10  # in one pattern; each can multiply the time that a match takes
 _IGNORE_FILES = ((".git", ".git/info/exclude"), (".gitignore",) * 2, (".ignore",) * 2)
 _NAME_OR_SUFFIX = re.compile(r"\*?[^*?\[\\]+")
 
 
-@dataclass(frozen=True)
-class Pattern:
-    """Matches an entry itself, never by way of its parents. A folder's path ends in a slash."""
+class _Rule(NamedTuple):
+    """Matches an entry itself, never by way of its parents."""
 
-    text: str
-    negated: bool
-    by_name: bool
+    glob: str
     regex: re.Pattern[str]
-
-    @classmethod
-    def parse(cls, line: str) -> "Pattern":
-        """Raises ValueError."""
-        from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-        negated = line.startswith("!")
-        text = line.removeprefix("!")
-        text = text if text.endswith("\\ ") else text.rstrip(" ")
-        if len(re.findall(r"\*+", text)) > MAX_STARS:
-            raise ValueError(f"it has more than {MAX_STARS} wildcards")
-        text = re.sub(r"(?:^|(?<=/))\*\*(/?)$", r"**/*\1", text)
-        text = re.sub(r"^/?(?:\*\*/)+(?=[^/]+/?$)", "", text)
-        by_name = "/" not in text.removesuffix("/")
-        source, _ = GitIgnoreSpecPattern.pattern_to_regex("/" + text.removeprefix("/"))
-        with suppress(re.error):
-            if isinstance(source, str):
-                return cls(text, negated, by_name, re.compile(source.replace("?P<ps_d>", "?:")))
-        raise ValueError("it is not a valid pattern")
-
-    def matches(self, path: str, name: str) -> bool:
-        return bool(self.regex.fullmatch(name if self.by_name else path))
+    by_name: bool
+    folders_only: bool
+    negated: bool
 
 
-def _any_of(patterns: Iterable[Pattern]) -> re.Pattern[str]:
-    return re.compile("|".join(pattern.regex.pattern for pattern in patterns) or "(?!)")
+def _parse(line: str) -> _Rule:
+    text = line.rstrip(" ")
+    if (len(text) - len(text.rstrip("\\"))) % 2:  # the first of the spaces is escaped
+        text = line[: len(text) + 1]
+    glob = text.removeprefix("!").removesuffix("/")
+    regex = re.compile(globs.translate(glob.removeprefix("/")))
+    return _Rule(glob, regex, "/" not in glob, text.endswith("/"), text.startswith("!"))
+
+
+def _any_of(rules: Iterable[_Rule]) -> re.Pattern[str]:
+    return re.compile("|".join(rule.regex.pattern for rule in rules) or "(?!)")
 
 
 class _Rules:
     """One ignore file. Most entries match none of it, so that answer is made quick."""
 
     def __init__(self, text: str) -> None:
-        self._patterns: list[Pattern] = []
-        for line in text.splitlines():
+        rules: list[_Rule] = []
+        for line in re.split("\r?\n", text.removeprefix("\ufeff") + "\n"):
             with suppress(ValueError):  # git passes over a bad line too
-                if line.strip() and not line.startswith("#"):
-                    self._patterns.append(Pattern.parse(line))
-        plain = {p for p in self._patterns if p.by_name and _NAME_OR_SUFFIX.fullmatch(p.text)}
-        endings = {p.text.strip("*/") for p in plain}
-        self._endings = (*endings, *(f"{ending}/" for ending in endings))
-        self._names = _any_of(p for p in self._patterns if p.by_name and p not in plain).fullmatch
-        self._paths = _any_of(p for p in self._patterns if not p.by_name).fullmatch
+                if line and not line.startswith("#"):
+                    rules.append(_parse(line))
+        plain = {rule for rule in rules if rule.by_name and _NAME_OR_SUFFIX.fullmatch(rule.glob)}
+        self._endings = tuple(rule.glob.removeprefix("*") for rule in plain)
+        self._names = _any_of(r for r in rules if r.by_name and r not in plain).fullmatch
+        self._paths = _any_of(r for r in rules if not r.by_name).fullmatch
+        self._last_first = rules[::-1]
 
-    def verdict(self, path: str, name: str) -> bool | None:
+    def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
         if name.endswith(self._endings) or self._names(name) or self._paths(path):
-            for pattern in reversed(self._patterns):
-                if pattern.matches(path, name):
-                    return not pattern.negated
+            for rule in self._last_first:
+                applies = is_folder or not rule.folders_only
+                if applies and rule.regex.fullmatch(name if rule.by_name else path):
+                    return not rule.negated
         return None
 
 
 _rules = lru_cache(maxsize=256)(_Rules)
 
 
-@dataclass(frozen=True)
-class Ignores:
-    """The rules in force in one folder. `prefix` is its path from the root: "" or "a/b/"."""
+class Ignores(NamedTuple):
+    """The rules in force in one folder."""
 
-    levels: tuple[tuple[int, _Rules], ...] = ()  # the strongest first
+    levels: tuple[tuple[int, _Rules], ...] = ()  # with the length of their prefix; strongest first
 
     def entering(self, root: str, prefix: str, names: Container[str]) -> "Ignores":
-        """The rules for a folder that holds `names`. A nested repository starts afresh."""
-        ignores = Ignores() if ".git" in names else self
+        """The rules for the folder at `prefix`, "" or "a/b/". A nested repository starts afresh."""
+        levels = () if ".git" in names else self.levels
         for name, relative in _IGNORE_FILES:
-            if name in names:
-                file = Path(root, prefix, relative)
-                with suppress(OSError):
-                    if file.is_file() and not file.is_symlink():
-                        with file.open("rb") as source:
-                            text = os.fsdecode(source.read(MAX_IGNORE_FILE_BYTES))
-                        level = (len(prefix), _rules(text.removeprefix("\ufeff")))
-                        ignores = Ignores((level, *ignores.levels))
-        return ignores
+            if name in names and (text := _read(f"{root}/{prefix}{relative}")):
+                levels = ((len(prefix), _rules(text)), *levels)
+        return Ignores(levels)
 
-    def hides(self, prefix: str, name: str) -> bool:
+    def hides(self, path: str, name: str, is_folder: bool) -> bool:
         for start, rules in self.levels:
-            if (verdict := rules.verdict(prefix[start:] + name, name)) is not None:
+            if (verdict := rules.verdict(path[start:], name, is_folder)) is not None:
                 return verdict
         return False
+
+
+def _read(path: str) -> str:
+    with suppress(OSError):
+        if stat.S_ISREG(os.lstat(path).st_mode):
+            with os.fdopen(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                return os.fsdecode(file.read(MAX_IGNORE_FILE_BYTES))
+    return ""

@@ -40,9 +40,9 @@ def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[os.D
         for name in sorted(entries):
             entry = entries[name]
             if not entry.is_dir(follow_symlinks=False):
-                if not ignores.hides(prefix, name):
+                if not ignores.hides(prefix + name, name, False):
                     files.append(entry)
-            elif name != unwanted and not ignores.hides(prefix, f"{name}/"):
+            elif name != unwanted and not ignores.hides(prefix + name, name, True):
                 folders.append((f"{prefix}{name}/", ignores))
         pending += reversed(folders)
         yield prefix[above:], files
@@ -52,7 +52,7 @@ def _descend(root: str, parts: tuple[str, ...]) -> tuple[str, Ignores]:
     prefix, ignores = "", Ignores()
     for part in parts:
         ignores = ignores.entering(root, prefix, _entries(root, prefix))
-        if ignores.hides(prefix, f"{part}/"):
+        if ignores.hides(prefix + part, part, is_folder=True):
             ignores = Ignores()  # it was asked for by name, so its contents are wanted too
         prefix += f"{part}/"
     return prefix, ignores

@@ -1,15 +1,17 @@
 """The folder that koda works in, and which of its files are special."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
+from tui.runtime.frozen import frozen
+
+_KEY_SUFFIXES = (".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk")
 _SECRET_NAME = re.compile(
-    r"\.env(\..+)?|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(key|p12|pfx|jks|keystore|ppk)"
-    r"|.*(key|private).*\.pem|\.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd)"
+    r"\.env(\..+)?|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
+    r"|\.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd)"
     r"|\.?credentials(\.(json|toml|ya?ml))?|secrets\.(json|toml|ya?ml)"
     r"|(service[-_]account|client_secret).*\.json",
-    re.IGNORECASE | re.DOTALL,
+    re.DOTALL,
 )
 _TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
 PROTECTED_NAMES = ("koda.toml", ".koda", ".git")
@@ -19,7 +21,10 @@ PACKAGE_FOLDERS = frozenset(("node_modules", "site-packages"))
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.fullmatch(name)) and not name.lower().endswith(_TEMPLATE_SUFFIXES)
+    name = name.casefold()
+    if name.endswith(_KEY_SUFFIXES) or (name.endswith(".pem") and re.search("key|private", name)):
+        return True
+    return bool(_SECRET_NAME.fullmatch(name)) and not name.endswith(_TEMPLATE_SUFFIXES)
 
 
 def holds_packages(folder: Path) -> bool:
@@ -31,7 +36,7 @@ def is_secret(path: Path) -> bool:
     return is_secret_name(path.name) and PACKAGE_FOLDERS.isdisjoint(path.parts)
 
 
-@dataclass(frozen=True)
+@frozen
 class Workspace:
     root: Path  # with links resolved
 

@@ -100,10 +100,10 @@ async def test_a_lost_or_damaged_store_is_said_and_harms_no_file(workspace, proj
 
 
 def test_a_scan_reads_only_what_changed_even_after_an_interruption(workspace, project, monkeypatch):
-    plant(project, {f"{folder}/f": folder for folder in "abcd"})
+    plant(project, {f"{folder}/{folder}": folder for folder in "abcd"})
     read, save = [], scan._save
     monkeypatch.setattr(scan, "_has_settled", lambda *_: True)
-    monkeypatch.setattr(scan, "_save", lambda *given: read.append(given[1]) or save(*given))
+    monkeypatch.setattr(scan, "_save", lambda *given: read.append(given[2]) or save(*given))
 
     def interrupt():
         if len(read) == 2:
@@ -116,8 +116,8 @@ def test_a_scan_reads_only_what_changed_even_after_an_interruption(workspace, pr
     scanner = scan.Scanner(project, store, lambda: None)
     first = scanner.scan()
     assert scanner.scan() == first and len(read) == 4
-    plant(project, {"a/f": "longer"})
-    assert scanner.scan() != first and read[4:] == [str(project / "a/f")]
+    plant(project, {"a/a": "longer"})
+    assert scanner.scan() != first and read[4:] == ["a"]
 
 
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(workspace, project, monkeypatch):

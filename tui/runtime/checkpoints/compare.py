@@ -8,6 +8,7 @@ from tui.runtime import diffs
 from tui.runtime.checkpoints.states import REASONS, State
 from tui.runtime.checkpoints.store import Store
 from tui.runtime.errors import KodaError
+from tui.runtime.naming import quoted
 from tui.runtime.results import FileChange
 from tui.runtime.workspace import is_secret
 
@@ -46,7 +47,7 @@ def _in_words(path: str, old: State, new: State) -> str:
     if reason in ("cache", "special") and new.kind and old.kind in ("", "unstored"):
         return ""  # running almost anything does this, and nothing is lost by it
     how = "created" if not old.kind else "changed" if new.kind else "deleted"
-    return f"{diffs.quoted(path)} was {how} ({REASONS[reason]})"
+    return f"{quoted(path)} was {how} ({REASONS[reason]})"
 
 
 def _shallow(state: State) -> str | None:

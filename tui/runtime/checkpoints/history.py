@@ -1,7 +1,6 @@
 """Which turn changed what, folded from a session's events."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from tui.runtime import sessions
@@ -14,52 +13,56 @@ from tui.runtime.events import (
 )
 from tui.runtime.results import FileChange
 
+BACKGROUND = "background-"  # starts the call id of a stretch of time in which a job ran
 
-@dataclass
+
 class Call:
-    turn: int
-    checkpoint: str
-    changed: FilesChanged | None = None  # stays None if koda was killed during the call
+    def __init__(self, turn: int, taken: CheckpointTaken) -> None:
+        self.turn, self.id, self.checkpoint = turn, taken.call_id, taken.checkpoint
+        self.is_background = self.id.startswith(BACKGROUND)
+        self.changed: FilesChanged | None = None  # stays None if koda was killed during the call
+        self.undone_by: FilesRestored | None = None
 
 
-@dataclass
 class History:
-    turn: int = 0
-    calls: list[Call] = field(default_factory=list)
-    undone: set[int] = field(default_factory=set)
-    redoable: list[FilesRestored] = field(default_factory=list)
-    unwatched: list[str] = field(default_factory=list)  # what went on outside any checkpoint
-    _open: dict[str, Call] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._turn = 0
+        self._open: dict[str, Call] = {}
+        self._undos: list[FilesRestored] = []
 
     def apply(self, event: Event) -> None:
         match event:
             case PromptSubmitted(steering=False):
-                self.turn = event.turn
+                self._turn = event.turn
             case CheckpointTaken():
-                self._open[event.call_id] = Call(self.turn, event.checkpoint)
+                self._open[event.call_id] = Call(self._turn, event)
                 self.calls.append(self._open[event.call_id])
             case FilesChanged() if call := self._open.pop(event.call_id, None):
-                call.changed = event
-                if event.changes:
-                    self.redoable.clear()
-                if event.changes and call.turn in self.undone:  # a tool tried after an undo
-                    self.calls = [c for c in self.calls if c is call or c.turn != call.turn]
-                    self.undone.remove(call.turn)
-            case FilesChanged():
-                self.unwatched += event.uncovered
+                call.changed, call.undone_by = event, None  # a job goes on through an undo
             case FilesRestored(how="undo"):
-                self.undone.update(event.turns)
-                self.redoable.append(event)
-            case FilesRestored(how="redo"):
-                self.undone.difference_update(event.turns)
-                del self.redoable[-1:]
+                self._undos.append(event)
+                for call in self.calls:
+                    if call.turn in event.turns and not call.undone_by:
+                        call.undone_by = event
+            case FilesRestored(how="redo") if self._undos:
+                undo = self._undos.pop()
+                self.calls.sort(key=lambda call: call.undone_by is undo)  # they are now the latest
+                for call in self.calls:
+                    if call.undone_by is undo:
+                        call.undone_by = None
+
+    @property
+    def last_undo(self) -> FilesRestored | None:
+        """The latest that has not been redone."""
+        return self._undos[-1] if self._undos else None
 
     def standing(self) -> list[Call]:
         """The calls that changed something, or may have, and have not been undone."""
         return [
             call
             for call in self.calls
-            if call.turn not in self.undone
+            if not call.undone_by
             and (not call.changed or call.changed.changes or call.changed.uncovered)
         ]
 

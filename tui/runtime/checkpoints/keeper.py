@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from anyio import from_thread, to_thread
 from tui.runtime.checkpoints.compare import Difference, as_diff, compare
 from tui.runtime.checkpoints.restore import restore
 from tui.runtime.checkpoints.scan import Scanner, save_path
-from tui.runtime.checkpoints.states import State
+from tui.runtime.checkpoints.states import REASONS, State
 from tui.runtime.checkpoints.store import Store, folder_of
 from tui.runtime.errors import KodaError, explain
 from tui.runtime.results import FileChange
@@ -31,7 +31,7 @@ class Keeper:
         self._scanner: Scanner | None = None
 
     async def take(self, paths: Sequence[Path] | None) -> tuple[str, dict[str, str]]:
-        """A checkpoint, and the states of the paths that are too large to be in it."""
+        """A checkpoint, and why each path that is too large to be in it is left out."""
         if paths is None:
             async with self._scanning:
                 return await self._work(self._scan)
@@ -39,8 +39,7 @@ class Keeper:
         def save(store: Store) -> tuple[str, dict[str, str]]:
             missing = [up for path in paths for up in path.parents if not up.exists()]
             table = self._states(store, map(self._name, [*paths, *missing]))
-            left_out = {p: s for p, s in table.items() if s and s.startswith("unstored:")}
-            return f"files::{store.put_table(table)}", left_out
+            return f"files::{store.put_table(table)}", _reasons(table)
 
         return await self._work(save)
 
@@ -48,13 +47,16 @@ class Keeper:
         state = State.parse(checkpoint)
         if state.kind == "folder":
             now, _ = await self.take(None)
-            return await self._work(lambda store: compare(store, checkpoint, now))
+            return await self.compare(checkpoint, now)
 
         def differ(store: Store) -> Difference:
             table = self._states(store, store.table(state.digest))
             return compare(store, checkpoint, f"files::{store.put_table(table)}")
 
         return await self._work(differ)
+
+    async def compare(self, before: str, after: str) -> Difference:
+        return await self._work(lambda store: compare(store, before, after))
 
     async def states(self, paths: Iterable[str]) -> dict[str, str | None]:
         return await self._work(lambda store: self._states(store, paths))
@@ -79,7 +81,7 @@ class Keeper:
         self._scanner = self._scanner or Scanner(
             self._root, store, from_thread.check_cancelled, self._recording
         )
-        return self._scanner.scan(), self._scanner.warnings
+        return self._scanner.scan(), _reasons(self._scanner.warnings)
 
     async def _work(self, job: Callable[[Store], T]) -> T:
         def with_store() -> T:
@@ -99,3 +101,8 @@ class Keeper:
             cause = explain(error) if isinstance(error, OSError) else error
             advice = f"Check that {folder} is writable and that its disk has room"
             raise KodaError(f"{cause}. {advice}") from error
+
+
+def _reasons(table: Mapping[str, str | None]) -> dict[str, str]:
+    parsed = ((path, State.parse(state)) for path, state in table.items())
+    return {path: REASONS[state.detail] for path, state in parsed if state.kind == "unstored"}

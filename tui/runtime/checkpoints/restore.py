@@ -1,17 +1,18 @@
 """Puts stored states back. It removes only what it is told to, and never follows a link."""
 
+import errno
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tui.runtime.checkpoints.scan import is_direct
+from tui.runtime import nofollow
+from tui.runtime.checkpoints.scan import save_path
 from tui.runtime.checkpoints.states import State
 from tui.runtime.checkpoints.store import Store
 from tui.runtime.errors import KodaError
 from tui.runtime.results import FileChange
-from tui.runtime.storage import write_atomically
 
 NOT_EMPTY = "it holds files that undo does not cover"
 
@@ -29,45 +30,63 @@ def restore(store: Store, root: Path, changes: Sequence[FileChange]) -> dict[str
                 faults[change.path] = getattr(error, "strerror", None) or str(error)
 
     def clear(path: Path, now: State, wanted: State) -> None:
-        if wanted.digest and now.kind:
+        if not now.kind or now.kind == wanted.kind != "link":
+            return
+        if wanted.digest:
             store.get(wanted.digest)  # nothing is removed for a copy that turns out to be lost
-        if now.kind == "folder" and wanted.kind != "folder":
-            if any(path.iterdir()):
-                path.chmod(now.mode)
-                raise KodaError(NOT_EMPTY)
-            path.rmdir()
-        elif now.kind == "link" or (now.kind == "file" and wanted.kind != "file"):
-            path.unlink()
+        with nofollow.entered(path.parent) as folder:
+            try:
+                (os.rmdir if now.kind == "folder" else os.unlink)(path.name, dir_fd=folder)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:
+                    raise
+                _set_mode(path, now.mode)
+                raise KodaError(NOT_EMPTY) from None
 
     def create(path: Path, now: State, wanted: State) -> None:
-        if not wanted.kind:
-            return
-        if not is_direct(path) or path.is_symlink():
-            raise KodaError("a link is in the way")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if wanted.kind == "folder":
-            path.mkdir(mode=0o700, exist_ok=True)
-        elif wanted.kind == "link":
-            path.symlink_to(os.fsdecode(store.get(wanted.digest)))
-        else:
+        if wanted.kind == "file":
             if (now.kind, now.digest) != ("file", wanted.digest):
-                write_atomically(path, store.get(wanted.digest), new_mode=0o600)
-            path.chmod(wanted.mode)
+                nofollow.replace(path, store.get(wanted.digest), new_mode=0o600)
+            _set_mode(path, wanted.mode)
+        elif wanted.kind == "link":
+            with nofollow.entered(path.parent, create=True) as folder:
+                os.symlink(os.fsdecode(store.get(wanted.digest)), path.name, dir_fd=folder)
+        elif wanted.kind == "folder" != now.kind:
+            with nofollow.entered(path.parent, create=True) as folder:
+                os.mkdir(path.name, 0o700, dir_fd=folder)
 
-    parents_first = sorted(changes, key=lambda change: change.path)
-    each(parents_first, _open_folder)
+    parents_first = sorted(
+        [*changes, *_read_only_parents(store, root, changes)], key=lambda change: change.path
+    )
+    each(parents_first, _unlock_folder)
     each(parents_first[::-1], clear)
     each(parents_first, create)
-    each(parents_first[::-1], _close_folder)
+    each(parents_first[::-1], _finish_folder)
     return faults
 
 
-def _open_folder(path: Path, now: State, _: State) -> None:
+def _read_only_parents(
+    store: Store, root: Path, changes: Sequence[FileChange]
+) -> Iterator[FileChange]:
+    """They stay as they are, but must be unlocked meanwhile."""
+    paths = {change.path for change in changes}
+    for parent in {path.rpartition("/")[0] for path in paths} - paths:
+        state = State.parse(save_path(store, root, parent))
+        if state.kind == "folder" and not state.mode & stat.S_IWUSR:
+            yield FileChange(parent, str(state), str(state))
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with nofollow.opened(path) as descriptor:
+        os.fchmod(descriptor, mode)
+
+
+def _unlock_folder(path: Path, now: State, _: State) -> None:
     if now.kind == "folder":
         with suppress(PermissionError):
-            path.chmod(now.mode | stat.S_IRWXU)
+            _set_mode(path, now.mode | stat.S_IRWXU)
 
 
-def _close_folder(path: Path, _: State, wanted: State) -> None:
+def _finish_folder(path: Path, _: State, wanted: State) -> None:
     if wanted.kind == "folder":
-        path.chmod(wanted.mode)
+        _set_mode(path, wanted.mode)

@@ -4,7 +4,6 @@ A folder is a table of its subfolders' states, with the table of its files under
 """
 
 # Paths are plain strings here, since pathlib would double the time of a scan.
-# ruff: noqa: PTH115, PTH119, PTH123, PTH208
 
 import os
 import stat
@@ -16,7 +15,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 
-from tui.runtime import places
+from tui.runtime import nofollow, places
 from tui.runtime.checkpoints import states
 from tui.runtime.checkpoints.states import Reason, State, unstored
 from tui.runtime.checkpoints.store import Listing, Store
@@ -47,9 +46,9 @@ def _mode(info: os.stat_result) -> str:
     return f"{stat.S_IMODE(info.st_mode):o}"
 
 
-def _save(store: Store, path: str, info: os.stat_result) -> str | None:
+def _save(store: Store, folder: int, name: str, info: os.stat_result) -> str | None:
     """The state of anything but a folder."""
-    if os.path.basename(path).lower() == ".git":
+    if name.lower() == ".git":
         return unstored("git")
     if not stat.S_ISREG(info.st_mode) and not stat.S_ISLNK(info.st_mode):
         return unstored("special")
@@ -57,8 +56,8 @@ def _save(store: Store, path: str, info: os.stat_result) -> str | None:
         return unstored("large", _stamp(info))
     try:
         if stat.S_ISLNK(info.st_mode):
-            return str(State("link", "", store.put(os.fsencode(os.readlink(path)))))
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            return str(State("link", "", store.put(os.fsencode(os.readlink(name, dir_fd=folder)))))
+        with os.fdopen(nofollow.open_in(folder, name), "rb") as file:
             content = file.read(info.st_size)  # if it has grown since, so has its stamp
     except FileNotFoundError:
         return None
@@ -71,23 +70,17 @@ def save_path(store: Store, root: Path, path: str) -> str | None:
     """The state of one path. A folder's leaves out its contents."""
     full = root / path
     try:
-        if not is_direct(full):
-            return None
-        info = full.lstat()
-    except (FileNotFoundError, NotADirectoryError):
+        with nofollow.entered(full.parent) as folder:
+            info = os.lstat(full.name, dir_fd=folder)
+            if ".git" in path.lower().split("/"):
+                return unstored("git", _stamp(info))
+            if stat.S_ISDIR(info.st_mode):
+                return str(State("folder", _mode(info)))
+            return _save(store, folder, full.name, info)
+    except (FileNotFoundError, NotADirectoryError, nofollow.LinkInTheWay):
         return None
     except OSError:
         return unstored("unreadable")
-    if ".git" in path.lower().split("/"):
-        return unstored("git", _stamp(info))
-    if stat.S_ISDIR(info.st_mode):
-        return str(State("folder", _mode(info)))
-    return _save(store, str(full), info)
-
-
-def is_direct(path: Path) -> bool:
-    """Whether it is reached without passing through a link."""
-    return os.path.realpath(path.parent) == str(path.parent)
 
 
 @dataclass(slots=True)
@@ -114,56 +107,49 @@ class Scanner:
 
     def scan(self) -> str:
         self._entries, self._new_bytes, self.warnings = 0, 0, {}
-        return self._folder("", Ignores())
+        with nofollow.opened(Path(self._root), os.O_DIRECTORY) as descriptor:
+            return self._folder(descriptor, "", Ignores())
 
-    def _folder(self, prefix: str, ignores: Ignores | None) -> str:
+    def _folder(self, descriptor: int, prefix: str, ignores: Ignores | None) -> str:
         """`ignores` is None within an ignored folder."""
         self._check()
-        path, now_ns = f"{self._root}/{prefix}", time.time_ns()
-        descriptor = os.open(path[:-1] or "/", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            info, names = os.fstat(descriptor), os.listdir(descriptor)
-            if prefix and (reason := self._reason_to_skip(prefix, names)):
-                return unstored(reason, _stamp(info))
-            names, infos = _stat_all(descriptor, names)
-        finally:
-            os.close(descriptor)
-        self._entries += len(names)
-        listed, stamps = os.fsencode("/".join(names)), array("q", map(hash, map(_identity, infos)))
-        folder = self._folders.get(prefix)
-        if not folder or folder.listing[:2] != (listed, stamps.tobytes()):
-            known = folder.listing if folder else self._store.listing(prefix)
-            folder = self._folders[prefix] = self._files(prefix, names, infos, known, now_ns)
+        now_ns, info, names = time.time_ns(), os.fstat(descriptor), os.listdir(descriptor)
+        if prefix and (reason := self._reason_to_skip(prefix, names)):
+            return unstored(reason, _stamp(info))
+        if ignores and prefix and ignores.hides(prefix[:-1], prefix.split("/")[-2], is_folder=True):
+            if not _is_small(f"{self._root}/{prefix}"):
+                return unstored("bulky", _stamp(info))
+            ignores = None
+        folder = self._files(descriptor, prefix, names, now_ns)
         self.warnings |= folder.warnings
 
         table = {"": f"files::{folder.listing.files}"}
         if ignores and folder.subfolders:
             ignores = ignores.entering(self._root, prefix, names)
         for name in folder.subfolders:
-            with suppress(FileNotFoundError):
-                table[name] = self._subfolder(prefix, name, ignores)
-                if table[name].startswith(_WORTH_A_WARNING):
-                    self.warnings[f"{prefix}{name}/"] = table[name]
+            if state := self._subfolder(descriptor, prefix, name, ignores):
+                table[name] = state
+                if state.startswith(_WORTH_A_WARNING):
+                    self.warnings[f"{prefix}{name}/"] = state
         if table != folder.table:
             folder.table, folder.digest = table, self._store.put_table(table)
         return f"folder:{_mode(info)}:{folder.digest}"
 
-    def _subfolder(self, prefix: str, name: str, ignores: Ignores | None) -> str:
+    def _subfolder(
+        self, parent: int, prefix: str, name: str, ignores: Ignores | None
+    ) -> str | None:
         if name.lower() == ".git":
             return unstored("git")
-        inside = f"{prefix}{name}/"
-        path = f"{self._root}/{inside}"
-        if path in self._own:
+        if f"{self._root}/{prefix}{name}/" in self._own:
             return unstored("cache")
         try:
-            if ignores and ignores.hides(prefix, f"{name}/"):
-                reason = self._reason_to_skip(inside, os.listdir(path))
-                if reason or not _is_small(path):
-                    return unstored(reason or "bulky", _stamp(os.lstat(path)))
-                ignores = None
-            return self._folder(inside, ignores)
+            descriptor = nofollow.open_in(parent, name, os.O_DIRECTORY)
+            try:
+                return self._folder(descriptor, f"{prefix}{name}/", ignores)
+            finally:
+                os.close(descriptor)
         except FileNotFoundError:
-            raise
+            return None
         except OSError:
             return unstored("unreadable")
 
@@ -177,11 +163,22 @@ class Scanner:
             return "limit"
         return None
 
-    def _files(
+    def _files(self, descriptor: int, prefix: str, names: list[str], now_ns: int) -> _Folder:
+        names, infos = _stat_all(descriptor, names)
+        self._entries += len(names)
+        listed, stamps = os.fsencode("/".join(names)), array("q", map(hash, map(_identity, infos)))
+        folder = self._folders.get(prefix)
+        if not folder or folder.listing[:2] != (listed, stamps.tobytes()):
+            known = folder.listing if folder else self._store.listing(prefix)
+            entries = dict(zip(names, infos, strict=True))
+            folder = self._folders[prefix] = self._read(descriptor, prefix, entries, known, now_ns)
+        return folder
+
+    def _read(
         self,
+        descriptor: int,
         prefix: str,
-        names: list[str],
-        infos: list[os.stat_result],
+        entries: dict[str, os.stat_result],
         known: Listing | None,
         now_ns: int,
     ) -> _Folder:
@@ -192,33 +189,33 @@ class Scanner:
             old_stamps = dict(zip(old_names, array("q", known.stamps), strict=True))
             old_files = self._store.table(known.files)
         files, subfolders, stamps = {}, [], array("q")
-        for name, info in zip(names, infos, strict=True):
+        for name, info in entries.items():
             stamp = _stamp(info)
             if stat.S_ISDIR(info.st_mode):
                 subfolders.append(name)
             elif old_stamps.get(name) == stamp and name in old_files:
                 files[name] = old_files[name]
             else:
-                if state := self._file(f"{self._root}/{prefix}{name}", info):
+                if state := self._file(descriptor, prefix, name, info):
                     files[name] = state
                 stamp = stamp if _has_settled(info, now_ns) else 0
             stamps.append(stamp)
         digest = known.files if known and files == old_files else self._store.put_table(files)
-        listing = Listing(os.fsencode("/".join(names)), stamps.tobytes(), digest)
+        listing = Listing(os.fsencode("/".join(entries)), stamps.tobytes(), digest)
         if listing != known:
             self._store.put_listing(prefix, listing)
         warnings = {prefix + n: s for n, s in files.items() if s.startswith(_WORTH_A_WARNING)}
         return _Folder(listing, subfolders, warnings)
 
-    def _file(self, path: str, info: os.stat_result) -> str | None:
+    def _file(self, folder: int, prefix: str, name: str, info: os.stat_result) -> str | None:
         self._check()
-        if path == self._recording:
+        if f"{self._root}/{prefix}{name}" == self._recording:
             return unstored("cache")
         if info.st_size <= states.MAX_FILE_BYTES:
             if self._new_bytes > MAX_NEW_BYTES and info.st_size > SMALL_FILE_BYTES:
                 return unstored("limit", _stamp(info))
             self._new_bytes += info.st_size
-        return _save(self._store, path, info)
+        return _save(self._store, folder, name, info)
 
 
 def _stat_all(folder: int, names: list[str]) -> tuple[list[str], list[os.stat_result]]:

@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 from anyio import to_thread
 
-from tui.runtime.diffs import quoted
+from tui.runtime import nofollow
 from tui.runtime.effects import ReadsPath
+from tui.runtime.naming import quoted
 from tui.runtime.tool import CallContext, ToolError
 from tui.runtime.workspace import Workspace, is_secret
 
@@ -40,24 +41,37 @@ async def reach(context: CallContext, given: str) -> Path:
     return path
 
 
-def require_unmoved(path: Path, shown: str) -> None:
-    """A link may have been put in the way while the approval was open."""
-    if Path(os.path.realpath(path)) != path:
-        raise ToolError(f"{shown} now leads somewhere else. Call again.")
+def _moved(shown: str) -> ToolError:
+    """A link has been put in the way since the broker saw the path."""
+    return ToolError(f"{shown} now leads somewhere else. Call again.")
 
 
 def open_regular(path: Path, shown: str) -> BinaryIO:
     """Never opens a pipe or a device, which could wait for ever."""
-    require_unmoved(path, shown)
     try:
-        mode = path.stat().st_mode
+        with nofollow.entered(path.parent) as folder:
+            mode = os.lstat(path.name or ".", dir_fd=folder).st_mode
+            if stat.S_ISDIR(mode):
+                raise ToolError(f"{shown} is a folder. Use list_dir.")
+            if not stat.S_ISREG(mode) and not stat.S_ISLNK(mode):
+                raise ToolError(f"{shown} is a pipe, a socket or a device. Use run_command.")
+            return os.fdopen(nofollow.open_in(folder, path.name), "rb")
     except (FileNotFoundError, NotADirectoryError):
         raise ToolError(f"No file at {shown}. Look for it with find_files.") from None
-    if stat.S_ISDIR(mode):
-        raise ToolError(f"{shown} is a folder. Use list_dir.")
-    if not stat.S_ISREG(mode):
-        raise ToolError(f"{shown} is a pipe, a socket or a device. Only run_command can use it.")
-    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb")
+    except nofollow.LinkInTheWay:
+        raise _moved(shown) from None
+
+
+def open_folder(path: Path, shown: str) -> int:
+    try:
+        with nofollow.entered(path) as folder:
+            return nofollow.open_in(folder, ".")
+    except FileNotFoundError:
+        raise ToolError(f"No folder at {shown}. Look for it with find_files.") from None
+    except NotADirectoryError:
+        raise ToolError(f"{shown} is not a folder. Use read_file.") from None
+    except nofollow.LinkInTheWay:
+        raise _moved(shown) from None
 
 
 def fitting(lines: Iterable[str], budget: int) -> list[str]:
@@ -70,7 +84,3 @@ def fitting(lines: Iterable[str], budget: int) -> list[str]:
             break
         kept.append(line)
     return kept
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

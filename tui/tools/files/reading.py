@@ -10,8 +10,9 @@ from typing import BinaryIO
 from anyio import from_thread, to_thread
 from pydantic import Field
 
-from tui.runtime.diffs import BINARY_PROBE_BYTES, is_binary, quoted
+from tui.runtime.diffs import BINARY_PROBE_BYTES, is_binary
 from tui.runtime.effects import ReadsPath
+from tui.runtime.naming import counted, quoted
 from tui.runtime.results import ToolResult
 from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace
@@ -19,12 +20,11 @@ from tui.tools.builtin import Arguments
 from tui.tools.files.paths import (
     MAX_PATH_CHARS,
     ROOM_FOR_ADVICE,
-    counted,
     fitting,
     locate,
+    open_folder,
     open_regular,
     reach,
-    require_unmoved,
 )
 
 DEFAULT_LINES = 2000
@@ -78,26 +78,26 @@ def _read(
         advice = "Inspect it with run_command: file, xxd, strings, or iconv for UTF-16."
         return ToolResult(f"[{shown} is binary, {size:,} bytes. {advice}]", outcome="binary")
     file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
-    if (lines := _skip_lines(file, first - 1)) is not None:
+    if first > 1 and (lines := _skip_lines(file, first - 1)) is not None:
         raise ToolError(f"{shown} has only {counted(lines, 'line')}. Use a smaller offset.")
     if not _skip_bytes(file, column - 1):
         raise ToolError(f"Line {first} of {shown} is shorter than that. Use offset={first}.")
 
     rows: list[str] = []
     room = max(budget - ROOM_FOR_ADVICE - len(shown), SMALLEST_PAGE)
-    more = ""
+    more, decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
     while raw := file.readline(max(room, 1)):
         number = first + len(rows)
         whole = raw.endswith(b"\n") or len(raw) < room
-        if rows and (not whole or len(rows) == limit):
+        if rows and (not whole or room <= 0 or len(rows) == limit):
             more = f"The file has {size:,} bytes. Continue with offset={number}."
             break
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
         text = decoder.decode(raw, final=whole).removesuffix("\n").removesuffix("\r")
         rows.append(f"{number}\t{text}")
         room -= len(rows[-1]) + 1
         if not whole and file.read(1):
-            column += len(raw) - len(decoder.getstate()[0])  # short of a split character
+            # The next page starts with what may be half of a character, or of a line end.
+            column += len(raw.removesuffix(b"\r")) - len(decoder.getstate()[0])
             more = f'Line {number} goes on. Continue with path="{shown}:{number}:{column}".'
             break
     last = first + len(rows) - 1
@@ -135,22 +135,20 @@ async def prepare_list(arguments: ListArguments, context: CallContext) -> Action
 
 
 def _list(path: Path, shown: str, budget: int) -> ToolResult:
-    require_unmoved(path, shown)
+    folder = open_folder(path, shown)
     try:
-        with os.scandir(path) as found:
+        with os.scandir(folder) as found:
             entries = sorted(found, key=lambda e: (not e.is_dir(follow_symlinks=False), e.name))
-    except FileNotFoundError:
-        raise ToolError(f"No folder at {shown}. Look for it with find_files.") from None
-    except NotADirectoryError:
-        raise ToolError(f"{shown} is not a folder. Use read_file.") from None
-    rows = fitting(map(_describe, entries), budget)
+        rows = fitting((_describe(folder, entry) for entry in entries), budget)
+    finally:
+        os.close(folder)
     if len(rows) < len(entries):
         rows.append(f"[{len(entries) - len(rows):,} more. Narrow with find_files and a glob.]")
     outcome = counted(len(entries), "entry", "entries")
     return ToolResult("\n".join(rows) or f"[{shown} is empty.]", outcome=outcome)
 
 
-def _describe(entry: os.DirEntry[str]) -> str:
+def _describe(folder: int, entry: os.DirEntry[str]) -> str:
     if entry.is_symlink():
-        return f"{quoted(entry.name)} -> {quoted(str(Path(entry).readlink()))}"
+        return f"{quoted(entry.name)} -> {quoted(os.readlink(entry.name, dir_fd=folder))}"
     return quoted(entry.name) + ("/" if entry.is_dir() else "")

@@ -4,16 +4,15 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
 
-from tui.runtime import diffs
+from tui.runtime import diffs, nofollow
 from tui.runtime.effects import ReadsPath, WritesFile
+from tui.runtime.frozen import frozen
 from tui.runtime.results import ToolResult
-from tui.runtime.storage import write_atomically
 from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace
 from tui.tools.builtin import Arguments
@@ -99,7 +98,7 @@ def _too_large(shown: str) -> ToolError:
     return ToolError(f"{shown} is over the limit of {MAX_EDITED_BYTES >> 20} MB. Use run_command.")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Plan:
     workspace: Workspace
     given: str
@@ -134,11 +133,11 @@ class _Plan:
     def _write(self, shown: str) -> None:
         missing = [folder for folder in self.path.parents if not folder.exists()]
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.path, self.after)
+            nofollow.replace(self.path, self.after)
         except OSError as error:
             for folder in missing:
-                with suppress(OSError):
-                    folder.rmdir()
-            cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+                with suppress(OSError), nofollow.entered(folder.parent) as parent:
+                    os.rmdir(folder.name, dir_fd=parent)
+            is_blocked = isinstance(error, NotADirectoryError)
+            cause = "a file is in the way" if is_blocked else error.strerror
             raise ToolError(f"Could not write {shown}: {cause}. Nothing was changed.") from None

@@ -13,20 +13,6 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-_IN_PYTHON = {
-    "[:alnum:]": "0-9A-Za-z",
-    "[:alpha:]": "A-Za-z",
-    "[:blank:]": r" \t",
-    "[:digit:]": "0-9",
-    "[:lower:]": "a-z",
-    "[:punct:]": r"!-/:-@\[-`{-~",
-    "[:space:]": r" \t\n\v\f\r",
-    "[:upper:]": "A-Z",
-    "[:word:]": "0-9A-Za-z_",
-    "[:xdigit:]": "0-9A-Fa-f",
-    r"\<": r"\b(?=\w)",
-    r"\>": r"\b(?<=\w)",
-}
 _LONGEST_LINE = 64 * 2**20
 
 
@@ -43,9 +29,8 @@ def _matches(pattern: re.Pattern[str], path: str) -> Iterator[tuple[int, str]]:
 def main() -> None:
     request = json.load(sys.stdin)
     signal.alarm(request["seconds"])  # ends it even if koda is killed first
-    source = re.sub(r"\[:\w+:\]|\\.", lambda m: _IN_PYTHON.get(m[0], m[0]), request["pattern"])
     try:
-        pattern = re.compile(source)
+        pattern = re.compile(request["pattern"])
     except (re.error, RecursionError, OverflowError) as error:
         sys.exit(str(error))
     write = sys.stdout.buffer.write

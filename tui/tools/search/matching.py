@@ -1,24 +1,24 @@
-"""Matches a regular expression against given files, in a process that Esc can end.
-
-koda chooses the files itself, so ripgrep and its stand-in see the same ones, and never a secret.
-"""
+"""Matches a regular expression against given files, in a process that Esc can end."""
 
 import json
 import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import anyio
 
+from tui.runtime.globs import POSIX_CLASSES
 from tui.runtime.tool import ToolError
 from tui.runtime.workspace import Workspace
 
 SEARCH_SECONDS = 30
 LINE_WIDTH = 300
-_ROW = re.compile(rb"([^\0]+)\0(\d+):([^\n]*)\n")
+_ROW = re.compile(rb"/dev/fd/(\d+)\0(\d+):([^\n]*)\n")
+_IN_PYTHON = POSIX_CLASSES | {"[:word:]": "0-9A-Za-z_", r"\<": r"\b(?=\w)", r"\>": r"\b(?<=\w)"}
 
 
 def find_ripgrep(workspace: Workspace) -> str | None:
@@ -30,55 +30,58 @@ def find_ripgrep(workspace: Workspace) -> str | None:
     return None
 
 
-@dataclass
 class Matcher:
-    pattern: str
-    folder: Path  # that the paths are relative to
-    ripgrep: str | None
+    def __init__(self, pattern: str, folder: Path, ripgrep: str | None) -> None:
+        """Paths are relative to `folder`."""
+        self._pattern, self._folder, self._ripgrep = pattern, folder, ripgrep
 
     async def files(self, paths: list[str]) -> list[str]:
         """Those that match, in the order given."""
-        found = set(os.fsdecode(await self._run(paths, 0)).split("\0"))
-        return [path for path in paths if f"./{path}" in found]
+        output = await self._run(["./-" if path == "-" else path for path in paths])  # not stdin
+        found = {path.removeprefix("./") for path in os.fsdecode(output).split("\0")}
+        return [path for path in paths if path in found]
 
-    async def lines(self, paths: list[str], most: int) -> list[tuple[str, int, str]]:
-        """Up to `most` from each file, in the order given."""
+    async def lines(self, files: list[int], most: int) -> list[tuple[int, int, str]]:
+        """Up to `most` from each of these open files, in the order given."""
+        output = await self._run([f"/dev/fd/{file}" for file in files], most, files)
         rows = [
-            (os.fsdecode(path)[2:], int(number), _shortened(text))
-            for path, number, text in _ROW.findall(await self._run(paths, most))
+            (int(file), int(line), _shortened(text)) for file, line, text in _ROW.findall(output)
         ]
-        places = {path: place for place, path in enumerate(paths)}
-        return sorted(rows, key=lambda row: places[row[0]])
+        return sorted(rows, key=lambda row: files.index(row[0]))
 
-    async def _run(self, paths: list[str], lines: int) -> bytes:
-        paths = [f"./{path}" for path in paths]  # so that a file named "-" is not stdin
-        if self.ripgrep:
+    async def _run(self, paths: list[str], lines: int = 0, files: Sequence[int] = ()) -> bytes:
+        if not paths:  # ripgrep would search the whole folder
+            return b""
+        run = partial(anyio.run_process, cwd=self._folder, check=False, pass_fds=files)
+        if self._ripgrep:
             mode = ["-nH", f"--max-count={lines}"] if lines else ["--files-with-matches"]
             command = [
-                *(self.ripgrep, "--no-config", "--no-messages", "--null", "--text", "--crlf"),
+                *(self._ripgrep, "--no-config", "--no-messages", "--null", "--text", "--crlf"),
                 "--encoding=utf-8",  # so that . matches a stray Latin-1 byte
                 *(f"--max-columns={LINE_WIDTH * 4}", "--max-columns-preview", *mode),
-                *("--regexp", self.pattern, "--", *paths),
+                *("--regexp", self._pattern, "--", *paths),
             ]
-            done = await anyio.run_process(command, cwd=self.folder, check=False)
+            done = await run(command)
             if not done.stderr:
                 return done.stdout
-            self.ripgrep = None  # it has no look-around and no back-references; Python has
+            self._ripgrep = None  # it has no look-around and no back-references; Python has
         request = {
-            "pattern": self.pattern,
+            "pattern": _for_python(self._pattern),
             "paths": paths,
             "lines": lines,
             "width": LINE_WIDTH + 1,
             "seconds": SEARCH_SECONDS + 1,
         }
         command = [sys.executable, "-ISWignore", str(Path(__file__).with_name("grep.py"))]
-        done = await anyio.run_process(
-            command, input=json.dumps(request).encode(), cwd=self.folder, check=False
-        )
+        done = await run(command, input=json.dumps(request).encode())
         if done.returncode:
             fault = done.stderr.decode(errors="replace").strip() or "the search was stopped"
             raise ToolError(f"Bad regular expression: {fault}. Escape literal ( [ . with a \\.")
         return done.stdout
+
+
+def _for_python(pattern: str) -> str:
+    return re.sub(r"\[:\w+:\]|\\.", lambda found: _IN_PYTHON.get(found[0], found[0]), pattern)
 
 
 def _shortened(line: bytes) -> str:

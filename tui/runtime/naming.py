@@ -1,0 +1,20 @@
+"""How files are named and counted in results and notices."""
+
+import json
+from collections.abc import Sequence
+
+MAX_NAMED = 8  # in one notice
+
+
+def quoted(path: str) -> str:
+    """A path that can't pass for more than one line."""
+    return path if path.isprintable() else json.dumps(path)
+
+
+def some(items: Sequence[str]) -> str:
+    more = f" and {len(items) - MAX_NAMED:,} more" if len(items) > MAX_NAMED else ""
+    return ", ".join(items[:MAX_NAMED]) + more
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,46 @@
+"""What `find_files` and `search` take. Their work is imported only once they are called."""
+
+from functools import partial
+
+from anyio import to_thread
+from pydantic import Field
+
+from tui.runtime.effects import ReadsPath
+from tui.runtime.messages import Json
+from tui.runtime.tool import Action, CallContext
+from tui.tools.builtin import Arguments
+from tui.tools.files.paths import reach
+
+MAX_PATTERN_CHARS = 4000
+
+
+class FindArguments(Arguments):
+    glob: str = Field(min_length=1, max_length=MAX_PATTERN_CHARS)
+
+
+class SearchArguments(Arguments):
+    pattern: str = Field(min_length=1, max_length=MAX_PATTERN_CHARS, pattern=r"^[^\x00]*$")
+    path: str = "."
+    glob: str = Field("", max_length=MAX_PATTERN_CHARS)
+
+
+async def prepare_find(arguments: FindArguments, context: CallContext) -> Action:
+    from tui.tools.search.finding import find
+
+    root = context.workspace.root
+    run = partial(to_thread.run_sync, find, root, arguments.glob, context.budget)
+    return Action(ReadsPath(root), run)
+
+
+async def prepare_search(arguments: SearchArguments, context: CallContext) -> Action:
+    from tui.tools.search.searching import search
+
+    path = await reach(context, arguments.path)
+    return Action(
+        ReadsPath(path), partial(search, arguments.pattern, path, arguments.glob, context)
+    )
+
+
+def summarise_search(given: Json) -> str:
+    values = (given.get(key) for key in ("pattern", "glob", "path"))
+    return " in ".join(str(value) for value in values if value not in (".", "", None))
