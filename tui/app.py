@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import gc
-import signal
-import sys
-import time
-import traceback
 from collections.abc import Callable
-from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -20,12 +14,9 @@ from textual.notifications import SeverityLevel
 
 from tui.casts.recorder import Recorder
 from tui.driver import TerminalDriver
-from tui.early import LINE
 from tui.runtime import events
-from tui.runtime.errors import KodaError, explain, first_of
+from tui.runtime.errors import KodaError, first_of
 from tui.runtime.options import Options
-from tui.runtime.places import private, state_dir
-from tui.runtime.text import one_line, visible
 from tui.screens.chat import ChatScreen
 from tui.screens.preferences import Preferences
 from tui.widgets import themes
@@ -43,13 +34,6 @@ def build(options: Options) -> Koda:
     from tui.assembly import Koda
 
     return Koda(options)
-
-
-def _import_ahead() -> None:
-    """What the first reply needs, while the sandbox's own process is starting."""
-    for module in ("httpcore2", "tui.widgets.transcript.streaming"):
-        with suppress(ImportError):  # it is reported where the module is used
-            import_module(module)
 
 
 class KodaApp(App[None], inherit_bindings=False):
@@ -96,7 +80,8 @@ class KodaApp(App[None], inherit_bindings=False):
             with CancelScope() as self._scope:
                 if self.is_running:
                     koda.runtime.subscribe(self._hear)
-                    asyncio.get_running_loop().run_in_executor(None, _import_ahead)
+                    # The first request needs it; meanwhile the sandbox's own process starts.
+                    asyncio.get_running_loop().run_in_executor(None, import_module, "httpcore2")
                     await koda.run()
         except Exception as error:
             self._handle_exception(error)
@@ -126,9 +111,7 @@ class KodaApp(App[None], inherit_bindings=False):
                 if (apply := getattr(screen, "apply", None)) and screen.is_mounted:
                     apply(event)
             self._preferences.apply(event)
-        except (
-            Exception
-        ) as error:  # the screen's fault, which the runtime must not take for its own
+        except Exception as error:  # the screen's, which the runtime must not take for its own
             self._handle_exception(error)
 
     async def on_event(self, event: ui.Event) -> None:
@@ -142,7 +125,7 @@ class KodaApp(App[None], inherit_bindings=False):
                 await self.chat.keyboard.typeahead.put(passed)
         except KodaError as refusal:
             self.notify(str(refusal), severity="warning")
-        if not self.message_queue_size:
+        if not (self.message_queue_size or self._pending_message):  # the last of a burst
             paint_now(self.chat.composer)
         return None
 
@@ -169,62 +152,3 @@ class KodaApp(App[None], inherit_bindings=False):
         self._exception = self._exception or error
         self._exception_event.set()
         self.panic()
-
-
-def _crash_line(error: BaseException) -> str:
-    from tui.runtime.secrets import redact
-
-    line = f"koda stopped on an internal error: {one_line(redact(explain(error)))}"
-    try:
-        path = private(state_dir()) / time.strftime("crash-%Y%m%d-%H%M%S.txt")
-        path.write_text(redact("".join(traceback.format_exception(error))), errors="replace")
-    except OSError as failure:
-        return f"{line}\nIts trace could not be saved. {explain(failure)}"
-    return f"{line}\nThe trace is in {path}"
-
-
-def run_console(
-    options: Options,
-    typed: str = "",
-    factory: Callable[[Options], Koda] = build,
-    app_class: Callable[..., KodaApp] = KodaApp,
-) -> int:
-    """The exit status. `typed` starts the draft."""
-
-    def build_and_settle(options: Options) -> Koda:
-        koda = factory(options)
-        gc.freeze()  # so that no collection walks the imported modules between two keys
-        gc.set_threshold(50_000)
-        return koda
-
-    app = app_class(options, typed, build_and_settle)
-    signals: list[int] = []
-
-    def end(number: int) -> None:
-        if not app.is_running and number != signal.SIGHUP:  # told again, during the clean-up
-            LINE.close()
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-        elif not (number == signal.SIGINT and app.chat.keyboard.in_editor):
-            signals.append(number)
-            app.exit()
-
-    async def run() -> None:
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, end, number)
-        await app.run_async()
-
-    with closing(LINE):
-        asyncio.run(run())
-    status, lines = 128 + signals[0] if signals else 0, []
-    if isinstance(app.failure, KodaError):
-        status, lines = 2, [f"koda: {app.failure}"]
-    elif app.failure:
-        status, lines = 1, [_crash_line(app.failure)]
-    lines += app.farewell()
-    if app.recorder:
-        app.recorder.close()
-        lines.append(app.recorder.outcome)
-    with suppress(OSError):  # the terminal may be gone
-        sys.stderr.write("".join(f"{visible(line)}\n" for line in lines))
-    return status

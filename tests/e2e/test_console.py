@@ -133,9 +133,10 @@ def test_a_bad_configuration_ends_with_its_message_and_status_2(terminal):
 
 def test_a_crash_leaves_one_line_and_a_saved_trace(terminal, model):
     code = (
-        "import sys, tui.app, tui.screens.keyboard as k; from tui.runtime.options import Options;"
+        "import sys, tui.console, tui.screens.keyboard as k;"
+        "from tui.runtime.options import Options;"
         "k.Keyboard._take = lambda *_: 1 / 0;"
-        f"sys.exit(tui.app.run_console(Options(model='scripted', base_url='{model.url}')))"
+        f"sys.exit(tui.console.run_console(Options(model='scripted', base_url='{model.url}')))"
     )
     term = terminal([sys.executable, "-c", code])
     term.see(READY)

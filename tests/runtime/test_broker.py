@@ -174,7 +174,9 @@ async def test_auto_mode_stops_asking_only_for_what_undo_covers(
     [
         (raw_call("write_file", '{"path": "a", "content": '), "not JSON"),
         (raw_call("write_file", '["a"]'), "JSON object"),
-        (raw_call("write_file", "[" * 100_000), "not JSON"),
+        (raw_call("write_file", "[" * 100_000), "nested over 64"),
+        (raw_call("todo", '{"items":' + "[" * 64 + "]" * 64 + "}"), "nested over 64"),
+        (raw_call("todo", '{"items":' + "[" * 63 + "]" * 63 + "}"), "items.0: "),
         (raw_call("write_file", '{"path": "a", "content": "b"}', stop="length"), "cut off"),
         (call("write_file", path="a"), "content: Field required"),
         (call("write_file", path="a\0b", content=""), "embedded null"),
@@ -223,7 +225,7 @@ async def test_undo_covers_a_tool_that_the_user_tried_but_not_their_own_shell(ko
     await agent.do(commands.Undo())
     await agent.do(commands.RunTool(ToolCall("", "t", "{}")), "y")
     await agent.do(commands.RunShell("touch mine"))
-    await agent.do(commands.Undo())
+    await agent.do(commands.Undo(), "y")
     assert sorted(path.name for path in project.iterdir()) == ["koda.toml", "mine"]
 
 
@@ -232,3 +234,24 @@ async def test_a_card_names_a_workspace_file_without_the_root(koda, project, out
     await agent.call("read_file", path=str(project / "src/a.py"))
     await agent.call("list_dir", "n", path=str(outside))
     assert [e.summary for e in agent.all(events.CallOpened)] == ["src/a.py", str(outside)]
+
+
+async def test_auto_mode_still_asks_for_a_hook_or_a_secret_under_another_name(koda, project):
+    (project / ".git").mkdir()
+    (project / ".git/config").write_text("[core]\n\thooksPath = .husky\n")
+    (project / "dev.conf").write_text("")
+    (project / ".env").symlink_to("dev.conf")
+    agent = await koda()
+    await agent.call("read_file", "y", path="dev.conf")
+    agent.koda.runtime.session.set_mode("auto")
+    for path in (".husky/pre-commit", "dev.conf"):
+        assert isinstance(await agent.call("write_file", "n", **write(path)), events.CallRefused)
+    assert not (project / ".husky").exists()
+    assert (project / "dev.conf").read_text() == ""
+
+
+async def test_the_users_own_call_is_declined_in_their_own_terms(koda):
+    agent = await koda()
+    await agent.do(commands.RunTool(ToolCall("", "write_file", '{"path":"a","content":""}')), "n")
+    assert [keys(asked.question) for asked in agent.all(events.QuestionAsked)] == ["yan"]
+    assert [refused.reason for refused in agent.all(events.CallRefused)] == ["You said no."]

@@ -1,5 +1,7 @@
 """Calls one tool with no broker in between."""
 
+from contextlib import nullcontext
+
 from tui.runtime.agents import Agent
 from tui.runtime.tool import CallContext
 
@@ -19,6 +21,7 @@ def context_for(workspace, **changes):
         "ask": _nobody,
         "emit": lambda event: None,
         "delegate": _nobody,
+        "watching": nullcontext,
     }
     return CallContext(**fields | changes)
 

@@ -1,10 +1,9 @@
 """The one gate. Offered? Arguments valid? Inside the grant? Approval needed?"""
 
-import json
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from dataclasses import replace
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 
 import anyio
@@ -12,12 +11,14 @@ from anyio import to_thread
 
 from tui.runtime import events, output
 from tui.runtime.agents import Agent
+from tui.runtime.approver import Approver
+from tui.runtime.arguments import arguments_of
 from tui.runtime.consent import Approval, Consent
 from tui.runtime.effects import CallsServer, Effect, ReadsPath, RunsCommand, WritesFile
-from tui.runtime.errors import ConfigError, explain
+from tui.runtime.errors import explain
 from tui.runtime.messages import Json, ToolCall
 from tui.runtime.offer import Offer
-from tui.runtime.questions import NO, Answer, Choice, Question
+from tui.runtime.questions import Answer, Question
 from tui.runtime.results import ToolResult
 from tui.runtime.secrets import redact
 from tui.runtime.stage import Stage
@@ -25,36 +26,25 @@ from tui.runtime.text import one_line
 from tui.runtime.tool import CallContext, Refusal, Tool, ToolError
 
 Delegate = Callable[[str, str, str | None], Awaitable[str]]
-Ending = events.CallFinished | events.CallRefused
+MAX_SUMMARY_CHARS = 2000
 
 
-def arguments_of(call: ToolCall) -> Json:
-    if call.truncated:
-        raise ToolError("The call was cut off by the output limit and not run. Make a smaller one.")
-    try:
-        arguments = json.loads(call.arguments.strip() or "{}")
-    except (ValueError, RecursionError) as error:
-        raise ToolError(
-            f"Not run: the arguments are not JSON ({error}). Send them again."
-        ) from None
-    if not isinstance(arguments, dict):
-        raise ToolError("Not run: the arguments must be a JSON object. Send them again.")
-    return arguments
+@dataclass(eq=False, repr=False)
+class _Call:
+    """One call on its way through the gate."""
 
+    agent: Agent
+    id: str
+    name: str
+    arguments: Json | ToolError  # the error waits until the tool is known to be on offer
+    budget: int
+    offered: Offer | None
+    live: output.LiveOutput
+    started: float | None = None  # stays None if it is never allowed to run
 
-def is_parallel(offered: Offer, call: ToolCall) -> bool:
-    tool = offered.find(call.name)
-    with suppress(ToolError):
-        return tool is not None and tool.parallel(arguments_of(call))
-    return False
-
-
-class _Stopwatch:
-    started: float | None = None  # stays None if the call is never allowed to run
-
-    @property
-    def seconds(self) -> float:
-        return round(time.monotonic() - self.started, 2) if self.started else 0
+    def finished(self, result: ToolResult) -> events.CallFinished:
+        seconds = round(time.monotonic() - self.started, 2) if self.started else 0
+        return events.CallFinished(self.agent.id, self.id, result, seconds)
 
 
 class Broker:
@@ -62,179 +52,129 @@ class Broker:
         self._stage = stage
         self._delegate = delegate
         self.consent = Consent(stage)
-        self._one_approval = anyio.Lock()
-        self._asking: anyio.CancelScope | None = None
-
-    def reconsider(self) -> None:
-        """The mode or the grants have changed, and with them perhaps the open approval."""
-        if self._asking:
-            self._asking.cancel()
+        self.approver = Approver(stage, self.consent)
 
     async def run(
         self,
         agent: Agent,
-        call: ToolCall,
+        asked: ToolCall,
         budget: int,
         *,
         offered: Offer | None = None,
         own: Tool | None = None,
-    ) -> Ending:
+    ) -> events.CallEnded:
         """Opens the call and ends it, whatever happens.
 
         `offered` is what the model had when it made the call; without it, the call is the user's.
         `own` is a tool for the user alone.
         """
-        emit = self._stage.emit
-        self._open(agent, call, own, by_user=offered is None)
-        live = output.LiveOutput(lambda text: emit(events.OutputStreamed(agent.id, call.id, text)))
-        clock = _Stopwatch()
-        ending: Ending
-
-        def finished(result: ToolResult) -> Ending:
-            return events.CallFinished(agent.id, call.id, result, clock.seconds)
-
+        call = self._open(agent, asked, budget, offered, own)
+        ending: events.CallEnded
         try:
-            tool = own or self._offered(agent, call, offered)
-            result = await self._perform(agent, call, tool, budget, live, clock)
+            result = await self._perform(call, own or self._offered(call))
             with anyio.CancelScope(shield=True):  # it has happened, so its result must be told
-                ending = finished(await output.fit(result, budget, self._stage.saved_results))
+                ending = call.finished(await output.fit(result, budget, self._stage.saved_results))
         except anyio.get_cancelled_exc_class():
-            said = (
-                "Interrupted by the user." if clock.started else "Not run: interrupted by the user."
-            )
-            text = f"{live.tail[-budget:]}\n{said}".strip()
-            emit(finished(ToolResult(text, is_error=True, outcome="interrupted")))
+            said = "Interrupted" if call.started else "Not run: interrupted"
+            text = f"{call.live.tail[-budget:]}\n{said} by the user.".strip()
+            self._stage.emit(call.finished(ToolResult(text, is_error=True, outcome="interrupted")))
             raise
         except Refusal as refusal:
             reason = redact(str(refusal))
             ending = events.CallRefused(agent.id, call.id, call.name, reason, refusal.grants)
         except Exception as error:  # a tool's own fault must not end the conversation
-            ending = finished(
-                ToolResult(output.clip(redact(explain(error)), budget), is_error=True)
-            )
+            text = output.clip(redact(explain(error)), budget)
+            ending = call.finished(ToolResult(text, is_error=True))
         finally:
-            live.close()
-        emit(ending)
+            call.live.close()
+        self._stage.emit(ending)
         return ending
 
-    def _open(self, agent: Agent, call: ToolCall, own: Tool | None, by_user: bool) -> None:
-        known = own or next((t for t in self._stage.toolbox.tools() if t.name == call.name), None)
-        source, summary = known.source if known else "built-in", ""
-        with suppress(ToolError):
-            given = arguments_of(call)
-            if source == "built-in" and isinstance(path := given.get("path"), str):
-                given["path"] = self._stage.workspace.shorten(path)
-            summary = known.summary(given) if known else ""
-        shown = redact(summary)[:2000]
-        self._stage.emit(events.CallOpened(agent.id, call.id, call.name, source, shown, by_user))
-
-    async def _perform(
-        self,
-        agent: Agent,
-        call: ToolCall,
-        tool: Tool,
-        budget: int,
-        live: output.LiveOutput,
-        clock: _Stopwatch,
-    ) -> ToolResult:
-        stage = self._stage
-
-        async def ask(question: Question) -> Answer | None:
-            return await stage.bus.ask(replace(question, agent=agent.id, call_id=call.id))
-
-        context = CallContext(
-            agent,
-            call.id,
-            stage.workspace,
-            budget,
-            live.write,
-            partial(self._permit, agent, call),
-            ask,
-            stage.emit,
-            partial(self._delegate, call.id),
+    def _open(
+        self, agent: Agent, asked: ToolCall, budget: int, offered: Offer | None, own: Tool | None
+    ) -> _Call:
+        stage, summary = self._stage, ""
+        known = own or next((t for t in stage.toolbox.tools() if t.name == asked.name), None)
+        source = known.source if known else "built-in"
+        arguments: Json | ToolError
+        try:
+            arguments = shown = arguments_of(asked)
+            if source == "built-in" and isinstance(path := shown.get("path"), str):
+                shown = shown | {"path": stage.workspace.shorten(path)}
+            summary = redact(known.summary(shown))[:MAX_SUMMARY_CHARS] if known else ""
+        except ToolError as error:
+            arguments = error
+        stage.emit(events.CallOpened(agent.id, asked.id, asked.name, source, summary, not offered))
+        live = output.LiveOutput(
+            lambda text: stage.emit(events.OutputStreamed(agent.id, asked.id, text))
         )
-        action = await tool.prepare(arguments_of(call), context)
+        return _Call(agent, asked.id, asked.name, arguments, budget, offered, live)
+
+    async def _perform(self, call: _Call, tool: Tool) -> ToolResult:
+        if isinstance(call.arguments, ToolError):
+            raise call.arguments
+        action = await tool.prepare(call.arguments, self._context(call))
         if action.effect:
-            await self._permit(agent, call, action.effect)
+            await self._permit(call, action.effect)
         async with self._covering(call, action.effect):
             if action.effect:  # a checkpoint takes time, in which the mode may have changed
-                self._still_allowed(agent, call, action.effect)
-            stage.emit(events.CallStarted(agent.id, call.id))
-            clock.started = time.monotonic()
+                self._require_allowed(call, action.effect)
+            self._stage.emit(events.CallStarted(call.agent.id, call.id))
+            call.started = time.monotonic()
             result = await action.run()
         if isinstance(action.effect, ReadsPath | WritesFile):
             with anyio.CancelScope(shield=True):
-                if isinstance(action.effect, WritesFile):
-                    await stage.sandbox.vouch([action.effect.path])
-                if guidance := await stage.toolbox.guidance(agent, action.effect.path):
-                    stage.pending_context(agent).append(guidance)
+                await self._follow_up(call.agent, action.effect)
         return result
 
-    def _offered(self, agent: Agent, call: ToolCall, then: Offer | None = None) -> Tool:
+    def _context(self, call: _Call) -> CallContext:
+        return CallContext(
+            call.agent,
+            call.id,
+            self._stage.workspace,
+            call.budget,
+            call.live.write,
+            partial(self._permit, call),
+            partial(self._ask, call),
+            self._stage.emit,
+            partial(self._delegate, call.id),
+            self._stage.undo.watching,
+        )
+
+    def _offered(self, call: _Call) -> Tool:
         """The tool as the model knew it, provided that it is still on offer."""
-        offer = self._stage.offer(agent)
-        if offer.find(call.name) and (tool := (then or offer).find(call.name)):
+        offer = self._stage.offer(call.agent)
+        if offer.find(call.name) and (tool := (call.offered or offer).find(call.name)):
             return tool
         name = one_line(call.name, 80) or "A call with no name"
         if not any(tool.name == call.name for tool in offer.withheld):
             raise Refusal(f"{name} is not one of the offered tools.")
-        if agent.is_subagent:
+        if call.agent.is_subagent:
             raise Refusal(f"{name} is not offered to a subagent.")
         if self._stage.mode == "plan":
             raise Refusal(f"{name} is not offered in plan mode.")
-        raise Refusal(f"{name} is not offered to the {agent.role.name} agent.")
+        raise Refusal(f"{name} is not offered to the {call.agent.role.name} agent.")
 
-    def _still_allowed(self, agent: Agent, call: ToolCall, effect: Effect | None) -> None:
-        self._offered(agent, call)
+    def _require_allowed(self, call: _Call, effect: Effect) -> None:
+        self._offered(call)
         if self._stage.mode == "plan" and _changes_things(effect):
             raise Refusal('Plan mode changes nothing. Only access = "read" runs.')
 
-    async def _judge(self, agent: Agent, call: ToolCall, effect: Effect) -> Approval | None:
-        self._still_allowed(agent, call, effect)
-        if isinstance(effect, CallsServer):
-            from tui.runtime.grants import check_arguments
+    async def _permit(self, call: _Call, effect: Effect) -> None:
+        judge = partial(self._judge, call, effect)
+        await self.approver.obtain(judge, partial(self._ask, call), by_user=not call.offered)
 
-            await to_thread.run_sync(check_arguments, effect, agent.role.name)
-        return self.consent.judge(effect)
+    async def _judge(self, call: _Call, effect: Effect) -> Approval | None:
+        self._require_allowed(call, effect)
+        if isinstance(effect, ReadsPath):  # the commonest, and too quick to be worth a thread
+            return self.consent.judge(effect, call.agent)
+        return await to_thread.run_sync(self.consent.judge, effect, call.agent)
 
-    async def _permit(self, agent: Agent, call: ToolCall, effect: Effect) -> None:
-        if not await self._judge(agent, call, effect):
-            return
-        async with self._one_approval:
-            # Judged afresh: an "always" for the call before it may have answered this one too.
-            while approval := await self._judge(agent, call, effect):
-                if approval.by_yes and self._stage.store.options.yes:
-                    return
-                with anyio.CancelScope() as self._asking:
-                    answer = await self._stage.bus.ask(_question(approval, agent, call))
-                if not self._asking.cancelled_caught:
-                    await self._follow(approval, answer)
-                    return
+    async def _ask(self, call: _Call, question: Question) -> Answer | None:
+        return await self._stage.bus.ask(replace(question, agent=call.agent.id, call_id=call.id))
 
-    async def _follow(self, approval: Approval, answer: Answer | None) -> None:
-        match answer:
-            case Answer("y"):
-                pass
-            case Answer("a") if approval.always:
-                self.consent.rules.update(approval.rules)
-            case Answer("s") if approval.save:
-                try:
-                    await self._stage.add_grants(approval.grants)
-                except ConfigError as error:  # the yes still stands
-                    self._stage.emit(events.Noticed(f"The grant is not saved. {error}", "warning"))
-            case None if not self._stage.bus.attended:
-                wanted = f"{approval.title} {approval.note}".strip()
-                hint = " --yes would allow it." if approval.by_yes else ""
-                raise Refusal(f"Nobody is here to approve: {wanted}{hint}", approval.grants)
-            case Answer(text=instruction) if instruction.strip():
-                raise Refusal(f"The user said no, and: {instruction.strip()}")
-            case _:
-                raise Refusal("The user said no.")
-
-    def _covering(
-        self, call: ToolCall, effect: Effect | None
-    ) -> AbstractAsyncContextManager[object]:
-        undo, workspace = self._stage.undo, self._stage.workspace
+    def _covering(self, call: _Call, effect: Effect | None) -> AbstractAsyncContextManager[object]:
+        undo, root = self._stage.undo, self._stage.workspace.root
         match effect:
             case WritesFile(path):
                 return undo.covering(call.id, [path])
@@ -242,7 +182,6 @@ class Broker:
                 RunsCommand(access="read", policy=policy)
                 | CallsServer(sandboxed=True, policy=policy)
             ) if policy:
-                root = workspace.root
                 writable = (path.resolve() for path in policy.write_paths)
                 if not any(p.is_relative_to(root) or root.is_relative_to(p) for p in writable):
                     return nullcontext()
@@ -251,28 +190,15 @@ class Broker:
                 return undo.covering(call.id)
         return nullcontext()
 
+    async def _follow_up(self, agent: Agent, effect: ReadsPath | WritesFile) -> None:
+        stage = self._stage
+        if isinstance(effect, WritesFile):
+            await stage.sandbox.vouch([effect.path])
+        if guidance := await stage.toolbox.guidance(agent, effect.path):
+            stage.pending_context(agent).append(guidance)
 
-def _changes_things(effect: Effect | None) -> bool:
+
+def _changes_things(effect: Effect) -> bool:
     if isinstance(effect, RunsCommand):
         return effect.access != "read" or effect.policy is None
     return isinstance(effect, WritesFile | CallsServer)
-
-
-def _question(approval: Approval, agent: Agent, call: ToolCall) -> Question:
-    choices = [Choice("y", "Yes, once")]
-    if approval.always:
-        choices.append(Choice("a", f"Always in this session: {approval.always}"))
-    if approval.save:
-        choices.append(Choice("s", approval.save))
-    choices += [NO, Choice("i", "No, and say what to do instead", takes_text=True)]
-    preview = redact(approval.preview)
-    return Question(
-        approval.title,
-        tuple(choices),
-        preview,
-        approval.syntax,
-        approval.note,
-        None,
-        agent.id,
-        call.id,
-    )

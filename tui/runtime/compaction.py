@@ -7,6 +7,7 @@ from tui.runtime.history import BYTES_PER_TOKEN, History, recap, tokens_in, toke
 from tui.runtime.messages import AssistantMessage, Message, ToolMessage, Usage, UserMessage
 from tui.runtime.output import clip
 from tui.runtime.providers.base import ContextOverflow, Listener, Provider, Request
+from tui.runtime.window import Window
 
 # Shares of the room that the system prompt and the tools leave in the window.
 COMPACT_AT = 0.8
@@ -93,14 +94,10 @@ async def _summarise(
 
 
 async def compact(
-    history: History,
-    provider: Provider,
-    listener: Listener,
-    room: int,
-    overhead: int,
-    focus: str = "",
+    history: History, provider: Provider, listener: Listener, window: Window, focus: str = ""
 ) -> Compacted | None:
     """None if no summary would be smaller than what it replaces."""
+    room = window.room
     kept = _recent(history.messages, min(room, history.estimate))
     old = history.messages[: len(history.messages) - kept]
     only_a_summary = history.typed_earlier and len(old) == 1
@@ -114,5 +111,5 @@ async def compact(
     saved = sum(map(tokens_of, old)) - tokens_of(recap(summary, typed))
     if saved <= 0:
         return None
-    before, after = history.tokens(overhead), overhead + history.estimate - saved
+    before, after = window.used, window.overhead + history.estimate - saved
     return Compacted(summary, kept, typed, before, after, history.agent_id, usage)

@@ -1,13 +1,12 @@
 """The rules of what runs unasked, what asks, and what a yes covers."""
 
 import json
-import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Literal
 
 from tui.runtime import ledger, places
-from tui.runtime.agents import Mode
+from tui.runtime.agents import Agent, Mode
 from tui.runtime.effects import (
     CallsServer,
     Effect,
@@ -39,40 +38,52 @@ class Approval:
 
 
 class Consent:
-    """`judge` returns None for "run". It may look at the disk, but changes nothing."""
+    """`judge` returns None for "run". It changes nothing, and but for a read it may block."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._store = stage.store
         self._workspace = stage.workspace
-        self.rules: set[Hashable] = set()  # the "always" answers of this session
+        self._own_dirs = tuple(f"{folder.resolve()}/" for folder in places.own_dirs())
+        self._rules: frozenset[Hashable] = frozenset()  # the "always" answers of this session
 
-    def judge(self, effect: Effect) -> Approval | None:
+    def allow(self, rules: Iterable[Hashable]) -> None:
+        self._rules = self._rules.union(rules)
+
+    def forget(self) -> None:
+        self._rules = frozenset()
+
+    def judge(self, effect: Effect, agent: Agent) -> Approval | None:
+        """Raises Refusal for what no answer could allow."""
         mode = self._stage.mode
         match effect:
             case ReadsPath():
-                return self._read(effect.path)
+                return self._read(effect)
             case WritesFile():
                 return self._write(effect, mode)
             case RunsCommand():
                 return self._command(effect, mode)
             case CallsServer():
-                return self._server(effect)
+                return self._server(effect, agent)
             case ReachesHost():
                 return self._host(effect)
 
-    def _read(self, path: Path) -> Approval | None:
-        if path.parent == self._stage.saved_results or ("read", path) in self.rules:
+    def _is_kodas_own(self, path: Path) -> bool:
+        return f"{path}/".startswith(self._own_dirs)
+
+    def _read(self, effect: ReadsPath) -> Approval | None:
+        path = effect.path
+        if path.parent == self._stage.saved_results or ("read", path) in self._rules:
             return None
-        shown = self._workspace.show(path)
-        if is_secret(path) or _is_kodas_own(path):
+        if effect.secret or is_secret(path) or self._is_kodas_own(path):
+            shown = self._workspace.show(path)
             note = "It may hold secrets, and the model would see them."
             return Approval("Read a secret file?", shown, "text", note, shown, (("read", path),))
         if self._workspace.contains(path) or any(
-            ("under", p) in self.rules for p in (path, *path.parents)
+            ("under", p) in self._rules for p in (path, *path.parents)
         ):
             return None
-        folder = path if path.is_dir() else path.parent
+        shown, folder = self._workspace.show(path), path if path.is_dir() else path.parent
         if Path.home().resolve().is_relative_to(folder):  # far too much for one key
             always, rule = shown, ("read", path)
         else:
@@ -80,15 +91,17 @@ class Consent:
         return Approval("Read outside the workspace?", shown, always=always, rules=(rule,))
 
     def _write(self, effect: WritesFile, mode: Mode) -> Approval | None:
-        path = effect.path
+        from tui.runtime.sandbox.sensitive import linked_secrets, steers_git
+
+        path, root = effect.path, self._workspace.root
         title = f"{'Edit' if path.exists() else 'Create'} {self._workspace.show(path)}?"
-        if self._workspace.is_protected(path) or _is_kodas_own(path):
+        if self._workspace.is_protected(path) or self._is_kodas_own(path) or steers_git(root, path):
             note = "This file decides what koda or git may run, so every change to it asks."
         elif not self._workspace.contains(path):
             note = "This file is outside the workspace."
-        elif is_secret(path):
+        elif is_secret(path) or path in linked_secrets(root):
             note = "This is a secret file."
-        elif mode == "auto" or "edits" in self.rules:
+        elif mode == "auto" or "edits" in self._rules:
             return None
         else:
             always = "edits in the workspace"
@@ -109,13 +122,13 @@ class Consent:
         if tool:
             # The whole declaration, so that the answer ends when the tool is changed.
             rules = tuple(entry for entry in self._store.config.tools if entry.name == tool)
-            always, covered = f"the {tool} tool", any(rule in self.rules for rule in rules)
+            always, covered = f"the {tool} tool", any(rule in self._rules for rule in rules)
         else:
             from tui.runtime.shell import rules as shell
 
             sandboxed = policy is not None
             given = [
-                r[2] for r in self.rules if isinstance(r, tuple) and r[:2] == ("run", sandboxed)
+                r[2] for r in self._rules if isinstance(r, tuple) and r[:2] == ("run", sandboxed)
             ]
             proposed = shell.propose(effect.command)
             rules = tuple(("run", sandboxed, rule) for rule in proposed)
@@ -135,10 +148,13 @@ class Consent:
             by_yes=policy is not None or no_sandbox,
         )
 
-    def _server(self, effect: CallsServer) -> Approval | None:
+    def _server(self, effect: CallsServer, agent: Agent) -> Approval | None:
+        from tui.runtime.grants import check_arguments
+
+        check_arguments(effect, agent.role.name)
         policy, rule = effect.policy, ("mcp", effect.server, effect.tool, effect.policy)
         harmless = effect.sandboxed and not policy.write_paths and not policy.network_hosts
-        if effect.read_only or harmless or rule in self.rules:
+        if effect.read_only or harmless or rule in self._rules:
             return None
         remote = any(s.url for s in self._store.config.mcp_server if s.name == effect.server)
         if remote:
@@ -159,7 +175,7 @@ class Consent:
         line, target = effect.grant, ledger.address(effect.host, effect.port)
         rule = ("host", line.table, line.name, target)
         web = Policy(network_hosts=self._store.config.web.network_hosts)
-        if rule in self.rules or (
+        if rule in self._rules or (
             line.table == "web" and web.allows_host(effect.host, effect.port)
         ):
             return None
@@ -172,12 +188,6 @@ class Consent:
             save=f"Yes, and save {line}",
             grants=(line,),
         )
-
-
-def _is_kodas_own(path: Path) -> bool:
-    # As text, which is several times quicker than pathlib, since every read comes here.
-    own = tuple(os.path.realpath(folder).rstrip("/") + "/" for folder in places.own_dirs())
-    return f"{path}/".startswith(own)
 
 
 def _undo_covers(effect: RunsCommand) -> bool:

@@ -14,6 +14,7 @@ Access = Literal["read", "write", "full"]
 @frozen
 class ReadsPath:
     path: Path  # with links resolved
+    secret: bool = False  # a link gives it a secret file's name
 
 
 @frozen

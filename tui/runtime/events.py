@@ -176,6 +176,9 @@ class CallRefused(Stored):
     grants: tuple[GrantLine, ...] = ()
 
 
+CallEnded = CallFinished | CallRefused
+
+
 @frozen
 class SubagentStarted(Stored):
     agent: str

@@ -13,6 +13,7 @@ from tui.runtime.events import Noticed
 from tui.runtime.questions import Choice, Question, confirm
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.tool import Toolbox
 from tui.runtime.workspace import Workspace, shorten_home
 
 UNTRUSTED = (
@@ -36,7 +37,7 @@ async def check_folder(workspace: Workspace, bus: Bus) -> None:
         )
 
 
-async def check_trust(store: ConfigStore, bus: Bus) -> None:
+async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
     if not store.awaits_trust:
         return
     shown = store.project
@@ -48,7 +49,7 @@ async def check_trust(store: ConfigStore, bus: Bus) -> None:
     question = Question(
         "Trust this project's settings?",
         (Choice("y", "Yes, until they change"), Choice("n", "No, go on without them")),
-        await to_thread.run_sync(shown.preview),
+        await to_thread.run_sync(shown.preview, toolbox.install_steps),
         "toml",
         "A yes approves every command, server, grant and endpoint shown here.",
     )

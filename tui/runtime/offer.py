@@ -3,21 +3,17 @@
 from collections.abc import Iterable
 
 from tui.runtime.agents import Agent, Mode
-from tui.runtime.frozen import frozen
 from tui.runtime.tool import Reach, Tool
 
 
-@frozen
 class Offer:
-    tools: tuple[Tool, ...]
-    withheld: tuple[Tool, ...]
+    def __init__(self, tools: Iterable[Tool], withheld: Iterable[Tool]) -> None:
+        self.tools, self.withheld = tuple(tools), tuple(withheld)
+        self.names = tuple(tool.name for tool in self.tools)
+        self.specs = tuple(tool.spec for tool in self.tools)
 
     def find(self, name: str) -> Tool | None:
-        return next((tool for tool in self.tools if tool.name == name), None)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(tool.name for tool in self.tools)
+        return self.tools[self.names.index(name)] if name in self.names else None
 
 
 def offer(tools: Iterable[Tool], agent: Agent, mode: Mode) -> Offer:
@@ -27,7 +23,7 @@ def offer(tools: Iterable[Tool], agent: Agent, mode: Mode) -> Offer:
             given.append(form)
         else:
             withheld.append(tool)
-    return Offer(tuple(given), tuple(withheld))
+    return Offer(given, withheld)
 
 
 def _offered_form(tool: Tool, agent: Agent, mode: Mode) -> Tool | None:

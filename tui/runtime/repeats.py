@@ -3,7 +3,6 @@
 from collections import Counter
 
 from tui.runtime import events
-from tui.runtime.broker import Ending
 from tui.runtime.errors import KodaError
 from tui.runtime.messages import ToolCall
 
@@ -16,7 +15,7 @@ class Repeats:
         self._failures: Counter[tuple[str, str]] = Counter()
         self._results: Counter[tuple[str, str, int]] = Counter()
 
-    def note(self, call: ToolCall, ending: Ending, *, may_write: bool) -> None:
+    def note(self, call: ToolCall, ending: events.CallEnded, *, may_write: bool) -> None:
         if isinstance(ending, events.CallRefused) or ending.result.is_error:
             self._failures[call.name, call.arguments] += 1
             return

@@ -34,6 +34,7 @@ class Runtime:
     def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
         self._store = store
         self._sandbox = sandbox
+        self._toolbox = toolbox
         self._bus = bus
         self._waiting: deque[commands.Command] = deque()
         self._wake: anyio.Event | None = None
@@ -67,8 +68,8 @@ class Runtime:
             role=session.agent.role.name,
             sandbox=self._sandbox.tier,
             busy=self._work is not None,
-            tokens=loop.tokens if loop and loop.history.messages else 0,
-            window=loop.window if loop else None,
+            tokens=loop.window.used if loop and loop.history.messages else 0,
+            window=loop.window.size if loop else None,
             cost=session.conversation.cost,
             withheld=self._withheld_by_plan() if session.stage.mode == "plan" else (),
         )
@@ -122,7 +123,7 @@ class Runtime:
             starting.start_soon(self._sandbox.detect)
             if self._store.options.needs_model:  # listing the tools opens nothing to anyone
                 await gates.check_folder(self._store.workspace, self._bus)
-            await gates.check_trust(self._store, self._bus)
+            await gates.check_trust(self._store, self._toolbox, self._bus)
         await self.session.start(tasks)
         if taken_back := await self._sandbox.untold():
             self.emit(events.Noticed(taken_back, "warning"))
@@ -200,7 +201,7 @@ class Runtime:
         except ConfigError as error:
             raise KodaError(f"{error}\nThe settings in force are unchanged.") from None
         try:
-            await gates.check_trust(self._store, self._bus)
+            await gates.check_trust(self._store, self._toolbox, self._bus)
         finally:  # even if interrupted, as the roles and the model must follow what was loaded
             with anyio.CancelScope(shield=True):
                 await self.session.reload()

@@ -18,7 +18,7 @@ from tui.runtime.config.store import ConfigStore
 from tui.runtime.conversation import Conversation
 from tui.runtime.errors import ConfigError, KodaError, explain
 from tui.runtime.history import as_told, breakdown
-from tui.runtime.loop import MAX_RESULT_CHARS, Loop
+from tui.runtime.loop import Loop
 from tui.runtime.messages import AssistantMessage, ToolCall
 from tui.runtime.model_choice import ModelChoice, Preparable
 from tui.runtime.narrator import Narrator
@@ -30,6 +30,7 @@ from tui.runtime.secrets import redact
 from tui.runtime.stage import Stage
 from tui.runtime.tool import Tool, Toolbox
 from tui.runtime.undo import Undo
+from tui.runtime.window import MAX_RESULT_CHARS
 
 _LEAVE_UNSAVED = Question(
     "Leave this conversation unsaved?",
@@ -106,10 +107,11 @@ class Session:
         else:
             saved = sessions.Resumed(sessions.SessionFile(workspace), [], [])
         opened = await to_thread.run_sync(Conversation, saved.file, saved.events, self._emit)
+        await self.undo.stop_watching()  # a job's last changes belong to the one that is left
         self.conversation.close()
         self.conversation = opened
         self.stage.begin(saved.file.results)
-        self._broker.consent.rules.clear()
+        self._broker.consent.forget()
         self._emit(events.SessionOpened(saved.file.id, tuple(opened.events)))
         for event in saved.events:
             self.undo.apply(event)
@@ -131,7 +133,7 @@ class Session:
 
     def set_mode(self, mode: Mode) -> None:
         self.stage.mode = mode
-        self._broker.reconsider()
+        self._broker.approver.reconsider()
         self._save_settings()
 
     async def set_role(self, name: str) -> None:
@@ -157,7 +159,7 @@ class Session:
 
     async def reload_tools(self) -> None:
         await self.stage.toolbox.reload()
-        self._broker.reconsider()
+        self._broker.approver.reconsider()
         self._emit(events.ToolsChanged())
 
     @property
@@ -194,9 +196,8 @@ class Session:
         before, self.loop = self.loop, None
         if provider := self.models.current(self.agent.role.model):
             history = self.conversation.history
-            window = before.window if before and before.provider is provider else None
+            window = before.window.size if before and before.provider is provider else None
             self.loop = Loop(self.stage, self._broker, self.agent, history, provider, window)
-            self.loop.request()
 
     # Work
 
@@ -216,9 +217,7 @@ class Session:
             await self._submit(prompt, number)
             await self.stage.toolbox.ready()
             await self.loop.learn_window()
-            self._emit(
-                events.Progressed(MAIN, "Waiting for the model")
-            )  # and so the status, with the window
+            self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
             answer = await self.loop.run(steer)
             outcome = "done" if answer.stop == "end" else "failed"
             if outcome == "done" and not answer.text:
@@ -250,7 +249,7 @@ class Session:
         self, call: ToolCall, *, tell_model: bool, share: int = 1, own: Tool | None = None
     ) -> None:
         call = replace(call, id=f"user-{os.urandom(4).hex()}")
-        budget = self.loop.budget(share) if self.loop else MAX_RESULT_CHARS
+        budget = self.loop.window.budget(share) if self.loop else MAX_RESULT_CHARS
         ending = await self._broker.run(self.agent, call, budget, own=own)
         if tell_model and isinstance(ending, events.CallFinished):
             did = "their own shell" if own else call.name
@@ -270,8 +269,8 @@ class Session:
 
     async def rewind(self, command: commands.Rewind) -> None:
         start = len(self.conversation.events)
-        if command.files:
-            await self.undo.rewind(command.turn)
+        if command.files and not await self.undo.rewind(command.turn):
+            return
         if command.conversation:
             said = [e for e in self.conversation.events[start:] if isinstance(e, events.Noticed)]
             for event in (events.Rewound(command.turn), *said):  # or it would take those too

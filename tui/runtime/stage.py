@@ -1,6 +1,7 @@
 """What every agent of one koda shares."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,12 +16,12 @@ from tui.runtime.prompt import system_prompt
 from tui.runtime.results import GrantLine
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.secrets import redact
-from tui.runtime.tool import Toolbox
+from tui.runtime.tool import Tool, Toolbox
 from tui.runtime.undo import Undo
 from tui.runtime.workspace import Workspace
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Stage:
     store: ConfigStore
     sandbox: Sandbox
@@ -30,6 +31,8 @@ class Stage:
     saved_results: Path  # of the open session
     mode: Mode = "ask"
     _pending: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _tools: Sequence[Tool] = ()
+    _offers: dict[tuple[Role, bool, Mode], Offer] = field(default_factory=dict)
 
     @property
     def workspace(self) -> Workspace:
@@ -42,7 +45,13 @@ class Stage:
         return {MAIN: Role(), **self.toolbox.roles}.get(name.strip().lower())
 
     def offer(self, agent: Agent, mode: Mode | None = None) -> Offer:
-        return offer(self.toolbox.tools(), agent, mode or self.mode)
+        """Kept until the tools change, since each call is checked against it several times."""
+        if (tools := self.toolbox.tools()) is not self._tools:
+            self._tools, self._offers = tools, {}
+        position = (agent.role, agent.is_subagent, mode or self.mode)
+        if position not in self._offers:
+            self._offers[position] = offer(tools, agent, mode or self.mode)
+        return self._offers[position]
 
     def system_prompt(self, agent: Agent, offered: Offer) -> str:
         briefing = self.toolbox.briefing(offered.tools)

@@ -2,29 +2,16 @@
 
 import fcntl
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tui.runtime import nofollow
+
 
 def write_atomically(path: Path, data: bytes, new_mode: int = 0o666) -> None:
     """Replace the file, or the target of a link, keeping its mode and if possible its owner."""
-    target = path.resolve()
-    draft = target.with_name(f".koda-{os.urandom(6).hex()}.tmp")
-    try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, new_mode), "wb") as out:
-            if target.exists():
-                old = target.stat()
-                if os.geteuid() == 0:
-                    os.fchown(out.fileno(), old.st_uid, old.st_gid)
-                os.fchmod(out.fileno(), stat.S_IMODE(old.st_mode))
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    nofollow.replace(path.resolve(), data, new_mode)
 
 
 @contextmanager

@@ -34,7 +34,7 @@ async def delegate(
     history = History(agent.id)
     history.add(UserMessage(task))
     provider = connect(role.model) if role.model else parent.provider
-    window = None if role.model else parent.window
+    window = None if role.model else parent.window.size
     name = "" if role.name == MAIN else role.name
     stage.emit(events.SubagentStarted(agent.id, call_id, task, name, offer.names, withheld))
     unsubscribe = stage.bus.subscribe(history.apply)

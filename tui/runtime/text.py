@@ -19,6 +19,11 @@ def visible(text: str) -> str:
     return _UNSEEN.sub(_spell, text)
 
 
+def exact(text: str) -> str:
+    """For what is to be approved: also the joiners, on whose width terminals disagree."""
+    return visible(text).replace("\u200d", "<U+200D>")
+
+
 def one_line(text: str, limit: int = 200) -> str:
     line = " ".join(text[: limit * 4].split())
     return visible(line if len(line) <= limit else line[: limit - 1] + "…")

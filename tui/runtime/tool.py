@@ -1,11 +1,13 @@
 """The protocol between the loop and the tools."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from enum import IntEnum
 from pathlib import Path
 from typing import Protocol
 
 from tui.runtime.agents import Agent, Role
+from tui.runtime.config.models import Config
 from tui.runtime.effects import Effect
 from tui.runtime.errors import KodaError
 from tui.runtime.events import Emit, Source
@@ -39,6 +41,7 @@ class CallContext:
     ask: Ask
     emit: Emit
     delegate: Callable[[str, str | None], Awaitable[str]]  # (task, role) to the report
+    watching: Callable[[], AbstractAsyncContextManager[None]]  # keeps a job's changes under undo
 
 
 @frozen
@@ -91,7 +94,7 @@ class Toolbox(Protocol):
         """Runs `{"command": ...}` as the user would. Never offered."""
 
     def tools(self) -> Sequence[Tool]:
-        """Every tool that anyone could be offered now, in a stable order."""
+        """Every tool that anyone could be offered, in order. The same object until they change."""
 
     def briefing(self, offered: Sequence[Tool]) -> str:
         """The project's part of the system prompt: its instructions, and the skills on offer."""
@@ -101,6 +104,9 @@ class Toolbox(Protocol):
 
     def forget_guidance(self) -> None:
         """What was given may no longer be in the model's context."""
+
+    def install_steps(self, config: Config) -> str:
+        """For the trust prompt: what these settings would have koda install, and from where."""
 
     def use_role(self, name: str) -> None:
         """The top-level agent's role, whose servers are the ones to run."""

@@ -1,7 +1,8 @@
 """Turns a function with a pydantic model of its arguments into a tool."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -14,23 +15,27 @@ class Arguments(BaseModel):
 
 
 A = TypeVar("A", bound=Arguments)
-_WORTH_THEIR_BYTES = ("type", "enum", "description")
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
-def _lean(schema: Json, definitions: Json) -> Json:
-    """Every request repeats the schema, so it keeps only what guides a model."""
-    if "anyOf" in schema:  # an optional value
-        schema = schema["anyOf"][0] | {k: v for k, v in schema.items() if k != "anyOf"}
-    if "$ref" in schema:
-        schema = definitions[schema["$ref"].rpartition("/")[2]]
-    lean = {key: schema[key] for key in _WORTH_THEIR_BYTES if key in schema}
-    if "items" in schema:
-        lean["items"] = _lean(schema["items"], definitions)
-    if "properties" in schema:
-        lean["properties"] = {k: _lean(v, definitions) for k, v in schema["properties"].items()}
-    if "required" in schema:
-        lean["required"] = schema["required"]
-    return lean
+def _schema(kind: Any) -> Json:
+    """Only what guides a model, as every request repeats it. Pydantic's own is slow to build."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return {"type": "string", "enum": list(inner)}
+    if origin is list:
+        return {"type": "array", "items": _schema(inner[0])}
+    if NoneType in inner:
+        return _schema(inner[0])
+    if kind in _JSON_TYPES:
+        return {"type": _JSON_TYPES[kind]}
+    schema: Json = {"type": "object", "properties": {}}
+    for name, field in kind.model_fields.items():
+        told = {"description": field.description} if field.description else {}
+        schema["properties"][name] = _schema(field.annotation) | told
+        if field.is_required():
+            schema.setdefault("required", []).append(name)
+    return schema
 
 
 def builtin(
@@ -52,6 +57,4 @@ def builtin(
             raise ToolError(f"{'; '.join(faults)}. {name} takes: {takes}.") from None
         return await prepare(valid, context)
 
-    schema = arguments.model_json_schema()
-    spec = ToolSpec(name, description, _lean(schema, schema.get("$defs", {})))
-    return Tool(spec, checked, **traits)
+    return Tool(ToolSpec(name, description, _schema(arguments)), checked, **traits)

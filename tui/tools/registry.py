@@ -8,6 +8,7 @@ from anyio import to_thread
 
 from tui.runtime.agents import Agent, Role
 from tui.runtime.bus import Bus
+from tui.runtime.config.models import Config
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.events import Noticed
 from tui.runtime.sandbox.sandbox import Sandbox
@@ -23,12 +24,15 @@ from tui.tools.web.tools import web_tools
 
 # At the console a late server just joins a later step; a headless run has no second chance.
 SERVER_WAIT_S = {True: 3, False: 120}
+_ORDER = ("built-in", "custom", "mcp")
 
 
 class Registry:
     def __init__(self, store: ConfigStore, sandbox: Sandbox, bus: Bus) -> None:
         self._bus = bus
         self._own: tuple[Tool, ...] = ()
+        self._parts: tuple[Tool, ...] = ()
+        self._tools: tuple[Tool, ...] = ()
         self._web = web_tools(store)
         self._waited = False
         self._problems_told = 0
@@ -45,8 +49,11 @@ class Registry:
         return self.shell.user_shell
 
     def tools(self) -> Sequence[Tool]:
-        local = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own)
-        return [*sorted(local, key=lambda tool: tool.source == "custom"), *self.servers.tools()]
+        parts = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own, *self.servers.tools())
+        if parts != self._parts:
+            self._parts = parts
+            self._tools = tuple(sorted(parts, key=lambda tool: _ORDER.index(tool.source)))
+        return self._tools
 
     def briefing(self, offered: Sequence[Tool]) -> str:
         skills = ""
@@ -64,6 +71,9 @@ class Registry:
 
     def forget_guidance(self) -> None:
         self.library.forget_guidance()
+
+    def install_steps(self, config: Config) -> str:
+        return self.servers.install_steps(config)
 
     def use_role(self, name: str) -> None:
         self.servers.role = name

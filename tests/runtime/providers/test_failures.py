@@ -1,3 +1,4 @@
+import json
 import socket
 import threading
 import time
@@ -5,11 +6,16 @@ from email.utils import formatdate
 
 import anyio
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.model import Raw, fail, say, stream
 from tests.support.model_client import chunk, complete
 from tui.runtime.providers import failures, transport
 from tui.runtime.providers.base import ContextOverflow, ProviderError
+from tui.runtime.providers.endpoints import Endpoint
+from tui.runtime.providers.failures import Rejection, Transient
+from tui.runtime.text import one_line
 
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
 
@@ -177,6 +183,19 @@ async def test_a_stream_left_open_after_its_end_holds_nothing_up(provider, serve
     assert (await complete(provider())).message.text == "Hi"
 
 
+async def test_a_reply_of_endless_empty_events_is_refused(provider, server, monkeypatch):
+    monkeypatch.setattr(transport, "MAX_EVENTS", 10)
+    server.script(stream(*[{}] * 11, threading.Event()))
+    with pytest.raises(ProviderError, match="passed 10 events"):
+        await complete(provider())
+
+
+async def test_a_last_line_with_no_line_end_counts(provider, server):
+    last = b'{"message": {"content": "Hi"}, "done": true}'
+    server.script(Raw((last,), 200, {"content-type": "application/x-ndjson"}))
+    assert (await complete(provider("ollama"))).message.text == "Hi"
+
+
 @pytest.mark.parametrize("kind", ["text/event-stream", "application/x-ndjson", "application/json"])
 async def test_an_endless_event_is_refused(kind, provider, server, monkeypatch):
     monkeypatch.setattr(transport, "MAX_EVENT_BYTES", 1000)
@@ -213,3 +232,28 @@ async def test_each_servers_overflow_is_recognised(reply, window, provider, serv
     with pytest.raises(ContextOverflow) as caught:
         await complete(provider())
     assert caught.value.window == window
+
+
+sayings = st.sampled_from(["prompt is too long", "n_ctx: 0", "> " + "9" * 5000 + " maximum", "\n"])
+bodies = st.recursive(
+    st.none() | st.integers() | st.text() | st.lists(sayings).map("".join),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | inner.map(json.dumps)
+        | st.dictionaries(st.sampled_from(["error", "message", "detail", "metadata", "raw"]), inner)
+    ),
+    max_leaves=6,
+)
+waits = st.text() | st.from_regex(
+    r"(Mon, )?\d{1,2} Jan \d{1,12} \d\d:\d\d( [+-]\d{4})?", fullmatch=True
+)
+
+
+@given(st.sampled_from([200, 307, 400, 413, 429, 500]), bodies, waits)
+def test_any_rejection_means_one_short_line_and_a_wait_that_can_be_kept(status, body, wait):
+    text = body if isinstance(body, str) else json.dumps(body)
+    meaning = Rejection(status, text, {"retry-after": wait}).meaning(Endpoint("http://box"))
+    line = meaning.cause if isinstance(meaning, Transient) else str(meaning)
+    assert line.startswith("box ")
+    assert line == one_line(line, 3000)
+    assert (getattr(meaning, "wait_s", None) or 0) >= 0

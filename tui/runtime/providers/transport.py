@@ -4,6 +4,7 @@ import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from itertools import count
 from typing import Any
 
 import anyio
@@ -26,6 +27,7 @@ LONGEST_REPLY_S = 4 * 3_600.0
 DRAIN_S = 0.25
 KEEP_ALIVE_S = 90.0
 MAX_EVENT_BYTES = 16 * 2**20
+MAX_EVENTS = 1_000_000
 
 
 class Transport:
@@ -82,8 +84,14 @@ class Transport:
             raise Transient(f"{address} stopped in the middle of the reply")
 
     async def _feed(self, response: httpx2.Response, reader: Reader) -> None:
+        numbers = count(1)
         async with aclosing(self._events(response)) as events:
             async for data in events:
+                if next(numbers) > MAX_EVENTS:
+                    raise ProviderError(
+                        f"The model's reply passed {MAX_EVENTS:,} events. "
+                        "Set max_output_tokens in koda.toml to stop it sooner."
+                    )
                 if data.strip() == "[DONE]":
                     reader.draft.stop = reader.draft.stop or "end"
                     break
@@ -198,6 +206,7 @@ async def _lines(response: httpx2.Response) -> AsyncIterator[str]:
             *lines, pending = pending.split(b"\n")
             for line in lines:
                 yield line.decode(errors="replace")
+    yield pending.decode(errors="replace")
 
 
 def _too_large() -> ProviderError:
