@@ -435,6 +435,12 @@ async def test_the_diff_is_the_net_change_and_applies_in_reverse(rig):
     assert picture(rig.root) == before
 
 
+async def test_the_diff_does_not_show_a_file_that_a_secret_name_links_to(rig):
+    (rig.root / ".env").symlink_to("a")
+    await rig.turn("echo KEY=1 > a")
+    assert (await rig.undo.diff()).endswith("b/a\nA secret file; its content is not shown.\n")
+
+
 async def test_the_console_can_undo_the_agent_but_not_the_users_own_command(koda, project):
     agent = await koda()
     await agent.call("write_file", "y", path="d/f", content="x")
@@ -445,6 +451,36 @@ async def test_the_console_can_undo_the_agent_but_not_the_users_own_command(koda
     assert (project / "d/f").read_text() == "x"
     await agent.do(commands.Undo())
     assert list(picture(project)) == ["mine"]
+
+
+async def start_a_job_that_deletes_on_cue(agent, project):
+    plant(project, {"precious": "x"})
+    script = "echo ready; until [ -e cue ]; do sleep 0.02; done; rm precious cue; sleep 600"
+    await agent.call("run_command", "y", command=script, background=True)
+    (project / "cue").touch()
+    with anyio.fail_after(agent.patience):
+        while (project / "cue").exists():
+            await anyio.sleep(0.02)
+
+
+async def test_what_a_real_job_does_between_calls_is_undone(koda, project):
+    agent = await koda()
+    await start_a_job_that_deletes_on_cue(agent, project)
+    await agent.do(commands.Undo(), "y")
+    assert list(picture(project)) == ["precious"]
+
+
+@pytest.mark.parametrize("leaving", ["quit", "new session"])
+async def test_a_jobs_changes_are_recorded_when_its_session_is_left(koda, project, leaving):
+    agent = await koda()
+    session = agent.runtime.session_id
+    await start_a_job_that_deletes_on_cue(agent, project)
+    if leaving == "new session":
+        await agent.do(commands.OpenSession(None))
+    await agent.stop()
+    plant(project, {"mine": ""})
+    await (await koda(resume=session)).do(commands.Undo(), "y")
+    assert sorted(picture(project)) == ["mine", "precious"]
 
 
 async def test_undo_outlives_a_rewind_of_the_conversation_and_a_restart(koda, project):

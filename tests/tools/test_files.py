@@ -45,6 +45,7 @@ LINE = st.builds(str.__mul__, st.text("aé漢🙂 \t\r", max_size=4), st.sampled
 
 
 @example(["a\r" * 130], "\n", 330)
+@example(["\r漢" * 130], "\n", 387)
 @example(["short", "é漢🙂x" * 700, "", "z" * 999], "\n", 331)
 @given(st.lists(LINE, max_size=20), st.sampled_from(["\n", "\r\n"]), st.integers(330, 400))
 def test_following_the_advice_pages_through_every_character(tmp_path_factory, lines, end, budget):
@@ -305,7 +306,7 @@ async def test_a_failed_edit_reveals_nothing_of_a_file_that_may_not_be_read(work
     plant(project, {".env": "TOKEN=hunter2"})
 
     async def refuse(effect):
-        assert effect == ReadsPath(project / ".env")
+        assert effect == ReadsPath(project / ".env", secret=True)
         raise Refusal("No.")
 
     with pytest.raises(Refusal):
@@ -362,11 +363,13 @@ async def test_a_result_that_was_cut_can_be_paged_unasked(koda):
     [
         ("read_file", {"path": ".env"}),
         ("read_file", {"path": ".env:1"}),
+        ("read_file", {"path": "development"}),
+        ("edit_file", {"path": "development", "old": "KEY=hunter", "new": "x"}),
         ("search", {"path": ".env", "pattern": "KEY"}),
         ("edit_file", {"path": ".env", "old": "KEY=hunter", "new": "x"}),
     ],
 )
-async def test_a_secret_name_asks_even_as_a_link_to_an_ordinary_one(koda, project, tool, arguments):
+async def test_a_secret_that_is_a_link_asks_under_either_name(koda, project, tool, arguments):
     (project / "development").write_text("KEY=hunter2")
     (project / ".env").symlink_to("development")
     agent = await koda()

@@ -79,6 +79,8 @@ async def test_a_bad_pattern_is_an_error_and_not_an_empty_result(grep, project, 
 async def test_no_secret_and_nothing_outside_is_searched(grep, project, home, glob):
     plant(project, {".env": "KEY=1", "d/.env.local": "KEY=2", "d/id_rsa": "KEY=3"})
     plant(home, {"other/f": "KEY=4"})
+    plant(project, {"d/development": "KEY=5"})
+    (project / "d/.env").symlink_to("development")
     (project / "link").symlink_to(".env")
     (project / "out").symlink_to(home / "other")
     assert "KEY" not in "".join(await grep("KEY", glob=glob))

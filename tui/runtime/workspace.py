@@ -45,21 +45,27 @@ class Workspace:
         return (self.root / (Path(path).expanduser() if path.startswith("~/") else path)).resolve()
 
     def contains(self, path: Path) -> bool:
-        return path.is_relative_to(self.root)
+        return _below(self.root, path) is not None
 
     def is_protected(self, path: Path) -> bool:
         """Whether a change there could widen a grant, or run code outside the sandbox."""
         if any(path.is_relative_to((self.root / name).resolve()) for name in PROTECTED_NAMES):
             return True  # also where one of them is a link
-        parts = path.relative_to(self.root).parts if self.contains(path) else path.parts
-        return any(part.lower() in PROTECTED_NAMES for part in parts)
+        parts = (_below(self.root, path) or str(path)).casefold().split("/")
+        return any(part in PROTECTED_NAMES for part in parts)
 
     def shorten(self, path: str) -> str:
         """A path as the model wrote it, less the root. It touches no disk."""
-        return str(Path(path).relative_to(self.root)) if self.contains(Path(path)) else path
+        return _below(self.root, Path(path)) or path
 
     def show(self, path: Path) -> str:
-        return str(path.relative_to(self.root)) if self.contains(path) else shorten_home(path)
+        return _below(self.root, path) or shorten_home(path)
+
+
+def _below(folder: Path, path: Path) -> str | None:
+    """As `relative_to`, which is too slow to call several times for each read."""
+    prefix, text = str(folder).rstrip("/") + "/", f"{path}/"
+    return (text[len(prefix) : -1] or ".") if text.startswith(prefix) else None
 
 
 def shorten_home(path: Path) -> str:

@@ -32,6 +32,7 @@ async def test_pruning_keeps_exactly_what_saved_sessions_need(workspace, project
     assert megabytes(workspace) == 2
     copy = sessions.SessionFile(workspace)
     sessions.SessionFile(workspace, kept).path.rename(copy.path)
+    copy.path.write_text(copy.path.read_text().replace('":', '": '))  # as a formatter would
     sessions.delete(workspace, dropped)
     await UndoRig(workspace).undo.warm()
     assert megabytes(workspace) == 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tui.runtime import diffs
 from tui.runtime.checkpoints.states import REASONS, State
@@ -10,7 +9,6 @@ from tui.runtime.checkpoints.store import Store
 from tui.runtime.errors import KodaError
 from tui.runtime.naming import quoted
 from tui.runtime.results import FileChange
-from tui.runtime.workspace import is_secret
 
 MAX_DIFFED_BYTES = 2 * 2**20
 
@@ -74,7 +72,7 @@ def _children(store: Store, state: State) -> dict[str, str | None]:
     return store.table(state.digest) if state.kind in ("folder", "files") and state.digest else {}
 
 
-def as_diff(store: Store, root: Path, change: FileChange) -> str:
+def as_diff(store: Store, change: FileChange, secret: bool) -> str:
     """Folders are left out, as they are in git."""
     old, new = State.parse(change.before), State.parse(change.after)
     existed, exists = (state.kind in ("file", "link") for state in (old, new))
@@ -86,7 +84,7 @@ def as_diff(store: Store, root: Path, change: FileChange) -> str:
         modes = f"old mode {old.detail or 'link'}\nnew mode {new.detail or 'link'}\n"
     if old.digest == new.digest:
         return modes + header
-    if is_secret(root / change.path):
+    if secret:
         return f"{modes}{header}A secret file; its content is not shown.\n"
     try:
         before = store.get(old.digest) if existed else None

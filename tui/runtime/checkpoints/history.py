@@ -70,13 +70,10 @@ class History:
 def states_in(session: Path) -> Iterator[str]:
     """Every stored state that undo or redo could need in this saved session."""
     history = History()
-    with session.open("rb") as lines:
-        for line in lines:
-            wanted = line.startswith((b'{"type":"Checkpoint', b'{"type":"Files'))
-            if wanted and (event := sessions.decode(line)):
-                history.apply(event)
-                if isinstance(event, FilesChanged | FilesRestored):
-                    yield from (s for c in event.changes for s in (c.before, c.after) if s)
+    for event in sessions.events_in(session, CheckpointTaken, FilesChanged, FilesRestored):
+        history.apply(event)
+        if isinstance(event, FilesChanged | FilesRestored):
+            yield from (s for c in event.changes for s in (c.before, c.after) if s)
     yield from (call.checkpoint for call in history.calls if not call.changed)
 
 

@@ -16,7 +16,8 @@ from tui.runtime.checkpoints.states import REASONS, State
 from tui.runtime.checkpoints.store import Store, folder_of
 from tui.runtime.errors import KodaError, explain
 from tui.runtime.results import FileChange
-from tui.runtime.workspace import Workspace, shorten_home
+from tui.runtime.sandbox.sensitive import linked_secrets
+from tui.runtime.workspace import Workspace, is_secret, shorten_home
 
 T = TypeVar("T")
 
@@ -65,11 +66,15 @@ class Keeper:
         return await self._work(lambda store: restore(store, self._root, changes))
 
     async def diff(self, changes: Sequence[FileChange]) -> str:
-        def render(change: FileChange, store: Store) -> str:
-            from_thread.check_cancelled()
-            return as_diff(store, self._root, change)
+        def render(store: Store) -> str:
+            linked, parts = linked_secrets(self._root), []
+            for change in changes:
+                from_thread.check_cancelled()
+                path = self._root / change.path
+                parts.append(as_diff(store, change, secret=is_secret(path) or path in linked))
+            return "".join(parts)
 
-        return await self._work(lambda store: "".join(render(c, store) for c in changes))
+        return await self._work(render)
 
     def _name(self, path: Path) -> str:
         return str(path.relative_to(self._root) if path.is_relative_to(self._root) else path)

@@ -68,7 +68,7 @@ class Store:
             cleanup.callback(self._db.close)
             self._db.executescript(_SCHEMA)
             if alone:
-                with suppress(OSError, sqlite3.OperationalError):  # it can wait for another day
+                with suppress(OSError, KodaError, sqlite3.OperationalError):  # it can wait
                     self._prune(workspace)
                     _remove_abandoned(folder.parent, sessions.folder_of(workspace).parent)
             fcntl.flock(claim, fcntl.LOCK_SH)

@@ -6,12 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from anyio import to_thread
-
 from tui.runtime import nofollow
 from tui.runtime.effects import ReadsPath
 from tui.runtime.naming import quoted
-from tui.runtime.tool import CallContext, ToolError
+from tui.runtime.tool import ToolError
 from tui.runtime.workspace import Workspace, is_secret
 
 MAX_PATH_CHARS = 4096
@@ -27,18 +25,13 @@ def locate(workspace: Workspace, path: str) -> Path:
         raise ToolError(f"{quoted(path)} is not a usable path: {error}.") from None
 
 
-async def reach(context: CallContext, given: str) -> Path:
-    """Locates a path. `.env` asks as a secret even when it links to an ordinary name."""
-    named = context.workspace.root / given
+def reach(workspace: Workspace, given: str) -> ReadsPath:
+    """Blocking. With `.env` a link to `conf/dev`, the file is a secret under either name."""
+    from tui.runtime.sandbox.sensitive import linked_secrets
 
-    def look() -> tuple[Path, bool]:
-        path = locate(context.workspace, given)
-        return path, is_secret(named) and not is_secret(path)
-
-    path, is_disguised = await to_thread.run_sync(look)
-    if is_disguised:
-        await context.permit(ReadsPath(named))
-    return path
+    path = locate(workspace, given)
+    secret = is_secret(workspace.root / given) or path in linked_secrets(workspace.root)
+    return ReadsPath(path, secret)
 
 
 def _moved(shown: str) -> ToolError:

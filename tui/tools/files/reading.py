@@ -18,10 +18,8 @@ from tui.runtime.tool import Action, CallContext, ToolError
 from tui.runtime.workspace import Workspace
 from tui.tools.builtin import Arguments
 from tui.tools.files.paths import (
-    MAX_PATH_CHARS,
     ROOM_FOR_ADVICE,
     fitting,
-    locate,
     open_folder,
     open_regular,
     reach,
@@ -44,27 +42,23 @@ class ListArguments(Arguments):
 
 
 async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action:
-    given, line, column = await _position(arguments, context.workspace)
-    path = await reach(context, given)
-    shown = context.workspace.show(path)
+    workspace = context.workspace
+    effect, line, column = await to_thread.run_sync(_position, arguments, workspace)
 
     def read() -> ToolResult:
-        with open_regular(path, shown) as file:
+        shown = workspace.show(effect.path)
+        with open_regular(effect.path, shown) as file:
             return _read(file, shown, line, column, arguments.limit, context.budget)
 
-    return Action(ReadsPath(path), partial(to_thread.run_sync, read))
+    return Action(effect, partial(to_thread.run_sync, read))
 
 
-async def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[str, int, int]:
+def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[ReadsPath, int, int]:
     """A path may end in :line or :line:byte, which is how a very long line is paged."""
-
-    def is_a_name() -> bool:
-        return os.path.lexists(locate(workspace, arguments.path))
-
-    found = _POSITION.fullmatch(arguments.path[: MAX_PATH_CHARS + 1])
-    if found and not await to_thread.run_sync(is_a_name):
-        return found[1], max(int(found[2]), 1), max(int(found[3] or 1), 1)
-    return arguments.path, max(arguments.offset, 1), 1
+    effect = reach(workspace, arguments.path)
+    if (found := _POSITION.fullmatch(arguments.path)) and not os.path.lexists(effect.path):
+        return reach(workspace, found[1]), max(int(found[2]), 1), max(int(found[3] or 1), 1)
+    return effect, max(arguments.offset, 1), 1
 
 
 def _read(
@@ -92,12 +86,12 @@ def _read(
         if rows and (not whole or room <= 0 or len(rows) == limit):
             more = f"The file has {size:,} bytes. Continue with offset={number}."
             break
-        text = decoder.decode(raw, final=whole).removesuffix("\n").removesuffix("\r")
-        rows.append(f"{number}\t{text}")
+        line = raw.removesuffix(b"\n").removesuffix(b"\r")
+        rows.append(f"{number}\t{decoder.decode(line, final=whole)}")
         room -= len(rows[-1]) + 1
         if not whole and file.read(1):
             # The next page starts with what may be half of a character, or of a line end.
-            column += len(raw.removesuffix(b"\r")) - len(decoder.getstate()[0])
+            column += len(line) - len(decoder.getstate()[0])
             more = f'Line {number} goes on. Continue with path="{shown}:{number}:{column}".'
             break
     last = first + len(rows) - 1
@@ -129,9 +123,9 @@ def _skip_bytes(file: BinaryIO, count: int) -> bool:
 
 
 async def prepare_list(arguments: ListArguments, context: CallContext) -> Action:
-    path = await reach(context, arguments.path)
-    listing = partial(_list, path, context.workspace.show(path), context.budget)
-    return Action(ReadsPath(path), partial(to_thread.run_sync, listing))
+    effect = await to_thread.run_sync(reach, context.workspace, arguments.path)
+    listing = partial(_list, effect.path, context.workspace.show(effect.path), context.budget)
+    return Action(effect, partial(to_thread.run_sync, listing))
 
 
 def _list(path: Path, shown: str, budget: int) -> ToolResult:

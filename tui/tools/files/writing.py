@@ -10,7 +10,7 @@ from pathlib import Path
 from anyio import to_thread
 
 from tui.runtime import diffs, nofollow
-from tui.runtime.effects import ReadsPath, WritesFile
+from tui.runtime.effects import WritesFile
 from tui.runtime.frozen import frozen
 from tui.runtime.results import ToolResult
 from tui.runtime.tool import Action, CallContext, ToolError
@@ -64,10 +64,11 @@ def _encoded(text: str) -> bytes:
 async def _prepare(given: str, change: Change, context: CallContext) -> Action:
     if given.endswith("/"):
         raise ToolError(f"{given} names a folder. Write a file in it, and the folder is made.")
-    path = await reach(context, given)
+    reads = await to_thread.run_sync(reach, context.workspace, given)
+    path = reads.path
     exists = await to_thread.run_sync(os.path.lexists, path)
     if exists:
-        await context.permit(ReadsPath(path))  # a diff or a nearest match would give it away
+        await context.permit(reads)  # a diff or a nearest match would give it away
 
     def plan() -> _Plan:
         shown = context.workspace.show(path)

@@ -35,10 +35,8 @@ async def prepare_find(arguments: FindArguments, context: CallContext) -> Action
 async def prepare_search(arguments: SearchArguments, context: CallContext) -> Action:
     from tui.tools.search.searching import search
 
-    path = await reach(context, arguments.path)
-    return Action(
-        ReadsPath(path), partial(search, arguments.pattern, path, arguments.glob, context)
-    )
+    effect = await to_thread.run_sync(reach, context.workspace, arguments.path)
+    return Action(effect, partial(search, arguments.pattern, effect.path, arguments.glob, context))
 
 
 def summarise_search(given: Json) -> str:

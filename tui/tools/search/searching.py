@@ -17,6 +17,7 @@ from tui.runtime.errors import first_of
 from tui.runtime.listing import walk
 from tui.runtime.naming import counted, quoted
 from tui.runtime.results import ToolResult
+from tui.runtime.sandbox.sensitive import linked_secrets
 from tui.runtime.tool import CallContext, ToolError
 from tui.runtime.workspace import Workspace, is_secret, is_secret_name
 from tui.tools.files.paths import fitting, open_folder, open_regular
@@ -114,15 +115,20 @@ class _Search:
             yield relative
             return
         glob, below_start = self._glob, 0 if relative == "." else len(relative) + 1
+        linked = {
+            os.path.relpath(path, self._base) for path in linked_secrets(self._workspace.root)
+        }
         for prefix, files in walk(self._base, self._start):
             from_thread.check_cancelled()
             for file in files:
                 path = prefix + file.name
                 if glob and not (glob(path) or (below_start and glob(path[below_start:]))):
                     continue
-                if is_secret_name(file.name) and is_secret(self._base / path):
+                if not file.is_file(follow_symlinks=False):
+                    continue
+                if path in linked or (is_secret_name(file.name) and is_secret(self._base / path)):
                     self._secrets += 1
-                elif file.is_file(follow_symlinks=False):
+                else:
                     yield path
 
 
