@@ -92,9 +92,9 @@ class Session:
             return
         with anyio.CancelScope(shield=True):  # half a change of conversation is neither one
             await self._open(wanted)
+            self._connect()  # at once: whatever fails next, the model must not get the old history
             await self.stage.toolbox.forget()
             await self.stage.sandbox.reset()
-            self._connect()
 
     async def close(self) -> None:
         self.conversation.close()
