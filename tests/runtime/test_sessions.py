@@ -1,4 +1,5 @@
 import errno
+import math
 import resource
 import shutil
 import stat
@@ -7,11 +8,13 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from tests.support.model import call, say
-from tui.runtime import commands, events, sessions
+from tui.runtime import commands, events, export, sessions
 from tui.runtime.errors import ConfigError, KodaError
 from tui.runtime.messages import AssistantMessage, ToolCall
+from tui.runtime.results import ToolResult
 
 FORMAT_1 = Path(__file__).with_name("session-format-1.jsonl")
 
@@ -187,6 +190,20 @@ async def test_export_is_markdown_that_overwrites_nothing(koda, model, project):
     assert "## You\n\nMake a." in text
     assert "````diff\n" in text
     assert "Made ␛[2Jit." in text
+
+
+def test_export_into_a_folder_and_of_a_reply_cut_inside_a_code_block(project):
+    cut = AssistantMessage("```\nwhole\n```\n````python\n```\nhal", stop="interrupted")
+    past = [events.ReplyFinished("main", cut), events.PromptSubmitted(2, "Next.")]
+    assert export.save(project, "one", past) == project / "koda-one.md"
+    page = MarkdownIt().render((project / "koda-one.md").read_text())
+    assert page.endswith("<h2>You</h2>\n<p>Next.</p>\n")
+
+
+def test_a_number_that_is_none_is_neither_written_nor_read():
+    line = sessions.encode(events.CallFinished("main", "c", ToolResult("kept"), math.inf))
+    assert sessions.decode(line.encode()) == events.CallFinished("main", "c", ToolResult("kept"))
+    assert sessions.decode(line.replace('"seconds":0', '"seconds":1e999').encode()) is None
 
 
 async def test_the_empty_file_that_a_full_disk_leaves_hides_no_session(koda):

@@ -120,15 +120,3 @@ async def test_a_later_write_call_reaches_a_server_started_as_a_job(agent):
     get = f"import urllib.request as u; print(u.urlopen('{url}').status)"
     result = (await agent.call("run_command", "y", command=f'python3 -c "{get}"')).result
     assert result.text == "200\n[exit 0]"
-
-
-async def test_undo_owns_up_to_a_job_that_could_write_even_after_a_restart(koda, agent):
-    await start(agent, "echo looked", "", access="read")
-    await agent.do(commands.Undo())
-    assert "background" not in agent.notices
-
-    await start(agent, "echo watching; sleep 600")
-    await agent.stop()
-    resumed = await koda(resume=agent.runtime.session_id)
-    await resumed.do(commands.Undo())
-    assert "between calls: job 2 (echo watching; sleep 600)" in resumed.notices

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import click
@@ -14,6 +14,7 @@ import click
 from tui.cli.shared import in_project, say
 from tui.runtime import places
 from tui.runtime.errors import KodaError, explain
+from tui.runtime.frozen import frozen
 from tui.runtime.options import Options
 from tui.runtime.workspace import Workspace, shorten_home
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 MODEL_PATIENCE_S = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     state: Literal["ok", "warn", "FAIL"]
     topic: str
@@ -62,6 +63,8 @@ async def _findings(options: Options) -> AsyncIterator[Finding]:
         yield await _model(store)
     for finding in (*_storage(), *_terminal()):
         yield finding
+    if not shutil.which("rg"):
+        yield Finding("warn", "search", "Install ripgrep (rg): search is slower without it.")
 
 
 async def _sandbox(workspace: Workspace, options: Options) -> Finding:
@@ -160,5 +163,3 @@ def _terminal() -> Iterator[Finding]:
         yield Finding("warn", "terminal", fault)
     if not faults:
         yield Finding("ok", "terminal", f"{term}, {size.columns}×{size.lines}")
-    if not shutil.which("rg"):
-        yield Finding("warn", "search", "Install ripgrep (rg): search is slower without it.")

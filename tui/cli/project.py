@@ -20,7 +20,8 @@ def trust(options: Options) -> int:
     from tui.runtime.config.store import ConfigStore
     from tui.tools.mcp.plan import install_steps
 
-    store = ConfigStore(Workspace(options.folder.resolve()), replace(options, trust=False))
+    options = replace(options, trust=False, project_config=True)
+    store = ConfigStore(Workspace(options.folder.resolve()), options)
     if not store.awaits_trust:
         say(
             "Already trusted."
@@ -55,9 +56,11 @@ def undo(options: Options, redo: bool, session: str | None) -> int:
     saved = sessions.resume(workspace, wanted)
     if saved.is_copy:
         raise KodaError("That session is open in a console. Use /undo there.")
+    for warning in saved.warnings:
+        say(warning, err=True)
     bus = Bus(attended=False)
     conversation = Conversation(saved.file, saved.events, bus.emit)
-    undoer = Undo(workspace, bus.emit, _ask_here)
+    undoer = Undo(workspace, bus.emit, _ask_here, attended=sys.stdin.isatty())
     for event in saved.events:
         undoer.apply(event)
     levels = set()

@@ -14,7 +14,7 @@ import click
 from tui import __version__
 from tui.cli.shared import in_project, say
 from tui.early import LINE
-from tui.runtime.errors import ConfigError, KodaError, explain
+from tui.runtime.errors import ConfigError, explain
 from tui.runtime.options import LAST_SESSION, PICK_SESSION, Options
 
 MAX_PIPED_BYTES = 10 * 2**20
@@ -92,7 +92,7 @@ def root(options: Options, prompt: str | None, as_json: bool, carry_on: bool, **
         raise click.UsageError("--json goes with -p.")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise ConfigError('The console needs a terminal. From a script, use koda -p "your prompt".')
-    from tui.app import run_console
+    from tui.console import run_console
 
     return run_console(options)
 
@@ -134,9 +134,6 @@ def run(arguments: list[str]) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except KodaError as error:
-        say(f"koda: {error}", err=True)
-        return 2 if isinstance(error, ConfigError) else 1
     except Exception as error:
         say(f"koda: {explain(error)}", err=True)
-        return 1
+        return 2 if isinstance(error, ConfigError) else 1

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from tui.runtime.errors import ConfigError
 from tui.runtime.options import Options
 from tui.runtime.text import visible
 
@@ -32,7 +33,7 @@ def in_project(handler: Handler) -> Handler:
     @wraps(handler)
     def with_options(folder: Path | None, trust: bool, no_project_config: bool, **rest: Any) -> Any:
         context = click.get_current_context()
-        outer: Options = context.obj or Options(folder or Path.cwd())
+        outer: Options = context.obj or Options(folder or _current_folder())
         context.obj = replace(
             outer,
             folder=folder or outer.folder,
@@ -44,6 +45,13 @@ def in_project(handler: Handler) -> Handler:
     for option in reversed(_PROJECT_OPTIONS):
         with_options = option(with_options)
     return with_options
+
+
+def _current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        raise ConfigError("The current folder has been removed. Change to another.") from None
 
 
 def say(text: str, *, err: bool = False) -> None:

@@ -20,6 +20,17 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
+def _closed(text: str) -> str:
+    """Text that ends inside a code block would take the rest of the page into it."""
+    indent = fence = ""
+    for spaces, marks, rest in re.findall(r"^( *)(`{3,}|~{3,})([^`\n]*)$", text, re.MULTILINE):
+        if not fence:
+            indent, fence = spaces, marks
+        elif marks.startswith(fence) and not rest.strip():
+            fence = ""
+    return f"{text}\n{indent}{fence}" if fence else text
+
+
 def _sections(past: Iterable[events.Stored]) -> Iterator[str]:
     opened: dict[str, events.CallOpened] = {}
     for event in past:
@@ -27,10 +38,10 @@ def _sections(past: Iterable[events.Stored]) -> Iterator[str]:
             case _ if events.agent_of(event) != MAIN:
                 pass
             case events.PromptSubmitted():
-                yield f"## You\n\n{event.text}"
+                yield f"## You\n\n{_closed(event.text)}"
             case events.ReplyFinished(message=message) if message.text:
                 cut = "" if message.stop == "end" else f"\n\n*(stopped: {message.stop})*"
-                yield f"## koda\n\n{message.text}{cut}"
+                yield f"## koda\n\n{_closed(message.text)}{cut}"
             case events.CallOpened():
                 opened[event.call_id] = event
             case events.CallFinished() | events.CallRefused() if call := opened.get(event.call_id):
@@ -51,11 +62,12 @@ def save(path: Path, session_id: str, past: Iterable[events.Stored]) -> Path:
     """Never overwrites: if the name is taken, it takes the next free one."""
     text = "\n\n".join([f"# koda session {session_id}", *_sections(past)]) + "\n"
     free = path
-    for number in count(2):
-        if not os.path.lexists(free):
-            break
-        free = path.with_stem(f"{path.stem}-{number}")
     try:
+        if path.is_dir():
+            free = path = path / f"koda-{session_id}.md"
+        numbers = count(2)
+        while os.path.lexists(free):
+            free = path.with_stem(f"{path.stem}-{next(numbers)}")
         write_atomically(free, visible(redact(text).replace("\r\n", "\n")).encode(), 0o600)
     except OSError as error:
         raise KodaError(

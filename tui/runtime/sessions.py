@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import re
 import shutil
@@ -38,6 +39,8 @@ def _plain(value: Any) -> Any:
     match value:
         case str():
             return redact(value)
+        case float() if not math.isfinite(value):  # JSON has no such number
+            return 0
         case tuple() | list():
             return [_plain(each) for each in value]
         case dict():
@@ -52,8 +55,9 @@ def encode(event: Event) -> str:
 
 
 @cache
-def _adapter(kind: str) -> TypeAdapter[Stored]:
-    return TypeAdapter(_KINDS[kind])
+def _adapter(kind: str) -> TypeAdapter[Stored | None]:
+    optional: Any = _KINDS[kind] | None  # a dataclass takes a config only from a type around it
+    return TypeAdapter(optional, config={"allow_inf_nan": False})
 
 
 def decode(line: bytes) -> Stored | None:

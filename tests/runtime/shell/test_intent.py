@@ -44,3 +44,9 @@ def test_the_secret_files_that_a_command_names_are_found(workspace, project, com
     for name in (".env", ".env.example", "api/.env.local", "../.env"):
         (project / name).write_text("A=1")
     assert secret_files(command, workspace) == [project / name for name in named]
+
+
+def test_a_secret_name_that_is_a_link_stands_for_its_target(workspace, project):
+    (project / "dev.conf").write_text("A=1")
+    (project / ".env").symlink_to("dev.conf")
+    assert secret_files("cat .env", workspace) == [project / "dev.conf"]

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
 
@@ -12,6 +11,7 @@ from tui.runtime import places
 from tui.runtime.config import parse
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
+from tui.runtime.frozen import frozen
 from tui.runtime.storage import write_atomically
 from tui.runtime.text import decode
 from tui.runtime.workspace import is_secret
@@ -22,7 +22,7 @@ ROLE_FOLDER = ".koda/agents"
 SHARED_SKILL_FOLDERS = (".claude/skills", ".agents/skills")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectFiles:
     """One reading of `koda.toml` and `.koda/`, so that what is hashed is what is used."""
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 from tree_sitter import Node
 
+from tui.runtime.frozen import frozen
 from tui.runtime.shell import programs
 from tui.runtime.shell.programs import ASSIGNMENT, code_in, invocations, split_options
 from tui.runtime.shell.syntax import (
@@ -48,7 +48,7 @@ def _variable(expansion: re.Match[str]) -> str:
     return _POSITIONAL if expansion[1] in "0123456789@*" else expansion[1]
 
 
-@dataclass(frozen=True)
+@frozen
 class Guard:
     """An argument of a program that is safe with most values, so each call is checked."""
 

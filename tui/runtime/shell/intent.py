@@ -63,8 +63,9 @@ def secret_files(script: str, workspace: Workspace) -> list[Path]:
     for folder in ["", *entered[:MAX_FOLDERS]]:
         for name in named:
             try:
-                path = workspace.resolve(str(Path(folder, name)))
-                if workspace.contains(path) and is_secret(path) and path.is_file():
+                path = workspace.resolve(str(written := Path(folder, name)))
+                is_one = is_secret(path) or is_secret(written)  # .env may be a link
+                if is_one and workspace.contains(path) and path.is_file():
                     found[path] = None
             except (OSError, RuntimeError):  # too long for a name, or a loop of links
                 continue

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 
+from tui.runtime.frozen import frozen
 from tui.runtime.shell.syntax import Word
 
 Option = tuple[str, Word]  # the flag, and the word that holds its value or else the flag
@@ -111,7 +111,7 @@ def invocations(words: Sequence[Word]) -> Iterator[Sequence[Word]]:
                 pending.append((list(inner), depth + 1))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Interpreter:
     code: str  # flags whose value is the program, so that the operands are only data
     valued: str = ""
@@ -171,7 +171,7 @@ GIT_VALUED = "-C -c --git-dir --work-tree --namespace --config-env"
 _STDIN = ("-", "/dev/stdin", "/dev/fd/0")
 
 
-@dataclass(frozen=True)
+@frozen
 class Code:
     words: Sequence[Word] = ()  # are run, or name what is run
     from_stdin: bool = False

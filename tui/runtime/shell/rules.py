@@ -3,12 +3,12 @@
 import re
 import shlex
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
 from tree_sitter import Node
 
+from tui.runtime.frozen import frozen
 from tui.runtime.shell.programs import code_in, invocations, wrapped
 from tui.runtime.shell.syntax import SimpleCommand, Word, commands_in, parse, source, walk
 
@@ -46,7 +46,7 @@ _PLAIN = frozenset(
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*\"""", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     text: str  # words quoted for the shell, assignments in front included; or a whole script
     covers: Literal["any arguments", "these words", "this script"]

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
+
+from tui.runtime.frozen import frozen
 
 _BACKSLASHED = re.compile(r"\\(.)", re.DOTALL)
 _BACKSLASHED_IN_QUOTES = re.compile(r'\\([$`"\\])')
@@ -60,7 +61,7 @@ def unquote(node: Node) -> str:
     return text
 
 
-@dataclass(frozen=True)
+@frozen
 class Word:
     node: Node
 
@@ -73,7 +74,7 @@ class Word:
         return self.text.rpartition("/")[2]
 
 
-@dataclass(frozen=True)
+@frozen
 class SimpleCommand:
     node: Node
     words: list[Word]  # the program and its arguments

@@ -7,11 +7,11 @@ import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from tree_sitter import Node
 
+from tui.runtime.frozen import frozen
 from tui.runtime.shell.flow import Flow, Guard, Misplaced
 from tui.runtime.shell.limits import check_passable
 from tui.runtime.shell.programs import code_in, invocations
@@ -24,7 +24,7 @@ _LONE = re.compile(r"(?:[\w-]+=)?(\{[A-Za-z_][\w-]*\})")
 _CLOSED_EXPANSION = re.compile(r"\\.|\$\([^()]*\)|\$\{[^{}]*\}|`[^`]*`", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@frozen
 class Template:
     command: str  # as the user wrote it
     script: str  # with variables in place of the placeholders

@@ -7,7 +7,7 @@ from tui.runtime.config.models import CustomTool, ShellTable
 from tui.runtime.messages import Json, ToolSpec
 from tui.runtime.text import one_line
 from tui.runtime.tool import Action, CallContext, Tool, ToolError
-from tui.tools.shell.outcomes import Command
+from tui.tools.shell.command import Command
 
 
 def custom_tool(

@@ -4,7 +4,7 @@ import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 import anyio
@@ -14,6 +14,7 @@ from tui.runtime import ledger
 from tui.runtime.config.models import CustomTool, ShellTable
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.effects import ReachesHost, RunsCommand
+from tui.runtime.frozen import frozen
 from tui.runtime.questions import Choice, Question, confirm
 from tui.runtime.results import ToolResult
 from tui.runtime.sandbox.launch import Launch, Process, Tier
@@ -21,7 +22,8 @@ from tui.runtime.sandbox.policy import Policy
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.shell.capture import Capture, Live
 from tui.runtime.tool import CallContext, Refusal
-from tui.tools.shell.outcomes import Command, Ending, result_of
+from tui.tools.shell.command import Command
+from tui.tools.shell.outcomes import Ending, result_of
 
 LIVE_INTERVAL_S = 0.05
 
@@ -51,7 +53,7 @@ class _Timeout:
             self.start()
 
 
-@dataclass(frozen=True)
+@frozen
 class Execution:
     """A command whose effect is settled. Nothing has run yet."""
 
@@ -61,9 +63,10 @@ class Execution:
     context: CallContext
     store: ConfigStore
     sandbox: Sandbox
+    output: Capture = field(default_factory=Capture)
 
     async def run(self) -> ToolResult:
-        capture, live = Capture(), Live(self.context.output)
+        live = Live(self.context.output)
 
         async def keep_showing() -> None:
             while True:
@@ -73,25 +76,23 @@ class Execution:
         async with anyio.create_task_group() as group:
             group.start_soon(keep_showing)
             try:
-                ending = await self.perform(capture, live.write, anyio.CancelScope())
+                ending = await self.perform(live.write, anyio.CancelScope())
             finally:
                 live.flush(final=True)
                 group.cancel_scope.cancel()
-        return self.result(capture, ending)
+        return self.result(ending)
 
-    def result(self, capture: Capture, ending: Ending) -> ToolResult:
-        return result_of(self.command, capture, ending, self.secrets, self.context)
+    def result(self, ending: Ending) -> ToolResult:
+        return result_of(self.command, self.output, ending, self.secrets, self.context)
 
-    async def perform(
-        self, capture: Capture, watch: Callable[[bytes], None], stop: anyio.CancelScope
-    ) -> Ending:
+    async def perform(self, watch: Callable[[bytes], None], stop: anyio.CancelScope) -> Ending:
         """Runs it to its end, its timeout or `stop`. Cancelling ends all its processes too."""
         timeout = _Timeout(self.command.timeout_s)
         status = None
 
         async def drain(process: Process) -> None:
             async for chunk in process.stdout:
-                capture.write(chunk)
+                self.output.write(chunk)
                 watch(chunk)
 
         async with self.sandbox.spawn(self._launch(timeout, stop)) as process:
@@ -101,7 +102,7 @@ class Execution:
                     status = await process.wait()
                 if status is None:
                     await process.stop()
-            report = await process.report(capture.sample)
+            report = await process.report(self.output.sample)
         return Ending(status, report, stopped=status is None and stop.cancel_called)
 
     def _launch(self, timeout: _Timeout, stop: anyio.CancelScope) -> Launch:

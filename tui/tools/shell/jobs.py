@@ -2,22 +2,24 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 from anyio.abc import TaskGroup
 
 from tui.runtime.errors import explain
-from tui.runtime.events import Emit, FilesChanged, ToolsChanged
+from tui.runtime.events import Emit, ToolsChanged
 from tui.runtime.results import ToolResult
 from tui.runtime.secrets import redact
-from tui.runtime.shell.capture import Capture
 from tui.runtime.text import one_line
 from tui.runtime.tool import ToolError
-from tui.tools.shell.execution import Execution
-from tui.tools.shell.outcomes import Ending
+
+if TYPE_CHECKING:
+    from tui.tools.shell.execution import Execution
+    from tui.tools.shell.outcomes import Ending
 
 MAX_RUNNING = 16
 MAX_ENDED = 16  # older ones are forgotten
@@ -27,14 +29,14 @@ SETTLE_S = 0.2  # output comes in bursts
 
 
 class Job:
-    def __init__(self, number: int, execution: Execution) -> None:
+    def __init__(self, number: int, execution: "Execution") -> None:
         self.id = number
         self.command = redact(execution.command.shown)
         self.access = execution.command.access
         self.state: Literal["running", "exited", "stopped", "failed"] = "running"
         self.status = "running"  # in words: "exit 1", "timed out", or why it couldn't start
         self._execution = execution
-        self._capture = Capture()
+        self._output = execution.output
         self._ending: Ending | None = None
         self._started_at = time.monotonic()
         self._ended_at: float | None = None
@@ -49,7 +51,7 @@ class Job:
     @property
     def tail(self) -> str:
         """Its latest output, safe to show. Looking takes nothing from what the model will read."""
-        return redact(self._capture.recent)
+        return redact(self._output.recent)
 
     async def stop(self) -> None:
         """Returns once all of its processes have ended."""
@@ -58,9 +60,10 @@ class Job:
 
     async def run(self) -> None:
         try:
-            ending = await self._execution.perform(
-                self._capture, lambda _: self._news.set(), self._stop
-            )
+            # It outlives its call's checkpoint, so undo has to follow it.
+            watching = nullcontext if self.access == "read" else self._execution.context.watching
+            async with watching():
+                ending = await self._execution.perform(lambda _: self._news.set(), self._stop)
             self._ending, self.status = ending, ending.summary
             self.state = "stopped" if ending.stopped else "exited"
         except Exception as error:  # one job's fault must not end the others, or koda
@@ -72,16 +75,16 @@ class Job:
 
     async def read(self, wait_s: float) -> ToolResult:
         """What it has written since the last read."""
-        if self.state == "running" and self._capture.is_empty:
+        if self.state == "running" and self._output.is_empty:
             self._news = anyio.Event() if self._news.is_set() else self._news
             with anyio.move_on_after(wait_s):
                 await self._news.wait()
             with anyio.move_on_after(SETTLE_S):
                 await self._ended.wait()
         if self._ending:
-            result = self._execution.result(self._capture, self._ending)
+            result = self._execution.result(self._ending)
             return replace(result, text=f"Job {self.id} has ended.\n{result.text}")
-        text, dropped = self._capture.take(final=self.state != "running")
+        text, dropped = self._output.take(final=self.state != "running")
         return ToolResult(
             f"Job {self.id}: {self.status}.\n{text.rstrip() or '[no new output]'}",
             is_error=self.state == "failed",
@@ -117,7 +120,7 @@ class Jobs:
             numbers = ", ".join(str(job.id) for job in self.running)
             raise ToolError(f"{MAX_RUNNING} jobs are running, the limit. Stop one of: {numbers}.")
 
-    async def start(self, execution: Execution) -> ToolResult:
+    async def start(self, execution: "Execution") -> ToolResult:
         self.check_room()
         if self._group is None:
             raise ToolError("Background jobs can't start now. Run it without background.")
@@ -125,9 +128,6 @@ class Jobs:
         self._jobs[job.id] = job
         self._group.start_soon(self._host, job)
         self._emit(ToolsChanged())
-        if job.access != "read":  # it outlives its call's checkpoint, and undo has to say so
-            unseen = f"job {job.id} ({one_line(job.command, 40)})"
-            self._emit(FilesChanged(f"{execution.context.call_id}_job", (), (unseen,)))
         try:
             return await job.read(FIRST_OUTPUT_WAIT_S)
         except anyio.get_cancelled_exc_class():

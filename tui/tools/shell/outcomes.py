@@ -4,13 +4,10 @@ import json
 import re
 import signal
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from tui.runtime import places
-from tui.runtime.config.models import CustomTool
-from tui.runtime.effects import Access
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import ToolCall
 from tui.runtime.results import GrantLine, ToolResult
 from tui.runtime.sandbox.launch import Denial, Report
@@ -18,6 +15,7 @@ from tui.runtime.shell.capture import Capture
 from tui.runtime.text import one_line
 from tui.runtime.tool import CallContext
 from tui.runtime.workspace import shorten_home
+from tui.tools.shell.command import Command
 
 MAX_NAMED = 5  # files in one note, and denials in one result
 
@@ -27,30 +25,7 @@ _CACHE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Command:
-    """What `run_command`, a custom tool or the user wants run."""
-
-    arguments: Sequence[str]  # for the shell
-    text: str  # a command line that does the same
-    shown: str  # in the approval
-    access: Access
-    timeout_s: float
-    tool: CustomTool | None = None
-    background: bool = False
-    origin: str = "run_command"
-
-    def grant(
-        self, field: Literal["paths", "write_paths", "network_hosts"], value: str
-    ) -> GrantLine:
-        if field != "network_hosts":
-            value = shorten_home(Path(value))  # a project's koda.toml is shared with others
-        if self.tool:
-            return GrantLine("tools", field, value, self.tool.name)
-        return GrantLine("shell", field, value)
-
-
-@dataclass(frozen=True)
+@frozen
 class Ending:
     status: int | None  # None: it was ended
     report: Report
@@ -131,6 +106,8 @@ def _notes(command: Command, report: Report) -> Iterator[str]:
     if discarded := [name for name in report.discarded if not _CACHE.search(name)]:
         why = "the tool has mutating = false" if command.tool else 'this was access="read"'
         yield f"Changes were discarded, as {why}: {_listed(discarded)}."
+    if report.unreviewed:
+        yield f"New, and without effect until the user trusts it: {_listed(report.unreviewed)}."
     if report.reverted:
         yield (
             f"Changes to protected files were taken back: {_listed(report.reverted)}. "

@@ -1,0 +1,161 @@
+"""The tools that run shell commands: `run_command`, `job`, custom tools, and the user's `!`."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from pydantic import Field
+
+from tui.runtime.config.models import MAX_TIMEOUT_S, Config
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.effects import Access
+from tui.runtime.events import Emit
+from tui.runtime.messages import Json
+from tui.runtime.results import ToolResult
+from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.shell.limits import check_passable
+from tui.runtime.tool import Action, CallContext, Reach, Refusal, Tool, ToolError
+from tui.tools.builtin import Arguments, builtin
+from tui.tools.shell.command import Command
+from tui.tools.shell.custom import custom_tool, describe_grant
+from tui.tools.shell.jobs import NEW_OUTPUT_WAIT_S, Jobs
+
+_RUN = "Run a bash command in the project root, with no stdin."
+_ACCESS = (
+    ' access: "read" runs unasked, offline, and discards writes: use it for tests, linters,'
+    ' git log. "write" (default) asks. "full" leaves the sandbox (git push, docker).'
+)
+_READ_ONLY = " It is offline and its writes are discarded."
+_BACKGROUND = " background: for servers; returns a job id."
+
+
+class RunArguments(Arguments):
+    command: str
+    access: Access = "write"
+    timeout_s: float | None = Field(None, gt=0, le=MAX_TIMEOUT_S)
+    background: bool = False
+
+
+class PlanArguments(RunArguments):
+    access: Access = "read"  # any other is valid, so that the broker gets to refuse it
+
+
+class UserArguments(Arguments):
+    command: str
+
+
+class JobArguments(Arguments):
+    id: int
+    action: Literal["output", "stop"] = "output"
+
+
+class Shell:
+    def __init__(self, store: ConfigStore, sandbox: Sandbox, emit: Emit) -> None:
+        self._store = store
+        self._sandbox = sandbox
+        self.jobs = Jobs(emit)
+        self.user_shell = builtin("shell", "The user's own command.", UserArguments, self._as_user)
+        self._built: tuple[Config, Tier, tuple[Tool, ...]] | None = None
+
+    def tools(self) -> tuple[Tool, ...]:
+        config, tier = self._store.config, self._sandbox.tier
+        if not self._built or self._built[0] is not config or self._built[1] is not tier:
+            has_sandbox = tier is not Tier.NONE
+            sandboxed = has_sandbox and config.shell.sandbox
+            custom = (custom_tool(t, self._action, has_sandbox=has_sandbox) for t in config.tools)
+            self._built = (
+                config,
+                tier,
+                (self._run_tool(sandboxed), self._job_tool(sandboxed), *custom),
+            )
+        return self._built[2]
+
+    async def run(self) -> None:
+        """Hosts background jobs until it is cancelled."""
+        await self.jobs.run()
+
+    async def forget(self) -> None:
+        await self.jobs.clear()
+
+    def _run_tool(self, sandboxed: bool) -> Tool:
+        table = self._store.config.shell
+        tool = builtin(
+            "run_command",
+            _RUN + (_ACCESS if sandboxed else "") + _BACKGROUND,
+            RunArguments,
+            self._prepare,
+            asks='unless access is "read"' if sandboxed else "yes",
+            details=tuple(describe_grant(table, 'writable, unless access is "read"', sandboxed)),
+            summary=lambda arguments: str(arguments.get("command", "")),
+        )
+        if not sandboxed:
+            return tool
+        twin = builtin(
+            "run_command",
+            _RUN + _READ_ONLY + _BACKGROUND,
+            PlanArguments,
+            self._prepare,
+            reach=Reach.PLAN,
+            summary=tool.summary,
+            parallel=partial(_is_quick_read, "read"),
+        )
+        twin.spec.parameters["properties"]["access"]["enum"] = ["read"]
+        return replace(tool, in_plan=twin, parallel=partial(_is_quick_read, "write"))
+
+    def _job_tool(self, sandboxed: bool) -> Tool:
+        def tool(*, in_plan: bool) -> Tool:
+            return builtin(
+                "job",
+                "Get a background job's new output, or stop it.",
+                JobArguments,
+                partial(self._prepare_job, in_plan),
+                summary=lambda given: f"{given.get('action') or 'output'} {given.get('id', '')}",
+            )
+
+        return replace(tool(in_plan=False), in_plan=tool(in_plan=True) if sandboxed else None)
+
+    async def _prepare(self, arguments: RunArguments, context: CallContext) -> Action:
+        usual = math.inf if arguments.background else self._store.config.shell.timeout_s
+        command = _command(arguments.command, arguments.access, arguments.timeout_s or usual)
+        return await self._action(replace(command, background=arguments.background), context)
+
+    async def _as_user(self, arguments: UserArguments, context: CallContext) -> Action:
+        command = replace(_command(arguments.command, "full", MAX_TIMEOUT_S), origin="user")
+        return replace(await self._action(command, context), effect=None)
+
+    async def _action(self, command: Command, context: CallContext) -> Action:
+        from tui.tools.shell.execution import settle  # a first reply doesn't need it
+
+        execution = await settle(command, context, self._store, self._sandbox)
+        if not command.background:
+            return Action(execution.effect, execution.run)
+        self.jobs.check_room()
+        return Action(execution.effect, partial(self.jobs.start, execution))
+
+    async def _prepare_job(self, in_plan: bool, arguments: JobArguments, _: CallContext) -> Action:
+        job = self.jobs.find(arguments.id)
+        if in_plan and arguments.action == "stop" and job.access != "read":
+            raise Refusal('Plan mode stops only jobs that were started with access="read".')
+
+        async def run() -> ToolResult:
+            if arguments.action == "stop":
+                await job.stop()
+            return await job.read(NEW_OUTPUT_WAIT_S)
+
+        return Action(None, run)
+
+
+def _command(text: str, access: Access, timeout_s: float) -> Command:
+    if not text.strip():
+        raise ToolError("Not run: the command is empty.")
+    try:
+        check_passable(text, "the command")
+    except ValueError as error:
+        raise ToolError(f"Not run: {error}.") from None
+    return Command(("-c", "--", text), text, text, access, timeout_s)
+
+
+def _is_quick_read(default: Access, arguments: Json) -> bool:
+    return (arguments.get("access") or default) == "read" and not arguments.get("background")
