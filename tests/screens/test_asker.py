@@ -7,6 +7,7 @@ from tests.support.model import call, say
 from tui.runtime import events
 from tui.runtime.questions import NO, YES, Answer, Choice, Question
 from tui.screens import asker
+from tui.widgets.approval import preview
 
 CHOICES = (YES, Choice("a", "Always"), NO, Choice("i", "No, and say why", takes_text=True))
 LONG = 600  # a pause that never ends within a test
@@ -240,3 +241,35 @@ async def test_an_untrusted_project_is_shown_and_takes_effect_after_a_yes(consol
     await ui.answer("y")
     await ui.turn()
     assert "lint" in model.requests[0].tool_names
+
+
+@pytest.mark.parametrize(
+    ("preview", "syntax"),
+    [("echo a\u200db", "bash"), ("--- a/f\n+++ b/f\n@@ -0,0 +1 @@\n+echo a\u200db\n", "diff")],
+)
+async def test_a_joiner_cannot_hide_the_character_after_it(console, preview, syntax):
+    ui = await console()
+    choices = (Choice("y", "c\u200dd"),)
+    ask(ui, preview, "t\u200du", syntax=syntax, note="n\u200do", choices=choices)
+    await ui.armed()
+    assert ui.text.count("<U+200D>") == 4
+
+
+async def test_a_large_preview_leaves_keys_working_and_is_not_answered_unseen(console, monkeypatch):
+    colouring, highlight = threading.Event(), preview.highlight
+
+    def held(*arguments):
+        assert colouring.wait(30)
+        return highlight(*arguments)
+
+    monkeypatch.setattr(preview, "highlight", held)
+    ui = await console()
+    asking = ask(ui, "touch marker\n" * 1_000)
+    await ui.see("Run this command?")
+    await asyncio.sleep(4 * asker.PAUSE_S)
+    await ui.press("y")
+    assert ui.draft == "y"
+    colouring.set()
+    await ui.see("$ touch marker")
+    await ui.answer("n")
+    assert await asking == Answer("n")

@@ -1,4 +1,4 @@
-from tui.screens.picker import MAX_LISTED, Item, Picker
+from tui.screens.picker import Item, Picker
 
 
 async def opened(ui, picker):
@@ -8,11 +8,15 @@ async def opened(ui, picker):
     return chosen
 
 
-async def test_the_search_reaches_items_beyond_those_listed(console):
+async def test_every_item_of_a_long_list_can_be_reached(console):
     ui = await console()
-    items = [Item(n, f"item {n}", detail=f"about {n}.") for n in range(MAX_LISTED + 50)]
+    items = [Item(n, f"item {n}", detail=f"about {n}.") for n in range(5_000)]
     chosen = await opened(ui, Picker("Items", items))
-    await ui.type(str(last := MAX_LISTED + 49))
+    await ui.press("up")
+    await ui.see("item 4999")
+    await ui.press("ctrl+home", "pagedown", "pagedown", "pageup", "pageup", "down")
+    await ui.see("about 1.")
+    await ui.type(str(last := 4_321))
     await ui.see(f"about {last}.")
     await ui.press("enter")
     await ui.until(lambda: chosen == [last])

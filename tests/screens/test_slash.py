@@ -6,7 +6,7 @@ import pytest
 from tests.support.model import call, say
 from tui.runtime import events
 from tui.runtime.places import config_dir
-from tui.screens import slash, views
+from tui.screens import slash
 from tui.widgets.keys import ACTIONS, Keys, pane_bindings
 
 
@@ -133,7 +133,7 @@ async def test_a_theme_is_previewed_and_saved_only_if_chosen(console):
 
 def test_the_manual_lists_every_command_and_key():
     manual = (Path(__file__).parents[2] / "docs" / "keys.md").read_text()
-    for command in (*slash.COMMANDS, *views.COMMANDS):
+    for command in slash.COMMANDS:
         assert f"`/{command.name}" in manual
     for name in ACTIONS:
         assert f"| {Keys().label(name, most=3)} | {ACTIONS[name].summary} | `{name}` |" in manual

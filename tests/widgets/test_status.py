@@ -1,7 +1,7 @@
 import pytest
 
 from tui.runtime.events import StatusChanged
-from tui.widgets.status import StatusBar, count
+from tui.widgets.status import StatusBar, abbreviated
 
 
 def drawn(width, **changes):
@@ -38,4 +38,10 @@ def test_the_mode_the_sandbox_and_the_context_stay_at_every_width(tier, shown):
 
 
 def test_counts_are_short():
-    assert [*map(count, (999, 1000, 2450, 999_999, 1_048_576))] == ["999", "1k", "2.5k", "1M", "1M"]
+    assert [*map(abbreviated, (999, 1000, 2450, 999_999, 1_048_576))] == [
+        "999",
+        "1k",
+        "2.5k",
+        "1M",
+        "1M",
+    ]

@@ -15,7 +15,7 @@ from textual.timer import Timer
 
 from tui.runtime.commands import AnswerQuestion, Interrupt
 from tui.runtime.events import QuestionAsked
-from tui.runtime.questions import Answer, Choice
+from tui.runtime.questions import Answer
 from tui.screens.typeahead import Input
 from tui.widgets.approval.choices import Choices
 from tui.widgets.approval.view import Approval
@@ -131,6 +131,9 @@ class Asker:
             self._after(PAUSE_S, self._arm)
 
     def _arm(self) -> None:
+        if self._view and self._view.preview.unready:  # a large one, which can't be read yet
+            self._wait_for_a_pause()
+            return
         self.choices.armed, self._armed_at = True, time.monotonic()
         self.show()
 
@@ -148,10 +151,10 @@ class Asker:
         if seconds is not None:
             timer = self._timer = app.set_timer(seconds, lambda: app.call_later(unless_replaced))
 
-    def _click(self, choice: Choice) -> None:
-        if self.choices.armed:
-            self.choices.highlighted = choice
-            self._pick_highlighted()
+    def _click(self, row: int) -> None:
+        if not self._answered and not self._held:
+            self._give(self.choices.click(row))
+            self.show()
 
     def _pick_highlighted(self) -> None:
         self._after(None)

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from anyio import to_thread
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.content import Content
-from textual.widgets import Input
 
 from tui.runtime.errors import KodaError, explain
 from tui.runtime.runtime import Runtime
 from tui.screens.picker import Item
-from tui.screens.table import Table, cell, columns, rest_of
+from tui.screens.table import REST, Table, cell
 from tui.widgets.transcript.blocks import Block
-from tui.widgets.transcript.codeview import CodeView
 from tui.widgets.transcript.diff import FileDiff, parse_diff
+from tui.widgets.transcript.pane import BlockPane
 from tui.widgets.transcript.rows import Row, count, wrap
 
 MAX_LINES = 5_000  # of one file's diff
@@ -27,6 +25,13 @@ class _File(Block):
         self.diff, self.spaced = diff, False
         signs = [line.sign for line in diff.lines]
         self.added, self.removed = signs.count("+"), signs.count("-")
+
+    @property
+    def effort(self) -> int:
+        return sum(len(line.text) for line in self.diff.lines[:MAX_LINES])
+
+    def guess_height(self) -> int:
+        return min(len(self.diff.lines), MAX_LINES)
 
     def lay_out(self, width: int) -> list[Row]:
         rows = self.diff.rows(width, limit=MAX_LINES)
@@ -42,12 +47,10 @@ def _files(diff: str) -> list[_File]:
 
 class ChangesScreen(Table[int]):
     DEFAULT_CSS = """
-    ChangesScreen #items { height: auto; max-height: 25%; }
-    ChangesScreen CodeView { height: 1fr; padding-left: 1; border-top: solid $border-blurred; }
+    ChangesScreen Listing { height: auto; max-height: 25%; }
+    ChangesScreen BlockPane { height: 1fr; padding-left: 1; border-top: solid $border-blurred; }
     """
     BINDINGS = [
-        Binding("pageup", "page('up')", show=False),
-        Binding("pagedown", "page('down')", show=False),
         Binding("ctrl+y", "copy", show=False),
     ]
 
@@ -57,7 +60,7 @@ class ChangesScreen(Table[int]):
         self._text = ""
         self._files: list[_File] = []
         self._shown: list[Block] = []
-        self._code = CodeView()
+        self._code = BlockPane([])
         self._code.can_focus = self._code.display = False
         self.empty = "Comparing…"
         self.search.placeholder = "Type to find a file"
@@ -82,16 +85,12 @@ class ChangesScreen(Table[int]):
             self.set_title(f"Changes: {named}, +{added:,} -{removed:,}")
         self.redraw()
 
-    @property
-    def _widths(self) -> list[int]:
-        counts = [-7, -7] if self.room >= 50 else [0, 0]
-        return [rest_of(self.room, counts), *counts]
-
-    def heading(self) -> Content:
-        return columns(map(Content, ("File", "Added", "Removed")), self._widths)
+    def headings(self) -> dict[str, int]:
+        number = -7 if self.room >= 50 else 0
+        return {"File": REST, "Added": number, "Removed": number}
 
     def rows(self) -> Iterator[Item[int]]:
-        widths = self._widths
+        widths = self.widths
         for index, file in enumerate(self._files):
             path = file.diff.path
             cells = (
@@ -99,15 +98,10 @@ class ChangesScreen(Table[int]):
                 cell(f"+{file.added:,}", "$text-success"),
                 cell(f"-{file.removed:,}", "$text-error"),
             )
-            yield Item(index, columns(cells, widths), keywords=path)
+            yield Item(index, cells=cells, keywords=path)
 
-    def on_input_changed(self, _: Input.Changed) -> None:
-        self.call_next(self._show)  # with no match, nothing is highlighted
-
-    def highlight(self, item: Item[int]) -> None:
-        self._show()
-
-    def _show(self) -> None:
+    def _show_current(self) -> None:
+        super()._show_current()
         shown: list[Block] = [self._files[self.current.value]] if self.current else []
         if shown != self._shown:
             self._shown, self._code.display = shown, bool(shown)
@@ -115,14 +109,13 @@ class ChangesScreen(Table[int]):
             self._code.draw()
 
     def choose(self, item: Item[int]) -> None:
-        self.action_page("down")
+        self.action_page(1)
 
-    def action_page(self, direction: str) -> None:
-        getattr(self._code, f"action_page_{direction}")()
+    def action_page(self, direction: int) -> None:
+        (self._code.action_page_down if direction > 0 else self._code.action_page_up)()
 
     def action_scroll_detail(self, rows: int) -> None:
-        for _ in range(abs(rows)):
-            (self._code.action_scroll_down if rows > 0 else self._code.action_scroll_up)()
+        self._code.scroll_rows(rows)
 
     def action_copy(self) -> None:
         if self._text:

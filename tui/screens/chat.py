@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
+from textual import events as ui
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import Screen
-from textual.widget import Widget
 
 from tui.runtime import commands, events
 from tui.runtime.agents import Mode
 from tui.runtime.options import PICK_SESSION
 from tui.runtime.text import one_line
 from tui.runtime.workspace import shorten_home
-from tui.screens import slash, views
+from tui.screens import slash
+from tui.screens.base import BaseScreen
 from tui.screens.keyboard import Keyboard
 from tui.screens.outbox import Outbox
 from tui.widgets.activity import Activity, Queue, Todos
 from tui.widgets.composer import Composer
-from tui.widgets.composer.menu import Suggestion
+from tui.widgets.composer.menu import Menu, Suggestion
 from tui.widgets.find import FindLine
 from tui.widgets.hints import Hints
 from tui.widgets.keys import Keys
 from tui.widgets.offers import Offers
-from tui.widgets.painting import FrugalCompositor
 from tui.widgets.rows import SHORT_SCREEN, Rows
 from tui.widgets.status import StatusBar
 from tui.widgets.subagents import SubagentPanes
@@ -44,13 +44,12 @@ _PLACEHOLDERS = {
 }
 
 
-class ChatScreen(Screen[None], inherit_bindings=False):
+class ChatScreen(BaseScreen[None], inherit_bindings=False):
     AUTO_FOCUS = "Composer"
     koda: Koda  # once it is built; commands are held until then
 
     def __init__(self, typed: str = "") -> None:
         super().__init__(id="chat")
-        self._compositor = FrugalCompositor()
         self.keys = Keys()
         self.status: events.StatusChanged | None = None
         self.asker: Asker | None = None
@@ -74,9 +73,6 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         yield Vertical(self.transcript, self.panes, self.activity, self.todos, self.queue)
         yield from (self.offers, self.find, self.composer.menu, self.composer)
         yield from (self.hints, self.status_bar)
-
-    def _extend_compose(self, widgets: list[Widget]) -> None:
-        """Leaves out Textual's tooltip and rack of toasts, which koda never shows."""
 
     def on_mount(self) -> None:
         self.keyboard.show_hints()
@@ -127,9 +123,9 @@ class ChatScreen(Screen[None], inherit_bindings=False):
         self.send(commands.SetMode(mode))
 
     def slash_commands(self) -> list[slash.Slash]:
-        skills = views.skill_commands(self.koda) if self.status else []
+        skills = slash.skill_commands(self.koda) if self.status else []
         named: dict[str, slash.Slash] = {}
-        for command in (*slash.COMMANDS, *views.COMMANDS, *skills):
+        for command in (*slash.COMMANDS, *skills):
             named.setdefault(command.name, command)
         return list(named.values())
 
@@ -174,8 +170,10 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             self.keyboard.show_hints()
 
     async def _begin(self) -> None:
-        if not self.koda.runtime.status.model and (screen := views.first_run(self.koda)):
-            await self.app.push_screen_wait(screen)
+        if not self.koda.runtime.status.model:
+            from tui.screens.models import ModelScreen
+
+            await self.app.push_screen_wait(ModelScreen(self.koda, self.keys))
         if self.koda.options.resume == PICK_SESSION:
             await self.outbox.run_by_name("sessions")
         await self.outbox.start()
@@ -218,11 +216,30 @@ class ChatScreen(Screen[None], inherit_bindings=False):
             rows.redraw()
 
     def on_descendant_focus(self) -> None:
+        if self.find.is_open and self.focused is self.composer:  # by a click
+            self.keyboard.to_the_composer()
         self.keyboard.show_hints()
 
-    def on_text_selected(self) -> None:
-        if text := self.get_selected_text():
-            self.app.copy_to_clipboard(text)
+    def on_click(self) -> None:
+        self.keyboard.show_hints()
+
+    async def on_menu_clicked(self, _: Menu.Clicked) -> None:
+        if chosen := self.composer.menu.current:
+            await self.keyboard.perform("send" if chosen.label.startswith("/") else "browse")
+
+    def on_mouse_scroll_down(self, event: ui.MouseEvent) -> None:
+        self._wheel(event, 1)
+
+    def on_mouse_scroll_up(self, event: ui.MouseEvent) -> None:
+        self._wheel(event, -1)
+
+    def _wheel(self, event: ui.MouseEvent, direction: int) -> None:
+        """Over the composer and the rows around it, which have nothing of their own to scroll."""
+        under, _ = self.get_widget_at(*event.screen_offset)
+        if isinstance(under, Menu):
+            under.move(direction)
+        elif isinstance(under, Rows):
+            self.transcript.scroll_rows(direction * int(self.app.scroll_sensitivity_y))
 
     def on_transcript_copied(self, message: Transcript.Copied) -> None:
         self.app.copy_to_clipboard(message.text)

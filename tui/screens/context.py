@@ -9,7 +9,6 @@ from textual.content import Content
 
 from tui.runtime import events
 from tui.runtime.commands import Compact
-from tui.runtime.compaction import COMPACT_AT
 from tui.runtime.errors import KodaError
 from tui.runtime.runtime import Runtime
 from tui.screens.dialog import Dialog
@@ -34,9 +33,8 @@ class _Chart(Rows):
         parts, loop = self._runtime.context_parts(), self._runtime.session.loop
         estimate = sum(tokens for _, tokens in parts)
         used = self._runtime.status.tokens or estimate
-        if loop and loop.window:
-            compacts_at = round(loop.window - loop.room * (1 - COMPACT_AT))
-            rows = _gauge(used, compacts_at, loop.window, width)
+        if loop and loop.window.size:
+            rows = _gauge(used, loop.window.compacts_at, loop.window.size, width)
         else:
             rows = [cell(f"{used:,} tokens in use", "bold"), *paragraph(_UNKNOWN, width, MUTED)]
         label = min(max(len(name) for name, _ in parts), width - 15)
@@ -64,6 +62,7 @@ def _gauge(used: int, compacts_at: int, window: int, width: int) -> list[Content
 class ContextScreen(Dialog[None]):
     DEFAULT_CSS = "ContextScreen VerticalScroll { height: auto; max-height: 65vh; }"
     BINDINGS = [Binding("c", "compact", show=False), Binding("q,enter", "close", show=False)]
+    CLOSES_ON_A_CLICK_OUTSIDE = True
     AUTO_FOCUS = "VerticalScroll"
 
     def __init__(self, runtime: Runtime) -> None:
@@ -79,7 +78,7 @@ class ContextScreen(Dialog[None]):
 
     async def _learn_window(self) -> None:
         """Before the first prompt, nothing else has asked the model for it."""
-        if (loop := self._runtime.session.loop) and not loop.window:
+        if (loop := self._runtime.session.loop) and not loop.window.size:
             with suppress(KodaError):
                 await loop.learn_window()
             self._chart.redraw()

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Vertical
 from textual.content import Content
 from textual.screen import ModalScreen
-from textual.widgets import Input
 
 from tui.runtime.text import one_line
+from tui.screens.base import BaseScreen
 from tui.widgets.hints import Hint, Hints
 from tui.widgets.rows import SHORT_SCREEN
 
@@ -22,18 +23,13 @@ MOVES = (
 )
 
 
-def search_line() -> Input:
-    line = Input(placeholder="Type to search", select_on_focus=False)
-    line.cursor_blink = False
-    return line
-
-
-class Dialog(ModalScreen[T | None]):
+class Dialog(ModalScreen[T | None], BaseScreen[T | None]):
     """Fills the terminal, or floats over the screen below if `small`. Esc dismisses with None."""
 
     # Not CSS_PATH, which a subclass's own stylesheet would replace.
     DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
     BINDINGS = [Binding("escape", "close", show=False)]
+    CLOSES_ON_A_CLICK_OUTSIDE = False  # a form would lose what was typed
 
     def __init__(self, title: str, hints: Sequence[Hint] = (), *, small: bool = False) -> None:
         super().__init__(classes="-small" if small else "")
@@ -54,6 +50,12 @@ class Dialog(ModalScreen[T | None]):
 
     def on_resize(self) -> None:
         self.set_class(self.app.size.height < SHORT_SCREEN, "-short")
+
+    def on_click(self, event: events.Click) -> None:
+        # Not the second half of a double click that opened it.
+        outside = event.widget is self and event.chain == 1
+        if outside and self.CLOSES_ON_A_CLICK_OUTSIDE and self.is_active:
+            self.action_close()
 
     def set_title(self, title: str) -> None:
         self._frame.border_title = Content(one_line(title))

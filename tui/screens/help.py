@@ -15,7 +15,7 @@ from tui.widgets.keys import ACTIONS, CHAT, COMPOSER, Keys, pane_bindings, print
 from tui.widgets.rows import MUTED, Rows, wrapped
 from tui.widgets.themes import DARK, LIGHT
 
-Entry = tuple[str, str, str]  # what to type, what it does, and its name in [keys]
+Line = tuple[str, str, str]  # what to type, what it does, and its name in [keys]
 _IN_THE_PALETTE = ("find", "history", "editor", "browse", "expand", "top", "bottom", "suspend")
 _TYPING = (
     ("@name", "Attach a file; a few of its letters find it", ""),
@@ -24,7 +24,7 @@ _TYPING = (
 
 
 class _Sections(Rows):
-    def __init__(self, sections: dict[str, Sequence[Entry]]) -> None:
+    def __init__(self, sections: dict[str, Sequence[Line]]) -> None:
         super().__init__()
         self._sections = sections
 
@@ -57,11 +57,11 @@ class HelpScreen(Dialog[None]):
         self._commands, self._keys = commands, keys
 
     def body(self) -> ComposeResult:
-        def entries(actions: Sequence[str]) -> list[Entry]:
+        def entries(actions: Sequence[str]) -> list[Line]:
             return [(self._keys.label(a, most=2), ACTIONS[a].summary, a) for a in actions]
 
         commands = [(f"/{c.name} {c.argument}", c.summary, "") for c in self._commands]
-        sections: dict[str, Sequence[Entry]] = {
+        sections: dict[str, Sequence[Line]] = {
             "Commands": [*commands, *_TYPING],
             "Anywhere": entries(list(CHAT)),
             "In the composer": entries(list(COMPOSER)),
@@ -69,7 +69,7 @@ class HelpScreen(Dialog[None]):
         }
         yield VerticalScroll(_Sections(sections))
 
-    def _pane_entries(self) -> Iterator[Entry]:
+    def _pane_entries(self) -> Iterator[Line]:
         for name, binding in pane_bindings().items():
             keys = ", ".join(map(printed, self._keys.keymap.get(name, binding.key).split(",")))
             if name.endswith("copy_code_1"):

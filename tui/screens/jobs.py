@@ -7,7 +7,7 @@ from textual.content import Content
 
 from tui.runtime import events
 from tui.screens.picker import Item
-from tui.screens.table import Table, cell, columns, lines, paragraph, rest_of
+from tui.screens.table import REST, Table, cell, lines, paragraph
 from tui.tools.shell.jobs import Job, Jobs
 from tui.widgets.rows import MUTED
 from tui.widgets.transcript.cards import duration
@@ -28,7 +28,7 @@ def _state(job: Job) -> Content:
 
 class JobsScreen(Table[int]):
     DEFAULT_CSS = """
-    JobsScreen #items { height: auto; max-height: 30%; }
+    JobsScreen Listing { height: auto; max-height: 30%; }
     JobsScreen #detail { height: 1fr; max-height: 100%; }
     JobsScreen #detail > Static { min-height: 100%; }
     """
@@ -48,13 +48,9 @@ class JobsScreen(Table[int]):
         if isinstance(event, events.ToolsChanged):
             self.redraw()
 
-    @property
-    def _widths(self) -> list[int]:
+    def headings(self) -> dict[str, int]:
         access, time = (6, -8) if self.room >= 60 else (0, 0)
-        return [-3, 11, rest_of(self.room, [3, 11, access, time]), access, time]
-
-    def heading(self) -> Content:
-        return columns(map(Content, ("Job", "State", "Command", "Access", "Time")), self._widths)
+        return {"Job": -3, "State": 11, "Command": REST, "Access": access, "Time": time}
 
     def rows(self) -> Iterator[Item[int]]:
         self._shown = {job.id: job for job in self._jobs}
@@ -67,7 +63,7 @@ class JobsScreen(Table[int]):
                 cell(job.access, "$text-warning" if job.access == "full" else MUTED),
                 cell(duration(job.seconds), MUTED),
             )
-            yield Item(job.id, columns(cells, self._widths), keywords=job.command)
+            yield Item(job.id, cells=cells, keywords=job.command)
 
     def detail(self, item: Item[int]) -> Content:
         job = self._shown[item.value]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tui.screens.chat import ChatScreen
 
 CARRY_OUT = "Carry out the plan."
+_LEAVE_A_PANE = ("interrupt", "browse", "cancel")
 _RUN_A_COMMAND = ("plan", "help", "copy")
 _SCROLL = {
     "page_up": "page_up",
@@ -52,7 +53,7 @@ class Keyboard:
         elif chat.find.is_open:
             chat.find.paste(event.text)
         else:
-            self._compose()
+            self.to_the_composer()
             chat.composer.paste(event.text)
         self.show_hints()
         return taken
@@ -75,14 +76,10 @@ class Keyboard:
         if not chat.composing:
             if character == "/":
                 action = "find"
-            elif event.key in chat.active_bindings and action not in (
-                "interrupt",
-                "browse",
-                "cancel",
-            ):
+            elif event.key in chat.active_bindings and action not in _LEAVE_A_PANE:
                 return False
             elif character or action in COMPOSER:
-                self._compose()  # typing goes to the draft, wherever the focus was
+                self.to_the_composer()  # typing goes to the draft, wherever the focus was
         if event.key == "ctrl+d" and action == "delete" and chat.awaits_a_prompt and not chat.busy:
             chat.app.exit()
         elif not (chat.composing and chat.composer.key(action, character)):
@@ -95,17 +92,26 @@ class Keyboard:
             chat.find.close()
             chat.set_focus(chat.transcript)
         elif action in ("interrupt", "cancel"):
-            self._compose()
+            self.to_the_composer()
         else:
             return chat.find.key(action, character) or action == "browse"
         return True
 
-    def _compose(self) -> None:
+    def to_the_composer(self) -> None:
         chat = self._chat
         if chat.find.is_open or not chat.composing:
             chat.find.close()
             chat.transcript.find("")
             chat.set_focus(chat.composer)
+
+    async def perform(self, action: str) -> None:
+        """Do as its key does, for the palette and the mouse."""
+        try:
+            if not self._chat.composer.key(action, None):
+                await self._act(action)
+        except KodaError as refusal:
+            self._chat.notify(str(refusal), severity="warning")
+        self.show_hints()
 
     async def _act(self, action: str) -> None:
         chat = self._chat
@@ -113,7 +119,7 @@ class Keyboard:
             case "send":
                 await chat.outbox.submit()
             case "interrupt" if not chat.composing:
-                self._compose()
+                self.to_the_composer()
             case "interrupt" if chat.busy or chat.outbox.waiting:
                 chat.send(Interrupt())
             case "interrupt":
@@ -144,7 +150,7 @@ class Keyboard:
     def _cancel(self) -> None:
         chat = self._chat
         if not chat.composing:
-            self._compose()
+            self.to_the_composer()
         elif chat.composer.text:
             chat.composer.put("")
         elif (chat.busy or chat.outbox.waiting) and not self.interrupted:
@@ -172,9 +178,8 @@ class Keyboard:
         async def chosen(name: str | None) -> None:
             if name and name.startswith("/"):
                 await chat.outbox.run_by_name(name[1:])
-            elif name and not chat.composer.key(name, None):
-                await self._act(name)
-            self.show_hints()
+            elif name:
+                await self.perform(name)
 
         await chat.app.push_screen(Palette(chat.slash_commands(), chat.keys), chosen)
 

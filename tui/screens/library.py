@@ -7,7 +7,7 @@ from textual.content import Content
 from tui.assembly import Koda
 from tui.runtime.agents import MAIN, Agent, Role
 from tui.screens.picker import Item
-from tui.screens.table import Table, cell, columns, facts, lines, paragraph, rest_of
+from tui.screens.table import REST, Table, cell, facts, lines, paragraph
 from tui.widgets.rows import MUTED
 
 _MAIN = Role(MAIN, "the default agent, with every tool")
@@ -15,9 +15,8 @@ _WHERE_SKILLS = "A skill is a folder with a SKILL.md, under .agents/skills here 
 _WHERE_ROLES = "A role is a file .koda/agents/NAME.md, here or in your home."
 
 
-def _widths(names: Collection[str], room: int) -> list[int]:
-    name = min(max(map(len, names), default=0) + 1, room // 2)
-    return [name, rest_of(room, [name])]
+def _name_width(names: Collection[str], room: int) -> int:
+    return min(max(map(len, names)) + 1, room // 2)
 
 
 def _note(koda: Koda, where: str, room: int) -> list[Content]:
@@ -36,18 +35,15 @@ class SkillsScreen(Table[str]):
         self._koda, self._taken = koda, taken
         self._skills = dict(sorted(koda.toolbox.library.skills.items()))
         self._problems = list(koda.toolbox.library.problems)
-        self._names = ["Skill", *self._skills]
         self.empty = "No skills yet."
 
-    def heading(self) -> Content:
-        return columns(map(Content, ("Skill", "Use")), _widths(self._names, self.room))
+    def headings(self) -> dict[str, int]:
+        return {"Skill": _name_width(["Skill", *self._skills], self.room), "Use": REST}
 
     def rows(self) -> Iterator[Item[str]]:
-        widths = _widths(self._names, self.room)
         for name, skill in self._skills.items():
             shown = cell(name, MUTED) if name in self._taken else cell(f"/{name}", "$text-primary")
-            label = columns((shown, cell(skill.description)), widths)
-            yield Item(name, label, keywords=f"{name} {skill.description}")
+            yield Item(name, cells=(shown, cell(skill.description)), keywords=skill.description)
         for problem in self._problems:
             yield Item(problem, cell(f"! {problem}", "$text-warning"))
 
@@ -82,20 +78,14 @@ class RolesScreen(Table[str]):
         hints = [("Enter", "switch"), ("Shift+↑↓", "scroll the detail")]
         super().__init__("Agents", hints, start=self._in_use)
 
-    @property
-    def _widths(self) -> list[int]:
-        name, rest = _widths(["Agent", *self._roles], self.room)
-        return [name, rest_of(rest, [8]), -8]
-
-    def heading(self) -> Content:
-        return columns(map(Content, ("Agent", "Use", "")), self._widths)
+    def headings(self) -> dict[str, int]:
+        return {"Agent": _name_width(["Agent", *self._roles], self.room), "Use": REST, "": -8}
 
     def rows(self) -> Iterator[Item[str]]:
-        widths = self._widths
         for name, role in self._roles.items():
             mark = cell("● in use" if name == self._in_use else "", "$text-success")
-            label = columns((cell(name, "$text-primary"), cell(role.description), mark), widths)
-            yield Item(name, label, keywords=f"{name} {role.description}")
+            cells = (cell(name, "$text-primary"), cell(role.description), mark)
+            yield Item(name, cells=cells, keywords=role.description)
 
     def detail(self, item: Item[str]) -> Content:
         role, config = self._roles[item.value], self._koda.store.config

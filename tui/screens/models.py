@@ -16,13 +16,13 @@ from tui.runtime.errors import ConfigError, KodaError, explain
 from tui.runtime.events import Noticed
 from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
-from tui.runtime.providers import local
 from tui.runtime.providers.discovery import MAX_NAME_CHARS, Found, discover
-from tui.runtime.providers.endpoints import configured, resolve
+from tui.runtime.providers.endpoints import configured, is_built_in, resolve
+from tui.runtime.providers.local import catalog
 from tui.runtime.workspace import shorten_home
 from tui.screens.picker import Item
 from tui.screens.prompts import FormScreen
-from tui.screens.table import Table, cell, columns, paragraph, rest_of
+from tui.screens.table import REST, Table, cell, paragraph
 from tui.widgets.keys import Keys
 from tui.widgets.rows import MUTED
 
@@ -63,7 +63,7 @@ def fault_of(config: Config, name: str) -> str:
     if len(name) > MAX_NAME_CHARS:
         return f"A model's name has at most {MAX_NAME_CHARS} characters."
     try:
-        if not local.is_local(name):
+        if not is_built_in(config, name):
             resolve(config, name)
     except ConfigError as error:
         return str(error)
@@ -108,7 +108,7 @@ class ModelScreen(Table[str]):
         self.run_worker(self._look())
 
     async def _look(self) -> None:
-        self._built_in = await to_thread.run_sync(local.describe)
+        self._built_in = await to_thread.run_sync(catalog.describe)
         self._found = await discover(self._koda.store.config, list_hosted=False)
         self._start = next((i.value for i in self._known() if self._is_in_use(i.value)), None)
         self._listing = not self._first
@@ -121,13 +121,10 @@ class ModelScreen(Table[str]):
     def on_input_changed(self, _: Input.Changed) -> None:
         self.redraw()
 
-    @property
-    def _widths(self) -> list[int]:
-        name = min(self.room * 2 // 5, 40) if self.room >= 50 else self.room
-        return [name, rest_of(self.room, [name]) if self.room >= 50 else 0]
-
-    def heading(self) -> Content:
-        return columns(map(Content, ("Model", "From")), self._widths)
+    def headings(self) -> dict[str, int]:
+        if self.room < 50:
+            return {"Model": REST, "From": 0}
+        return {"Model": min(self.room * 2 // 5, 40), "From": REST}
 
     def rows(self) -> Iterator[Item[str]]:
         listed: dict[str, Item[str]] = {}
@@ -168,8 +165,8 @@ class ModelScreen(Table[str]):
         parts = [cell(mark, "$text-success") for mark in shown_marks]
         parts += filter(None, (cell(source), cell(more, MUTED)))
         shown = cell(name) if name else cell("Your own server…", "$text-primary")
-        label = columns((shown, Content.styled(" · ", MUTED).join(parts)), self._widths)
-        return Item(name, label, detail=about, keywords=f"{name} {source} {typed}")
+        cells = (shown, Content.styled(" · ", MUTED).join(parts))
+        return Item(name, cells=cells, detail=about, keywords=typed)
 
     def _is_in_use(self, name: str) -> bool:
         if name == BUILT_IN:

@@ -15,7 +15,7 @@ from tui.runtime.commands import Prompt, RunShell
 from tui.runtime.errors import KodaError, explain
 from tui.screens.slash import ALIASES, Slash
 from tui.widgets.composer.draft import Entry, check_size
-from tui.widgets.composer.mentions import mentioned
+from tui.widgets.composer.mentions import MAX_MENTIONED, mentioned
 
 if TYPE_CHECKING:
     from tui.screens.chat import ChatScreen
@@ -74,7 +74,7 @@ class Outbox:
         if named and command:
             await self.run(command, named[2] or "", entry)
         else:
-            await self._when_started(entry, lambda: self.prompt(entry))
+            await self._when_started(entry, lambda: self._prompt(entry))
 
     async def _look_up(self, name: str, argument: str) -> Slash | None:
         """None if the text starts with a path, such as /tmp."""
@@ -117,10 +117,15 @@ class Outbox:
         else:
             await self._when_started(entry or Entry(f"/{command.name}"), begin)
 
-    async def prompt(self, entry: Entry) -> None:
+    async def _prompt(self, entry: Entry) -> None:
         text, shown, root = entry.text.strip(), entry.shown.strip(), self._chat.koda.workspace.root
         # What is in a paste was not written as a mention.
         files = await asyncio.to_thread(mentioned, shown, root) if "@" in shown else ()
+        if len(files) > MAX_MENTIONED:
+            self._chat.composer.put_back([entry])
+            refusal = f"Not sent: it names {len(files):,} files, and the limit is {MAX_MENTIONED}."
+            self._chat.notify(f"{refusal} Name their folder instead.", severity="warning")
+            return
         self._sent.append(entry)
         self._chat.send(Prompt(text, shown if entry.pastes else "", files))
 

@@ -1,7 +1,6 @@
 """A list that narrows as the user types, with the detail of the highlighted item below it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -9,29 +8,49 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.content import Content
-from textual.widgets import Input, OptionList, Static
-from textual.widgets.option_list import Option
+from textual.widgets import Input, Static
 
 from tui.runtime.text import one_line, visible
-from tui.screens.dialog import MOVES, Dialog, search_line
+from tui.screens.dialog import MOVES, Dialog
 from tui.widgets.hints import Hint
+from tui.widgets.listing import Listing
 from tui.widgets.rows import MUTED, wrapped
 
 T = TypeVar("T")
-MAX_LISTED = 300  # the search reaches the rest
+MAX_SEARCH_CHARS = 2_000
 MAX_LABEL_COLUMN = 44
 FRAME = 7  # the border, two paddings and the scrollbar
 
 
-@dataclass(frozen=True)
 class Item(Generic[T]):
-    """A `str` is shown literally. Whoever builds a `Content` makes its text `visible`."""
+    """A `str` is shown literally. Whoever builds a `Content` makes its text `visible`.
 
-    value: T
-    label: str | Content
-    note: str | Content = ""  # a second column
-    detail: str | Content = ""
-    keywords: str = ""  # searched, like the label and the note, but not shown
+    `note` is a second column, and a table has `cells` in place of both. The search covers all of
+    these, and `keywords`, which are not shown.
+    """
+
+    def __init__(
+        self,
+        value: T,
+        label: str | Content = "",
+        note: str | Content = "",
+        detail: str | Content = "",
+        keywords: str = "",
+        cells: Sequence[Content] = (),
+    ) -> None:
+        self.value, self.detail = value, detail
+        self.label, self.note, self.cells = label, note, cells
+        self.name = " ".join(map(str, (label, *cells))).casefold()
+        self.words = f"{self.name} {note} {keywords}".casefold()
+
+
+def _matching(items: list[Item[T]], query: str) -> list[Item[T]]:
+    """Those that hold every word; first, those whose name does."""
+    named = found = items
+    for word in query.casefold().split():
+        named = [item for item in named if word in item.name]
+        found = [item for item in found if word in item.words]
+    return list(dict.fromkeys(named + found))
 
 
 def _cell(text: str | Content, style: str = "") -> Content:
@@ -42,10 +61,13 @@ class Picker(Dialog[T]):
     """Enter dismisses with the item's value, unless `choose` is overridden."""
 
     DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
+    CLOSES_ON_A_CLICK_OUTSIDE = True
     BINDINGS = [
         *MOVES,
-        Binding("pageup", "move(-10)", show=False),
-        Binding("pagedown", "move(10)", show=False),
+        Binding("pageup", "page(-1)", show=False),
+        Binding("pagedown", "page(1)", show=False),
+        Binding("ctrl+home", "jump(-1)", show=False),
+        Binding("ctrl+end", "jump(1)", show=False),
         Binding("shift+up", "scroll_detail(-3)", show=False),
         Binding("shift+down", "scroll_detail(3)", show=False),
     ]
@@ -64,10 +86,13 @@ class Picker(Dialog[T]):
         super().__init__(title, [("↑↓", "move"), *hints], small=small)
         self._items, self._listed = list(items), list[Item[T]]()
         self._empty, self._start = empty, start
-        self.search = search_line()
+        self._label_column = 0
+        self.search = Input(
+            placeholder="Type to search", select_on_focus=False, max_length=MAX_SEARCH_CHARS
+        )
+        self.search.cursor_blink = False
         self._heading = Static(heading, id="heading", markup=False)
-        self._list = OptionList(id="items")
-        self._list.can_focus = False
+        self._list = Listing(lambda index: self.row(self._listed[index]))
         self._detail = Static()
         self._pane = VerticalScroll(self._detail, id="detail", can_focus=False)
         if not heading:
@@ -81,9 +106,13 @@ class Picker(Dialog[T]):
         self._fill(self._start)
 
     @property
+    def room(self) -> int:
+        """The width of a row, on a full screen."""
+        return max(self.app.size.width - FRAME, 12)
+
+    @property
     def current(self) -> Item[T] | None:
-        index = self._list.highlighted
-        return self._listed[index] if index is not None and index < len(self._listed) else None
+        return self._listed[self._list.at] if self._listed else None
 
     def set_items(self, items: Iterable[Item[T]], empty: str | None = None) -> None:
         """Keeps the search, and the highlight if its value is still there."""
@@ -91,8 +120,15 @@ class Picker(Dialog[T]):
         if self._list.is_attached:
             self._fill(self.current.value if self.current else self._start)
 
+    # For a subclass to override
+
+    def row(self, item: Item[T]) -> Content:
+        if not item.note:
+            return _cell(item.label)
+        label = _cell(item.label).truncate(self._label_column, ellipsis=True, pad=True)
+        return label + "  " + _cell(item.note, MUTED)
+
     def detail(self, item: Item[T]) -> str | Content:
-        """Override this for a detail that is too costly to build for every item."""
         return item.detail
 
     def highlight(self, item: Item[T]) -> None:
@@ -102,45 +138,37 @@ class Picker(Dialog[T]):
         self.dismiss(item.value)
 
     def _fill(self, keep: T | None = None) -> None:
-        words = self.search.value.casefold().split()
+        self._listed = listed = _matching(self._items, self.search.value)
+        widest = max((_cell(item.label).cell_length for item in listed if item.note), default=0)
+        self._label_column = min(widest, MAX_LABEL_COLUMN)
+        nothing = "Nothing matches." if self._items else self._empty
+        self._list.show(len(listed), wrapped(visible(nothing), self.room, MUTED))
+        kept = (index for index, item in enumerate(listed) if item.value == keep)
+        index = 0 if keep is None else next(kept, 0)
+        if keep is None or index != self._list.at:  # else it stays where the wheel has taken it
+            self._list.go_to(index)
+        self._show_current()
 
-        def holds(text: str) -> bool:
-            return all(word in text.casefold() for word in words)
-
-        found = [item for item in self._items if holds(f"{item.label} {item.note} {item.keywords}")]
-        found.sort(key=lambda item: not holds(str(item.label)))
-        self._listed = found[:MAX_LISTED]
-        labels = [_cell(item.label) for item in self._listed]
-        column = min(max((label.cell_length for label in labels), default=0), MAX_LABEL_COLUMN)
-        options = [
-            Option(label.truncate(column, ellipsis=True, pad=True) + "  " + _cell(item.note, MUTED))
-            if item.note
-            else Option(label)
-            for label, item in zip(labels, self._listed, strict=True)
-        ]
-        if not found:
-            nothing = "Nothing matches." if self._items else self._empty
-            rows = wrapped(visible(nothing), max(self.app.size.width - FRAME, 12))
-            options += [Option(row, disabled=True) for row in rows]
-        elif unlisted := len(found) - len(options):
-            options.append(Option(Content(f"{unlisted:,} more: type to narrow"), disabled=True))
-        self._list.set_options(options)
-        if found:
-            kept = (index for index, item in enumerate(self._listed) if item.value == keep)
-            self._list.highlighted = next(kept, 0)
-        self._show_detail()
-
-    def _show_detail(self) -> None:
+    def _show_current(self) -> None:
         detail = self.detail(self.current) if self.current else ""
         self._pane.display = bool(detail)
         self._detail.update(Content(visible(detail)) if isinstance(detail, str) else detail)
+        if self.current:
+            self.highlight(self.current)
+
+    def _go_to(self, index: int) -> None:
+        self._list.go_to(index)
+        self._pane.scroll_home(animate=False, immediate=True)
+        self._show_current()
 
     def action_move(self, step: int) -> None:
-        if count := len(self._listed):
-            index = (self._list.highlighted or 0) + step
-            self._list.highlighted = (
-                index % count if abs(step) == 1 else max(0, min(index, count - 1))
-            )
+        self._go_to((self._list.at + step) % max(len(self._listed), 1))
+
+    def action_page(self, direction: int) -> None:
+        self._go_to(self._list.at + direction * self._list.size.height)
+
+    def action_jump(self, direction: int) -> None:
+        self._go_to(direction * len(self._listed))
 
     def action_scroll_detail(self, rows: int) -> None:
         self._pane.scroll_relative(y=rows, animate=False)
@@ -153,11 +181,10 @@ class Picker(Dialog[T]):
         if event.input is self.search and self.current:
             self.choose(self.current)
 
-    def on_option_list_option_highlighted(self) -> None:
-        self._show_detail()
-        if self.current:
-            self.highlight(self.current)
-
-    def on_option_list_option_selected(self) -> None:
-        if self.current:
-            self.choose(self.current)
+    def on_listing_clicked(self, event: Listing.Clicked) -> None:
+        """Where there is a detail to read, it takes a double click to choose."""
+        if self.is_active:
+            self.set_focus(self.search)
+            self._go_to(event.index)
+            if self.current and (event.clicks > 1 or self.has_class("-small")):
+                self.choose(self.current)

@@ -5,18 +5,20 @@ from typing import TypeVar
 
 from textual import events
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.content import Content
-from textual.widgets import OptionList, Static
+from textual.widgets import Static
 
 from tui.runtime.errors import KodaError, explain
 from tui.runtime.messages import Json
 from tui.runtime.questions import Choice
 from tui.runtime.text import one_line
-from tui.screens.dialog import Dialog
+from tui.screens.dialog import MOVES, Dialog
 from tui.screens.table import paragraph
 from tui.widgets.approval.form import Form
 from tui.widgets.keys import Keys, character_of
-from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows
+from tui.widgets.listing import Listing
+from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows, clicked_row
 
 T = TypeVar("T")
 
@@ -25,27 +27,37 @@ class Choose(Dialog[str]):
     """Dismisses with the key of a choice. Enter takes the first, so put the safest there."""
 
     DEFAULT_CSS = "Choose Static { padding: 0 1; margin-bottom: 1; }"
-    AUTO_FOCUS = "OptionList"
+    CLOSES_ON_A_CLICK_OUTSIDE = True
+    BINDINGS = [*MOVES, Binding("enter", "choose", show=False)]
 
     def __init__(self, title: str, about: str, choices: Sequence[Choice]) -> None:
         super().__init__(title, [("↑↓", "move"), ("Enter", "choose")], small=True)
         self._about, self._choices = about, choices
+        rows = [Content.assemble((c.key, "$text-primary"), "  ", c.label) for c in choices]
+        self._list = Listing(rows.__getitem__)
 
     def body(self) -> ComposeResult:
         if self.app.size.height >= SHORT_SCREEN:
             yield Static(Content(one_line(self._about)))
-        yield OptionList(
-            *(Content.assemble((c.key, "$text-primary"), "  ", c.label) for c in self._choices)
-        )
+        yield self._list
+
+    def on_mount(self) -> None:
+        self._list.show(len(self._choices))
+
+    def action_move(self, step: int) -> None:
+        self._list.go_to((self._list.at + step) % len(self._choices))
+
+    def action_choose(self) -> None:
+        self.dismiss(self._choices[self._list.at].key)
 
     def on_key(self, event: events.Key) -> None:
         if any(choice.key == event.key for choice in self._choices):
             event.stop()
             self.dismiss(event.key)
 
-    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        if self.is_active:  # a double click
-            self.dismiss(self._choices[event.option_index].key)
+    def on_listing_clicked(self, event: Listing.Clicked) -> None:
+        if self.is_active and event.clicks == 1:  # more are the tail of those that opened it
+            self.dismiss(self._choices[event.index].key)
 
 
 class _Fields(Rows):
@@ -55,6 +67,7 @@ class _Fields(Rows):
         super().__init__()
         self.form, self._about = Form(schema), about
         self.remark = ("", "")  # its text and its style
+        self.form_starts = 0  # at this row
 
     def draw(self, width: int) -> list[Content]:
         height = max(self.app.size.height * 4 // 5 - 2, 3)
@@ -63,6 +76,7 @@ class _Fields(Rows):
             above = [*paragraph(one_line(self._about, width * 2), width, MUTED), Content()]
         if self.remark[0]:
             below = paragraph(one_line(self.remark[0], width * 2), width, self.remark[1])
+        self.form_starts = len(above)
         room = max(height - len(above) - len(below), 1)
         return [*above, *self.form.rows(width, room, active=True), *below]
 
@@ -90,16 +104,28 @@ class FormScreen(Dialog[T]):
         if event.key == "escape":
             return
         event.stop()
-        self.workers.cancel_node(self)
-        values = self._fields.form.key(self._keys.action(event.key), character_of(event))
-        self._remark("" if values is None else "Checking…", MUTED)
-        if values is not None:
-            self.run_worker(self._send(values))
+        self._edited(self._fields.form.key(self._keys.action(event.key), character_of(event)))
 
     def on_paste(self, event: events.Paste) -> None:
         event.stop()
-        self._fields.form.paste(event.text)
+        self._edited(None)
+        try:
+            self._fields.form.paste(event.text)
+        except KodaError as refusal:
+            self._remark(str(refusal), "$text-error")
         self._fields.redraw()
+
+    def on_click(self, event: events.Click) -> None:
+        row = clicked_row(self._fields, event)
+        if row is not None and event.chain == 1:
+            self._edited(self._fields.form.click(row - self._fields.form_starts))
+
+    def _edited(self, values: Json | None) -> None:
+        """A change calls off a check that is under way."""
+        self.workers.cancel_node(self)
+        self._remark("" if values is None else "Checking…", MUTED)
+        if values is not None:
+            self.run_worker(self._send(values))
 
     def on_resize(self) -> None:
         self._fields.redraw()

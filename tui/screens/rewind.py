@@ -11,7 +11,7 @@ from tui.runtime.commands import Rewind
 from tui.runtime.questions import Choice
 from tui.screens.picker import Item
 from tui.screens.prompts import Choose
-from tui.screens.table import Table, cell, columns, facts, lines, rest_of
+from tui.screens.table import REST, Table, cell, facts, lines
 from tui.widgets.rows import MUTED
 from tui.widgets.transcript.rows import count
 
@@ -40,21 +40,16 @@ class RewindScreen(Table[int]):
             if call.changed:
                 self._changed[call.turn].update(change.path for change in call.changed.changes)
 
-    @property
-    def _widths(self) -> list[int]:
-        number, changed = len(str(len(self._prompts))), -9 if self.room >= 50 else 0
-        return [-number, rest_of(self.room, [number, changed]), changed]
-
-    def heading(self) -> Content:
-        return columns(map(Content, ("#", "Prompt", "Changed")), self._widths)
+    def headings(self) -> dict[str, int]:
+        number = -len(str(len(self._prompts)))
+        return {"#": number, "Prompt": REST, "Changed": -9 if self.room >= 50 else 0}
 
     def rows(self) -> Iterator[Item[int]]:
-        widths = self._widths
         for number, prompt in reversed(list(enumerate(self._prompts.values(), 1))):
             text, files = prompt.shown or prompt.text, len(self._changed[prompt.turn])
             changed = cell(count(files, "file"), "$text-warning") if files else cell("–", MUTED)
-            label = columns((cell(str(number), MUTED), cell(text), changed), widths)
-            yield Item(prompt.turn, label, keywords=text[:2_000])
+            cells = (cell(str(number), MUTED), cell(text), changed)
+            yield Item(prompt.turn, cells=cells, keywords=text[:2_000])
 
     def detail(self, item: Item[int]) -> Content:
         prompt = self._prompts[item.value]

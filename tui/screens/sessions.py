@@ -13,7 +13,7 @@ from tui.runtime.errors import KodaError, explain
 from tui.runtime.questions import Choice
 from tui.screens.picker import Item
 from tui.screens.prompts import Choose
-from tui.screens.table import Table, cell, columns, lines, rest_of
+from tui.screens.table import REST, Table, cell, columns, lines
 from tui.widgets.rows import MUTED
 from tui.widgets.transcript.rows import count
 
@@ -55,25 +55,20 @@ class SessionsScreen(Table[str]):
             self.empty = f"Can't read the sessions. {explain(error)}"
         self.redraw()
 
-    @property
-    def _widths(self) -> list[int]:
-        others = [-7, -14] if self.room >= 50 else [0, -11]
-        return [rest_of(self.room, others), *others]
-
-    def heading(self) -> Content:
-        return columns(map(Content, ("First prompt", "Prompts", "Last used")), self._widths)
+    def headings(self) -> dict[str, int]:
+        prompts, used = (-7, -14) if self.room >= 50 else (0, -11)
+        return {"First prompt": REST, "Prompts": prompts, "Last used": used}
 
     def rows(self) -> Iterator[Item[str]]:
-        widths = self._widths
         for info in self._saved.values():
             is_open = info.id == self._koda.runtime.session_id
-            used = age(info.modified).removesuffix("" if widths[1] else " ago")
+            used = age(info.modified).removesuffix("" if self.room >= 50 else " ago")
             cells = (
                 cell(info.prompts[0]) if info.prompts else cell("No prompt", MUTED),
                 cell(f"{len(info.prompts):,}", MUTED),
                 cell("● open", "$text-success") if is_open else cell(used, MUTED),
             )
-            yield Item(info.id, columns(cells, widths), keywords=" ".join((info.id, *info.prompts)))
+            yield Item(info.id, cells=cells, keywords=" ".join((info.id, *info.prompts)))
 
     def detail(self, item: Item[str]) -> Content:
         """Its prompts; during a search, those that hold a word of it."""

@@ -9,12 +9,13 @@ from textual.content import Content
 from textual.widgets import Static
 
 from tui.runtime.text import one_line, visible
-from tui.screens.picker import FRAME, Item, Picker
+from tui.screens.picker import Item, Picker
 from tui.widgets.hints import Hint
 from tui.widgets.rows import MUTED, wrapped
 
 T = TypeVar("T")
 GAP = 2
+REST = 1 << 30  # as a width: all that the other columns leave
 MAX_FACT_CHARS = 20_000
 
 
@@ -59,7 +60,7 @@ def lines(rows: Iterable[Content]) -> Content:
 
 
 class Table(Picker[T]):
-    """Implement `rows`, and call `redraw` when they may have changed."""
+    """Implement `headings` and `rows`, and call `redraw` when they may have changed."""
 
     DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
 
@@ -69,15 +70,21 @@ class Table(Picker[T]):
         self.empty = ""
         self._note = Static(id="note")
 
-    @property
-    def room(self) -> int:
-        return max(self.app.size.width - FRAME, 12)
+    def headings(self) -> dict[str, int]:
+        """Each column's, with its width as `columns` takes it. One of them is `REST`."""
+        raise NotImplementedError
 
     def rows(self) -> Iterable[Item[T]]:
         raise NotImplementedError
 
-    def heading(self) -> Content:
-        return Content()
+    @property
+    def widths(self) -> list[int]:
+        widths = self.headings().values()
+        rest = rest_of(self.room, (width for width in widths if width != REST))
+        return [rest if width == REST else width for width in widths]
+
+    def row(self, item: Item[T]) -> Content:
+        return columns(item.cells, self.widths) if item.cells else super().row(item)
 
     def note(self) -> Sequence[Content]:
         """What holds for the whole list. It stands last, above the key hints."""
@@ -89,7 +96,7 @@ class Table(Picker[T]):
 
     def redraw(self) -> None:
         items, note = list(self.rows()), self.note()
-        self._heading.update(self.heading() if items else "")
+        self._heading.update(columns(map(Content, self.headings()), self.widths) if items else "")
         self._note.update(lines(note))
         self._note.set_class(not note, "-empty")
         self.set_hints([("↑↓", "move"), *self.hints] if items else [])

@@ -12,7 +12,7 @@ from tui.runtime.inventory import Entry, held_by, inventory
 from tui.runtime.messages import ToolCall
 from tui.runtime.text import one_line
 from tui.screens.picker import Item
-from tui.screens.table import Table, cell, columns, facts, lines, paragraph, rest_of
+from tui.screens.table import REST, Table, cell, facts, lines, paragraph, rest_of
 from tui.screens.trial import Argument, arguments_of, trial_form
 from tui.widgets.keys import Keys
 from tui.widgets.rows import MUTED
@@ -43,17 +43,13 @@ class ToolsScreen(Table[str]):
         if isinstance(event, events.ToolsChanged | events.SettingsChanged):
             self.redraw()
 
-    @property
-    def _widths(self) -> list[int]:
-        others = [*(_IN_FULL if self._roomy else _IN_BRIEF)]
-        if self.room < _NARROW:
-            others[1:] = [0] * 5
-        return [rest_of(self.room, others), *others]
-
-    def heading(self) -> Content:
+    def headings(self) -> dict[str, int]:
         top = "Top level" if self._roomy else "Top"
         names = ("Tool", "Source", "Asks", top, "Plan", "Subagent", "Tokens")
-        return columns(map(Content, names), self._widths)
+        widths = [REST, *(_IN_FULL if self._roomy else _IN_BRIEF)]
+        if self.room < _NARROW:
+            widths[2:] = [0] * 5
+        return dict(zip(names, widths, strict=True))
 
     def rows(self) -> Iterator[Item[str]]:
         runtime = self._koda.runtime
@@ -77,8 +73,7 @@ class ToolsScreen(Table[str]):
                 _mark(entry.subagent, 3),
                 cell(f"{entry.tokens:,}", MUTED),
             )
-            label = columns(cells, self._widths)
-            yield Item(entry.name, label, keywords=f"{entry.name} {entry.description}")
+            yield Item(entry.name, cells=cells, keywords=entry.description)
 
     def _asks(self, entry: Entry) -> Content:
         answer = entry.asks.partition(":")[0]

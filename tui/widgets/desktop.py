@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tui.runtime.errors import KodaError
 from tui.runtime.text import one_line
+from tui.widgets.composer.draft import MAX_CHARS
 
 CLIPBOARD_TIMEOUT_S = 3
 
@@ -60,8 +61,15 @@ def edit(text: str) -> str:
         raise KodaError("No editor was found. Set $VISUAL or $EDITOR.")
     with tempfile.TemporaryDirectory(prefix="koda-") as folder:
         path = Path(folder, "prompt.md")
-        path.write_text(text, encoding="utf-8")
+        path.write_text(text, encoding="utf-8", errors="replace")
         # Through the shell, as git does it: the variable may hold arguments.
         if status := subprocess.call(f"{editor} {shlex.quote(str(path))}", shell=True):
             raise KodaError(f"{editor} ended with status {status}, so the draft is as it was.")
-        return path.read_text(encoding="utf-8-sig", errors="replace").rstrip("\n")
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            edited = file.read(MAX_CHARS + 2)  # editors end the last line
+    if len(edited.removesuffix("\n")) > MAX_CHARS:
+        raise KodaError(
+            f"That is over {MAX_CHARS:,} characters, so the draft is as it was. "
+            "Save it as a file and name it with @."
+        )
+    return edited.rstrip("\n")

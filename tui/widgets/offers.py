@@ -9,7 +9,7 @@ from tui.runtime import events as ev
 from tui.runtime.frozen import frozen
 from tui.runtime.messages import ToolCall
 from tui.runtime.results import GrantLine
-from tui.runtime.text import one_line, visible
+from tui.runtime.text import exact, one_line
 from tui.widgets.keys import Keys
 from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows, wrapped
 
@@ -99,7 +99,7 @@ class Offers(Rows):
         if offer.grants:
             rows.append(row("accept", "allow it from now on, adding to koda.toml:"))
         for line in self._in_view(offer):
-            parts = wrapped(visible(str(line)), width - 2, "$text-warning")
+            parts = wrapped(exact(str(line)), width - 2, "$text-warning")
             rows += [Content("  ") + part for part in parts]
         if offer.rerun:
             rows.append(row("rerun", "run outside the sandbox", f" · {one_line(offer.summary)}"))

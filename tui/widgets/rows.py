@@ -15,7 +15,7 @@ from tui.widgets.painting import strip_of
 MUTED = "$text-muted"
 
 
-def wrap(line: str, width: int) -> Iterator[tuple[int, int]]:
+def row_spans(line: str, width: int) -> Iterator[tuple[int, int]]:
     """The span of each row. Breaks after a space where it can, and drops no character."""
     start = space = used = since_space = 0
     for begin, end, cells in split_graphemes(line)[0]:
@@ -33,7 +33,7 @@ def wrapped(text: str, width: int, style: str = "") -> list[Content]:
     return [
         Content.styled(line[start:end], style)
         for line in text.expandtabs(4).split("\n")
-        for start, end in wrap(line, width)
+        for start, end in row_spans(line, width)
     ]
 
 
@@ -47,6 +47,13 @@ def window(count: int, shown: int, current: int) -> range:
     """Which of `count` rows to show so that `current` is among them."""
     first = max(0, min(current - shown // 2, count - shown))
     return range(first, min(first + shown, count))
+
+
+def clicked_row(widget: Widget, event: events.Click) -> int | None:
+    """Which row of its content was clicked, if the button was the main one."""
+    area = widget.content_region
+    inside = area.contains_point(event.screen_offset)
+    return event.screen_y - area.y if inside and event.button <= 1 else None
 
 
 class Rows(Widget):
@@ -87,11 +94,6 @@ class Rows(Widget):
 
     def render_line(self, y: int) -> Strip:
         return strip_of(self.rows[y] if y < len(self.rows) else Content(), self, self.size.width)
-
-    def row_at(self, event: events.Click) -> int | None:
-        """Which row the main button was clicked on, if any."""
-        at = event.get_content_offset(self)
-        return at.y if at is not None and at.y < len(self.rows) and event.button <= 1 else None
 
     def on_mount(self) -> None:
         self.redraw()

@@ -11,7 +11,7 @@ MODE_COLOURS = {"ask": "$primary", "plan": "$accent", "auto": "$warning"}
 _DOT = Content.styled(" · ", "$border-blurred")
 
 
-def count(tokens: int) -> str:
+def abbreviated(tokens: int) -> str:
     for unit, size in (("M", 1_000_000), ("k", 1_000)):
         if tokens >= size * 0.9995:
             return f"{tokens / size:.{1 if tokens < 10 * size else 0}f}".removesuffix(".0") + unit
@@ -25,10 +25,13 @@ def bar(fraction: float, cells: int, colour: str) -> Content:
 
 def _context(status: StatusChanged, brevity: int) -> Content:
     if not status.window:
-        return Content.styled(count(status.tokens) + (" tokens" if brevity < 3 else ""), MUTED)
+        return Content.styled(
+            abbreviated(status.tokens) + (" tokens" if brevity < 3 else ""), MUTED
+        )
     used = status.tokens / status.window
     colour = "$text-error" if used >= 0.9 else "$text-warning" if used >= 0.7 else MUTED
-    text = f"{count(status.tokens)}/{count(status.window)}" if brevity < 2 else f"{used:.0%}"
+    both = f"{abbreviated(status.tokens)}/{abbreviated(status.window)}"
+    text = both if brevity < 2 else f"{used:.0%}"
     gauge = bar(used, 8, "$text-primary" if colour == MUTED else colour) + " "
     return (gauge if brevity < 3 else Content()) + Content.styled(text, colour)
 

@@ -8,7 +8,7 @@ from tui.screens import models
 
 @pytest.fixture(autouse=True)
 def same_built_in_model(monkeypatch):
-    monkeypatch.setattr(models.local, "describe", lambda: "Qwen3.5-4B, 2.7 GB to download")
+    monkeypatch.setattr(models.catalog, "describe", lambda: "Qwen3.5-4B, 2.7 GB to download")
 
 
 @pytest.fixture

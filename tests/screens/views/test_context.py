@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.model import call, say
 from tests.support.views import closed, in_every_look, opened, row, survives_a_tiny_terminal
-from tui.runtime.loop import Loop
+from tui.runtime.window import Window
 
 PARTS = [
     ("System prompt", 420),
@@ -20,7 +20,7 @@ def steady(monkeypatch):
 
     def hold(ui):
         monkeypatch.setattr(ui.koda.runtime, "context_parts", lambda: PARTS)
-        monkeypatch.setattr(Loop, "room", 29_300)
+        monkeypatch.setattr(Window, "compacts_at", 26_140)
         return ui
 
     return hold

@@ -1,3 +1,5 @@
+import os
+
 from tui.runtime.places import state_dir
 from tui.widgets.composer import history
 from tui.widgets.composer.draft import Entry
@@ -24,3 +26,11 @@ def test_the_file_is_trimmed_to_the_latest(monkeypatch):
         history.save(Entry(str(number)))
     assert history.load() == [Entry("4"), Entry("5")]
     assert len((state_dir() / "history.jsonl").read_text().splitlines()) == 2
+
+
+def test_only_the_end_of_a_huge_file_is_read_and_kept():
+    history.save(Entry("too old"))
+    os.truncate(path := state_dir() / "history.jsonl", 8 * 2**30)
+    history.save(last := Entry("latest"))
+    assert history.load() == [last]
+    assert path.stat().st_size <= history.MAX_BYTES

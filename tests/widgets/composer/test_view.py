@@ -2,6 +2,7 @@ from tui.runtime import events
 from tui.runtime.places import state_dir
 from tui.widgets.composer import history
 from tui.widgets.composer.draft import MAX_CHARS, Entry
+from tui.widgets.composer.mentions import MAX_MENTIONED
 
 
 async def test_both_newline_keys_break_the_line_and_enter_sends_it_all(console, model):
@@ -99,3 +100,22 @@ async def test_a_tall_draft_scrolls_with_its_cursor_and_a_click_places_it(consol
     await ui.pilot.click(ui.chat.composer, offset=(7, 2))
     await ui.press("s")
     assert ui.draft.startswith("row 0.\nrows 1.")
+
+
+async def test_a_draft_that_was_never_sent_is_in_the_history_at_the_next_start(console):
+    ui = await console()
+    await ui.type("half a thought")
+    ui.app.exit()
+    await ui.app._shutdown()
+    assert history.load() == [Entry("half a thought")]
+
+
+async def test_a_prompt_that_names_too_many_files_is_given_back(console, model, project):
+    names = [str(number) for number in range(MAX_MENTIONED + 1)]
+    for name in names:
+        (project / name).touch()
+    ui = await console(typed=(text := " ".join(f"@{name}" for name in names) + " ."))
+    await ui.press("enter")
+    await ui.see("it names 101 files")
+    assert ui.draft == text
+    assert not model.requests

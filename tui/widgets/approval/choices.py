@@ -3,7 +3,7 @@
 from textual.content import Content
 
 from tui.runtime.questions import NO, YES, Answer, Choice, Question
-from tui.runtime.text import one_line, visible
+from tui.runtime.text import exact, one_line
 from tui.widgets.approval.form import Form
 from tui.widgets.composer.draft import Draft
 from tui.widgets.rows import MUTED, window, wrapped
@@ -20,6 +20,7 @@ class Choices:
         self.highlighted: Choice | None = None
         self.opened: Choice | None = None  # whose line or form has the keys
         self._line = Draft()
+        self._drawn: list[Choice | None] = []  # the choice on each row that was last drawn
 
     def by_key(self, character: str | None) -> Choice | None:
         return next((c for c in self.all if c.key.lower() == (character or "").lower()), None)
@@ -54,15 +55,26 @@ class Choices:
     def paste(self, text: str) -> None:
         (self.form or self._line).paste(text)
 
-    def rows(self, width: int, height: int) -> list[tuple[Choice | None, Content]]:
-        """Each row, and the choice that a click on it means."""
+    def click(self, row: int) -> Answer | None:
+        if self.opened:
+            values = self.form.click(row) if self.form else None
+            return None if values is None else Answer(YES.key, values=values)
+        choice = self._drawn[row] if self.armed and 0 <= row < len(self._drawn) else None
+        return self.pick(choice) if choice else None
+
+    def rows(self, width: int, height: int) -> list[Content]:
+        rows = self._rows(width, height)
+        self._drawn = [choice for choice, _ in rows]
+        return [row for _, row in rows]
+
+    def _rows(self, width: int, height: int) -> list[tuple[Choice | None, Content]]:
         if self.opened and self.form:
             return [(None, row) for row in self.form.rows(width, height, active=True)]
         if self.opened:
             spans, cursor = self._line.layout(width - 2)
             shown = window(len(spans), max(min(height - 1, 5), 1), cursor)
             lines = [self._line.row(spans[n], cursor=n == cursor) for n in shown]
-            label = Content.styled(one_line(self.opened.label), "bold $text-primary")
+            label = Content.styled(exact(one_line(self.opened.label)), "bold $text-primary")
             return [(None, label), *((None, Content("› ") + line) for line in lines)]
         rows = self._list(width, whole=True)
         if len(rows) > height:
@@ -89,9 +101,9 @@ class Choices:
                 (one_line(choice.key).rjust(column), "bold $text-warning" if self.armed else MUTED),
                 "  ",
             )
-            lines = [Content.styled(one_line(choice.label), style)]
+            lines = [Content.styled(exact(one_line(choice.label)), style)]
             if whole or current:
-                lines = wrapped(visible(choice.label), width - column - 4, style)
+                lines = wrapped(exact(choice.label), width - column - 4, style)
             indent = Content(" " * (column + 4))
             rows += [(choice, (indent if n else lead) + line) for n, line in enumerate(lines)]
         return rows

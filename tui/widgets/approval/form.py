@@ -1,4 +1,4 @@
-"""A flat JSON Schema, as MCP's elicitation uses, filled in by keyboard."""
+"""A flat JSON Schema, as MCP's elicitation uses, filled in by keys or clicks."""
 
 import math
 import re
@@ -127,6 +127,7 @@ class Form:
         self._stops = [_Stop(f, n) for f in self.fields for n in range(len(f.options) or 1)]
         self._at = 0
         self._fault = ""
+        self._drawn: list[int] = []  # the stop of each row that was last drawn
         self._go_to_field(0)
 
     @property
@@ -165,6 +166,19 @@ class Form:
             stop.field.pick(stop.option)
         return None
 
+    def click(self, row: int) -> Json | None:
+        """Goes to a field, ticks an option of the open one, or sends."""
+        if not 0 <= row < len(self._drawn):
+            return None
+        before, self._at, self._fault = self._stop, self._drawn[row], ""
+        if not (stop := self._stop):
+            return self._valid(self.fields)
+        if not before or before.field is not stop.field:
+            self._go_to_field(self.fields.index(stop.field))
+        elif stop.field.options and self._drawn.index(self._at) == row:  # else its description
+            stop.field.pick(stop.option)
+        return None
+
     def _valid(self, fields: list[Field]) -> Json | None:
         values = {}
         for field in fields:
@@ -183,12 +197,15 @@ class Form:
             for f in self.fields
         ]
         column = max((Content(label).cell_length for label in labels), default=0) + 2
-        rows, cursor = list[Content](), -1
+        rows, stops, cursor, first = list[Content](), list[int](), -1, 0
         for field, label in zip(self.fields, labels, strict=True):
             name = Content(label).truncate(column, pad=True)
+            own = range(first, first + (len(field.options) or 1))
+            first = own.stop
             if stop is None or stop.field is not field:
                 value = Content(one_line(field.summary())) or Content.styled("–", MUTED)
                 rows.append(Content("  ") + name.stylize(MUTED) + value)
+                stops.append(own[0])
                 continue
             lead = Content("› ").append(name).stylize("bold $text-primary")
             indent, room = Content(" " * (column + 2)), width - column - 2
@@ -198,13 +215,17 @@ class Form:
             if about:
                 body += wrapped(about, room, "$text-error" if self._fault else MUTED)
             rows += [(indent if n else lead) + row for n, row in enumerate(body)]
+            stops += [own[min(n, len(own) - 1)] for n in range(len(body))]
         if active:
             style = MUTED if stop else "bold $background on $primary"
             rows.append(
                 Content.assemble("  " if stop else "› ", (" Send " if not stop else "Send", style))
             )
+            stops.append(len(self._stops))
             cursor = cursor if stop else len(rows) - 1
-        return [rows[index] for index in window(len(rows), height, cursor)]
+        shown = window(len(rows), height, cursor)
+        self._drawn = [stops[index] for index in shown]
+        return [rows[index] for index in shown]
 
     @staticmethod
     def _option_rows(stop: _Stop) -> list[Content]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from tui.runtime.questions import Question
-from tui.runtime.text import visible
+from tui.runtime.text import exact
 from tui.widgets.transcript.blocks import Block
 from tui.widgets.transcript.code import highlight
 from tui.widgets.transcript.diff import parse_diff
@@ -22,7 +22,7 @@ def spell_padding(text: str) -> str:
             return f" ⟨{len(match[1]):,} spaces⟩ "
         return f"\n⟨{match[2].count(chr(10)) - 1:,} blank lines⟩\n"
 
-    return _PADDING.sub(spell, visible(text))
+    return _PADDING.sub(spell, exact(text))
 
 
 class _Preview(Block):
@@ -37,6 +37,13 @@ class _Preview(Block):
     def text(self) -> str:
         return self._question.preview
 
+    @property
+    def effort(self) -> int:
+        return len(self.text)
+
+    def guess_height(self) -> int:
+        return self.text.count("\n") + 1
+
     def lay_out(self, width: int) -> list[Row]:
         def words(text: str, style: str) -> list[Row]:
             return wrap([(text, style)], width) if text else []
@@ -48,7 +55,7 @@ class _Preview(Block):
         if not text:
             return []
         if syntax == "diff":
-            files, rows = parse_diff(text), []
+            files, rows = parse_diff(exact(text)), []
             for file in files:
                 named = len(files) == 1 and file.path in self._question.title
                 rows += ([] if named else file.heading(width)) + file.rows(width)
@@ -67,10 +74,12 @@ class _Preview(Block):
 class Preview(BlockPane, can_focus=False):
     DEFAULT_CSS = "Preview { scrollbar-size-vertical: 0; }"
 
-    def __init__(self, question: Question, moved: Callable[[], None]) -> None:
+    def __init__(
+        self, question: Question, moved: Callable[[], None], resized: Callable[[], None]
+    ) -> None:
         self._block = _Preview(question)
-        super().__init__([self._block], None, None)
-        self._moved = moved
+        super().__init__([self._block])
+        self._moved, self._resized = moved, resized
 
     def height_at(self, width: int) -> int:
         return len(self._block.rows(self.row_width(width)))
@@ -88,6 +97,9 @@ class Preview(BlockPane, can_focus=False):
         """Above, and below."""
         viewport = self.viewport
         return viewport.top.row, max(len(viewport.rows(0)) - viewport.top.row - viewport.height, 0)
+
+    def laid_out(self) -> None:
+        self._resized()
 
     def draw(self) -> None:
         super().draw()

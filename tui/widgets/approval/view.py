@@ -7,12 +7,11 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widget import Widget
 
-from tui.runtime.questions import Choice
 from tui.widgets.approval.choices import Choices
 from tui.widgets.approval.preview import Preview, spell_padding
 from tui.widgets.hints import Hint, hint_row
 from tui.widgets.keys import Keys
-from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows, wrapped
+from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows, clicked_row, wrapped
 
 _LEAST_PREVIEW = 3  # with the row that says how much is hidden
 _ROWS_FOR_THE_REST = 7  # the composer, the status bar and the end of the conversation
@@ -46,14 +45,14 @@ class Approval(Widget):
     """
 
     def __init__(
-        self, choices: Choices, keys: Keys, escape: str, clicked: Callable[[Choice], None]
+        self, choices: Choices, keys: Keys, escape: str, clicked: Callable[[int], None]
     ) -> None:
-        """`escape` says what Esc does."""
+        """`escape` says what Esc does. `clicked` gets the number of a row of `choices`."""
         super().__init__()
         self._choices, self._keys, self._escape, self._clicked = choices, keys, escape, clicked
-        self.preview = Preview(choices.question, self._say_what_is_hidden)
+        self.preview = Preview(choices.question, self._say_what_is_hidden, self.fit)
         self._title, self._more, self._note, self._answers = (_Lines() for _ in range(4))
-        self._targets: list[Choice | None] = []
+        self._gap = 0  # rows above the answers
         self.overflows = False
 
     def compose(self) -> ComposeResult:
@@ -92,16 +91,15 @@ class Approval(Widget):
             self.preview.enclose("", "")
             room -= pinned
         wanted = self.preview.height_at(width)
-        if (wanted or titles or notes) and room > min(wanted, 3 * _LEAST_PREVIEW):
-            answers, room = [(None, Content()), *answers], room - 1
+        self._gap = int(bool(wanted or titles or notes) and room > min(wanted, 3 * _LEAST_PREVIEW))
+        room -= self._gap
 
         self.overflows = wanted > room
         self.preview.display = wanted > 0
         self.preview.styles.height = max(room - 1, 1) if self.overflows else wanted
         self._title.show(titles)
         self._note.show(notes)
-        self._targets = [choice for choice, _ in answers]
-        self._answers.show([row for _, row in answers])
+        self._answers.show([Content()] * self._gap + answers)
         self.set_class(self._choices.armed, "-armed")
         self.border_subtitle = hint_row(self._hints(), width - 2)
         self._say_what_is_hidden()
@@ -127,6 +125,6 @@ class Approval(Widget):
         return self._more.show([Content.assemble(*parts)])
 
     def on_click(self, event: events.Click) -> None:
-        row = event.screen_y - self._answers.region.y
-        if 0 <= row < len(self._targets) and (choice := self._targets[row]):
-            self._clicked(choice)
+        # The second half of a double click would land on whatever the first had brought up.
+        if event.chain == 1 and (row := clicked_row(self._answers, event)) is not None:
+            self._clicked(row - self._gap)

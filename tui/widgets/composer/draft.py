@@ -16,7 +16,7 @@ from textual.content import Content
 from tui.runtime.errors import KodaError
 from tui.runtime.frozen import frozen
 from tui.runtime.text import visible
-from tui.widgets.rows import wrap
+from tui.widgets.rows import row_spans
 
 CHIP_LINES, CHIP_CHARS = 8, 800  # a paste longer than either is shown as a chip
 MAX_CHARS = 1_000_000
@@ -48,7 +48,7 @@ def check_size(characters: int, refusal: str) -> None:
 
 @lru_cache(maxsize=1024)
 def _wrap(line: str, width: int) -> tuple[tuple[int, int], ...]:
-    return tuple(wrap(line.replace("\t", " "), width))
+    return tuple(row_spans(line.replace("\t", " "), width))
 
 
 class Draft:

@@ -9,6 +9,7 @@ from tui.runtime.storage import locked, write_atomically
 from tui.widgets.composer.draft import Entry
 
 MAX_ENTRIES = 1000
+MAX_BYTES = 8 * 2**20  # of the file's end, which is all that is read
 MAX_SAVED_CHARS = 50_000  # a longer prompt can be recalled until koda ends
 _FILE = "history.jsonl"
 
@@ -25,9 +26,11 @@ def load() -> list[Entry]:
     """Blocking. Skips a damaged line, and trims the file once it has doubled."""
     path = state_dir() / _FILE
     lines = []
-    with suppress(OSError), locked(path.parent):
-        lines = path.read_bytes().splitlines()
-        if len(lines) > 2 * MAX_ENTRIES:
+    with suppress(OSError), locked(path.parent), path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - MAX_BYTES, 0))
+        lines = file.read().splitlines()
+        if len(lines) > 2 * MAX_ENTRIES or size > 2 * MAX_BYTES:
             write_atomically(path, b"\n".join(lines[-MAX_ENTRIES:]), 0o600)
     return [entry for line in lines[-MAX_ENTRIES:] if (entry := _parse(line))]
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 MAX_SUGGESTIONS = 50
+MAX_MENTIONED = 100
 _MENTION = re.compile(r'(?<![^\s(])@("(?:[^"\\\n]|\\.)+"|[^\s"]+)')
 _BEING_TYPED = re.compile(r'(?<![^\s(])@([^\s"@]{0,200})\Z')
 
@@ -56,16 +57,13 @@ class FileIndex:
         def rank(paths: tuple[str, str]) -> int:
             path = paths[0]
             name = path.rfind("/") + 1
-            if query in path:
-                return (
-                    0
-                    if query == path
-                    else 1
-                    if path.startswith(query, name)
-                    else 2
-                    if path.find(query, name) >= 0
-                    else 3
-                )
-            return 4 if holds(path, name) else 5
+            from_best = (
+                query == path,
+                path.startswith(query, name),
+                query in path[name:],
+                query in path,
+                holds(path, name) is not None,
+            )
+            return (*from_best, True).index(True)
 
         return [path for _, path in heapq.nsmallest(MAX_SUGGESTIONS, found, key=rank)]

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from textual import events
 from textual.content import Content
+from textual.message import Message
 
 from tui.runtime.frozen import frozen
 from tui.runtime.text import one_line
 from tui.widgets.composer.draft import Entry
-from tui.widgets.rows import MUTED, Rows, spread, window
+from tui.widgets.rows import MUTED, Rows, clicked_row, spread, window
 
 MAX_ROWS = 8
 
@@ -20,10 +22,14 @@ class Suggestion:
 
 
 class Menu(Rows):
+    class Clicked(Message):
+        """On what is now the current suggestion."""
+
     def __init__(self) -> None:
         super().__init__()
         self.suggestions: Sequence[Suggestion] = ()
         self._index = 0
+        self._shown = range(0)
         self._empty = ""
 
     @property
@@ -39,11 +45,18 @@ class Menu(Rows):
         self._index = (self._index + step) % max(len(self.suggestions), 1)
         self.redraw()
 
+    def on_click(self, event: events.Click) -> None:
+        row = clicked_row(self, event)
+        if self.suggestions and event.chain == 1 and row is not None and row < len(self._shown):
+            self._index = self._shown[row]
+            self.post_message(self.Clicked())
+
     def draw(self, width: int) -> list[Content]:
         count = len(self.suggestions)
         if not count:
             return [Content.styled(f"   {self._empty}", MUTED)] if self._empty else []
         shown = window(count, max(1, min(MAX_ROWS, self.app.size.height - 7)), self._index)
+        self._shown = shown
         column = max(len(suggestion.label) for suggestion in self.suggestions)
         rows = []
         for index in shown:

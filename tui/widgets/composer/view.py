@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -84,9 +85,8 @@ class Composer(Rows, can_focus=True):
             self.notify(f"The prompt history was not saved. {explain(error)}", severity="warning")
 
     async def load_history(self) -> None:
-        typed_since = self.history.entries
-        saved = await asyncio.to_thread(history.load)
-        self.history.entries = [e for e in saved if e not in typed_since] + self.history.entries
+        saved, typed_since = await asyncio.to_thread(history.load), self.history.entries
+        self.history.entries = [entry for entry in saved if entry not in typed_since] + typed_since
 
     def paste(self, text: str) -> None:
         self.draft.paste(text)
@@ -166,10 +166,8 @@ class Composer(Rows, can_focus=True):
         try:
             if not self._files or (not self.menu.rows and self._listing_is_old):
                 self.menu.offer(empty="Listing the files…")
-                self._files, self._listed_at = (
-                    await asyncio.to_thread(_index, root),
-                    time.monotonic(),
-                )
+                self._files = await asyncio.to_thread(_index, root)
+                self._listed_at = time.monotonic()
             answered = None
             while (query := self._query) not in (None, answered):
                 paths, answered = await asyncio.to_thread(self._files.search, query or ""), query
@@ -213,6 +211,13 @@ class Composer(Rows, can_focus=True):
                 column, current - self._top
             )
         return rows
+
+    async def on_unmount(self) -> None:
+        """A draft outlives a closed terminal: Up brings it back at the next start."""
+        entry = self._set_aside or self.draft.entry
+        if entry.shown.strip() and self.history.add(entry):
+            with suppress(OSError):  # there is no screen left to say it on
+                await asyncio.to_thread(history.save, entry)
 
     def on_focus(self) -> None:
         self.redraw()
