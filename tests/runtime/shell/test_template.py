@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import pytest
@@ -240,6 +241,19 @@ cat <<E | sh␤echo {x}␤E
 cd a && python3 - <<E␤print({x})␤E
 cat <<E␤$((1 + {x}))␤E
 cat <<E␤`{x}`␤E
+"$SHELL" -c {x}
+${PYTHON:-python3} -c 'print({x})'
+bash +x -c {x}
+bash +o posix -c {x}
+export "v={x}"; eval "$v"
+w={x}; : "${v:=$w}"; eval "$v"
+printf -vv %s {x}; eval "$v"
+set -- -a {x}; getopts a: o; eval "$OPTARG"
+echo {x} | (v=$(cat); eval "$v")
+v={x}; eval '$v'
+v={x}; trap 'sh -c "$v"' EXIT
+echo {x} | bash /proc/self/fd/0
+echo {x} | xargs --replace=Z bash -c Z
 """
 
 
@@ -251,6 +265,35 @@ def lines(text):
 def test_a_place_where_the_value_would_run_is_rejected(command):
     with pytest.raises(ValueError, match=r"^\{x\} .* as code"):
         compile_template(command, ["x"])
+
+
+CARRIERS = [
+    *("w=$v", 'export "w=$v"', ': "${w:=$v}"', 'w=$(echo "$v")', 'read -r w <<< "$v"'),
+    *('printf -v w %s "$v"', 'for w in "$v"; do :; done', 'set -- "$v"; w=$1', 'w=("$v")'),
+    *('f() { w=$1; }; f "$v"', 'read -r w < <(echo "$v")', "w=${v%zz}", "w=plain"),
+]
+USES = [
+    *('eval "$v"', "$v", ": $((v))", 'bash -c "$v"', 'echo "$v" | bash', "[[ $v -eq 1 ]]"),
+    *('env "$v"', ': "${!v}"', "trap '$v' EXIT", 'echo "$v"', '[ "$v" -eq 1 ]', 'argv "$v"'),
+    *("eval 'argv \"$v\"'", 'bash -c \'argv "$1"\' sh "$v"', 'case "$v" in a) ;; esac'),
+]
+AROUND = ["@", "(@)", "{ @; } 2>&1", "g() { @; }; g", "if :; then @; fi", ': "$(@)"', "@ | cat"]
+
+
+@given(st.lists(st.sampled_from(CARRIERS), max_size=3), *map(st.sampled_from, (USES, AROUND)))
+def test_bash_runs_no_value_of_an_accepted_template(project, carriers, use, around):
+    def named(text, number):
+        return re.sub(r"(?<!-)\b[vw]\b", lambda old: f"n{number + (old[0] == 'w')}", text)
+
+    steps = [named(step, number) for number, step in enumerate([*carriers, use])]
+    try:
+        template = compile_template("n0={x}; " + around.replace("@", "; ".join(steps)), ["x"])
+    except ValueError:
+        return
+    for value in ("touch M", "a[$(touch M)]"):
+        arguments = template.shell_arguments({"x": value})
+        subprocess.run(["bash", *arguments], cwd=project, capture_output=True, input=b"")
+        assert not (project / "M").exists()
 
 
 ORDINARY = r"""
@@ -312,6 +355,10 @@ list=({x} b); echo "${list[0]}"
 read -r first <<< {x}; echo "$first"
 printf '%s\n' {x} >> notes.md
 echo 'ls' | sh > {x}
+"$PYTHON" -m pytest {x}
+$CC -c {x}
+eval "$(pyenv init -)"; PATH="$HOME/bin:$PATH" pytest {x}
+v={x}; trap 'rm -f -- "$v"' EXIT
 cat > {x} <<'E'␤$(text)␤E
 """
 
@@ -335,6 +382,8 @@ def test_an_ordinary_template_is_accepted(command):
         ("ls \0", [], "NUL"),
         ("ls " + "a" * 20_000, [], "over 20,000 characters"),
         ("ls && " * 200 + "ls", [], "or 200 commands"),
+        ("a=1; " * 201, [], "or 200 commands"),
+        ("ls" + " {x}" * 1000, ["x"], "1,000 words"),
         ("echo {1..{x}}", ["x"], "Use seq"),
         ("echo '{x}", ["x"], "can't be read as shell syntax"),
         ("cat <<'E'\n{x}\nE", ["x"], "Remove the delimiter's quotes"),

@@ -1,13 +1,13 @@
 """Follows a template's values through its script, to every place where one would be run."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from tree_sitter import Node
 
-from tui.runtime.frozen import frozen
 from tui.runtime.shell import programs
+from tui.runtime.shell.guards import POSITIONAL, SEARCHERS, Guard, Origins, expanded_in
 from tui.runtime.shell.programs import ASSIGNMENT, code_in, invocations, split_options
 from tui.runtime.shell.syntax import (
     SimpleCommand,
@@ -20,10 +20,7 @@ from tui.runtime.shell.syntax import (
     walk,
 )
 
-Origins = Mapping[str, set[str]]  # a shell variable, and the arguments that may be in it
-
-_POSITIONAL = "@"
-_EXPANSION = re.compile(r"\$\{?!?([A-Za-z_]\w*|[\d@*])\}?")
+_ASSIGNS = re.compile(r"(?:\$\{)?([A-Za-z_]\w*)(?:\[.*?\])?[:+]?=")  # also ${name:=default}
 _ARITHMETIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 _RUN_VARIABLE = re.compile(
     r"BASH_ENV|PS[0-4]|PROMPT_COMMAND|PATH|SHELL|S?RANDOM|OPTIND|HISTCMD|LD_PRELOAD|LD_AUDIT"
@@ -31,10 +28,8 @@ _RUN_VARIABLE = re.compile(
     r"|GIT_(SSH|SSH_COMMAND|EXTERNAL_DIFF|ASKPASS|SEQUENCE_EDITOR)|PERL5OPT|RUBYOPT|MAKEFLAGS"
 )
 _SED_LINES = re.compile(r"(\$\{koda\w+\}|[\d,+$;pdq])+[pdq]")  # as in sed -n '{first},{last}p'
-_TAKE_PROSE = ("echo", "git", "gh")  # none takes "- item" for options, as a script's getopts would
 _READERS = ("read", "mapfile", "readarray")
 _READ_VALUED = "-d -i -n -N -O -p -s -u"
-_SEARCHERS = ("grep", "egrep", "fgrep", "rg")
 _AS_ARITHMETIC = "would be run as code: the shell evaluates arithmetic and array subscripts"
 _AS_NAME = "would name a variable, and the shell runs a subscript in such a name as code"
 
@@ -44,47 +39,11 @@ class Misplaced(Exception):
         self.name, self.reason = name, reason
 
 
-def _variable(expansion: re.Match[str]) -> str:
-    return _POSITIONAL if expansion[1] in "0123456789@*" else expansion[1]
-
-
-@frozen
-class Guard:
-    """An argument of a program that is safe with most values, so each call is checked."""
-
-    program: str
-    word: str
-    origins: Origins
-    may_be_option: bool
-    is_line_number: bool
-
-    def check(self, values: Mapping[str, str]) -> None:
-        used = [self.origins.get(_variable(found), ()) for found in _EXPANSION.finditer(self.word)]
-        names = sorted({name for origin in used for name in origin})
-
-        def worst(expansion: re.Match[str]) -> str:
-            held = [values[name] for name in self.origins.get(_variable(expansion), ())]
-            return max(held, key=lambda v: (v[:1] == "-", v[:2] != "- "), default=expansion[0])
-
-        for name in names if self.is_line_number else ():
-            if not re.fullmatch(r"[0-9]+", values[name]):
-                raise ValueError(f"{name} must be a line number")
-        option = "--" if self.word[0] == "-" else "-(?! )" if self.program in _TAKE_PROSE else "-"
-        if self.may_be_option and re.match(option, _EXPANSION.sub(worst, self.word)):
-            raise ValueError(
-                f"{' or '.join(names)} would be read by {self.program} as an option. Give a value "
-                "that doesn't start with - (./-name for a file); the user can allow such values "
-                "by putting -- before the placeholder"
-            )
-        for name in names if self.program in ("make", "gmake") else ():
-            if not re.fullmatch(r"[\w./:@+,-]*", values[name]):
-                raise ValueError(f"make could run {name} as code. Use letters, digits and ./:@+,-_")
-
-
 class Flow:
     """Order is ignored: a variable that ever holds a value is taken to hold it everywhere."""
 
-    def __init__(self, root: Node, origins: Origins) -> None:
+    def __init__(self, root: Node, origins: Origins, depth: int = 0) -> None:
+        self._depth = depth
         self._nodes = list(walk(root))
         self._commands = {command.node: command for command in commands_in(root)}
         self._origins = {variable: set(names) for variable, names in origins.items()}
@@ -118,8 +77,7 @@ class Flow:
             for inner in walk(node):
                 if inner.type in ("raw_string", "ansi_c_string"):
                     text = text.replace(source(inner), "''", 1)
-            for expansion in _EXPANSION.finditer(text):
-                names |= self._origins.get(_variable(expansion), set())
+            names |= expanded_in(text, self._origins)
         return names
 
     def _in(self, words: Iterable[Word]) -> set[str]:
@@ -130,9 +88,13 @@ class Flow:
         bare = (name for node in nodes for name in re.findall(r"[A-Za-z_]\w*", source(node)))
         return self._held(nodes).union(*(self._origins.get(name, ()) for name in bare))
 
-    def _piped_to(self, command: SimpleCommand) -> set[str]:
-        feeds = list(command.redirects)
-        for node in ancestors(command.node):
+    @property
+    def _positional(self) -> set[str]:
+        return self._origins.get(POSITIONAL, set())
+
+    def _piped_to(self, reader: Node) -> set[str]:
+        feeds = list(self._commands[reader].redirects) if reader in self._commands else []
+        for node in ancestors(reader):
             if (parent := node.parent) is None:
                 break
             if parent.type == "pipeline":
@@ -146,38 +108,38 @@ class Flow:
         return self._held(n for n in feeds if not re.match(r"[\d&]?>", source(n)))
 
     def _spread(self) -> None:
+        assigning = [node for node in self._nodes if any(self._assignments(node))]
         growing = True
         while growing:
             growing = False
-            for node in self._nodes:
+            for node in assigning:
                 for variable, names in self._assignments(node):
                     if not names <= self._origins.get(variable, set()):
                         self._origins.setdefault(variable, set()).update(names)
                         growing = True
 
     def _assignments(self, node: Node) -> Iterator[tuple[str, set[str]]]:
-        if node.type in ("variable_assignment", "for_statement"):
-            target = node.child_by_field_name("name") or node.child_by_field_name("variable")
+        if node.type == "for_statement" and (target := node.child_by_field_name("variable")):
             values = node.children_by_field_name("value")
-            held = self._held(values)
-            if node.type == "for_statement" and not values:
-                held = self._origins.get(_POSITIONAL, set())
-            if target:
-                yield source(target).partition("[")[0], held
+            yield source(target), self._held(values) if values else self._positional
+        elif node.type in ("variable_assignment", "concatenation", "string", "expansion"):
+            # Any word of that form, as env, export and their like all take one.
+            if assigned := _ASSIGNS.match(unquote(node)):
+                read = self._piped_to(node) if "$(" in source(node) else set()
+                yield assigned[1], self._held([node]) | read
         elif command := self._commands.get(node):
             for call in invocations(command.words):
                 name = call[0].text
                 if name == "set" or name in self._functions:
-                    yield _POSITIONAL, self._in(call)
+                    yield POSITIONAL, self._in(call)
                 elif name in _READERS:
                     for variable in ("REPLY", "MAPFILE", *(word.text for word in call[1:])):
-                        yield variable, self._piped_to(command)
-                elif name == "printf" and len(call) > 2 and call[1].text == "-v":
-                    yield call[2].text, self._in(call[3:])
-                elif programs.wrapped(call):
-                    for word in call:
-                        if assignment := ASSIGNMENT.match(word.text):
-                            yield assignment[1], self._in([word])
+                        yield variable, self._piped_to(node)
+                elif name == "getopts":
+                    yield "OPTARG", self._in(call) | self._positional
+                elif name == "printf":
+                    for _, word in split_options(call[1:], "-v")[0]:
+                        yield word.text.removeprefix("-v"), self._in(call)
 
     def _check_syntax(self, node: Node) -> None:
         children, text = node.children, source(node)
@@ -224,14 +186,14 @@ class Flow:
     def _check_command(self, command: SimpleCommand) -> Iterator[Guard]:
         words = command.words
         calls = list(invocations(words))
-        piped = self._piped_to(command)
+        piped = self._piped_to(command.node)
         for call in calls:
             _reject(self._in(call[:1]), "would be run as code: it stands where the program goes")
             self._check_call(call, piped)
             if call[0].program == "xargs":
                 self._check_xargs(call, piped)
         # An unknown program may be a wrapper too, and `sh -c` means the same behind any of them.
-        if calls and calls[-1][0].program not in (*_SEARCHERS, "echo", "printf"):
+        if calls and calls[-1][0].program not in (*SEARCHERS, "echo", "printf"):
             for start, word in enumerate(words[1:-1], 1):
                 if programs.is_interpreter(word) and re.fullmatch(
                     r"-\w*[ce]|--eval", words[start + 1].text
@@ -241,9 +203,8 @@ class Flow:
             if self._in([word]) and "substitution" not in word.node.type:
                 owner = next(call for call in reversed(calls) if word in call)
                 before = [earlier.text for earlier in owner[: owner.index(word)]]
-                name = owner[0].program
-                option = _may_be_option(name, before, word.text)
-                yield Guard(name, word.text, self._origins, option, word in self._line_numbers)
+                is_number = word in self._line_numbers
+                yield Guard(owner[0].program, before, word.text, self._origins, is_number)
 
     def _check_call(self, call: Sequence[Word], piped: set[str]) -> None:
         name, code = call[0].program, code_in(call)
@@ -258,9 +219,9 @@ class Flow:
         _reject(self._in(run), f"would be run as code by {name}{advice}")
         if code.from_stdin:
             _reject(piped, f"would be run as code: {name} runs what it reads from its input")
-        if script := programs.shell_script(call):
-            passed = {_POSITIONAL: self._in(call[1:])}
-            Flow(parse(script), self._origins | passed).check()
+        if self._depth < programs.MAX_NESTED_SHELLS and (script := programs.shell_script(call)):
+            passed = {POSITIONAL: self._in(call[1:])} if name in programs.SHELLS else {}
+            Flow(parse(script), self._origins | passed, self._depth + 1).check()
         if name == "let":
             _reject(self._evaluated([word.node for word in call]), _AS_ARITHMETIC)
         elif name in (*_READERS, "getopts"):
@@ -279,7 +240,11 @@ class Flow:
         """Its input becomes arguments: at the end, or wherever the marker of -I stands."""
         inner = programs.wrapped(call) or []
         options, _ = split_options(call[1 : len(call) - len(inner)], "-I -J", anywhere=True)
-        markers = [word.text.removeprefix(flag) for flag, word in options if flag in ("-I", "-J")]
+        markers = [
+            word.text.removeprefix(flag).removeprefix("=") or "{}"
+            for flag, word in options
+            if flag in ("-I", "-J", "--replace")
+        ]
         for started in invocations(inner):
             code = code_in(started)
             run = [started[0], *code.words]
@@ -298,11 +263,3 @@ def _edge(node: Node | None, side: int) -> Node | None:
     while node and node.type in ("binary_expression", "unary_expression"):
         node = node.children[side]
     return node
-
-
-def _may_be_option(program: str, before: Sequence[str], word: str) -> bool:
-    if re.match(r"-[^$]", word):
-        return False  # the template has named the option, and the value is only its argument
-    if program == "printf" or (program in _SEARCHERS and before[-1] in ("-e", "--regexp")):
-        return False
-    return program == "find" or not {"--", "--end-of-options"} & set(before)

@@ -3,11 +3,16 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tui.runtime.shell.programs import GIT_VALUED, invocations, shell_script, split_options
+from tui.runtime.shell.programs import (
+    GIT_VALUED,
+    MAX_NESTED_SHELLS,
+    invocations,
+    shell_script,
+    split_options,
+)
 from tui.runtime.shell.syntax import Word, commands_in, parse, unquote, walk
 from tui.runtime.workspace import Workspace, is_secret, is_secret_name
 
-MAX_NESTED_SHELLS = 4
 MAX_FOLDERS = 16  # of those that a command changes to, searched for the secret files that it names
 
 _GIT_READS = frozenset(

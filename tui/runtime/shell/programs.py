@@ -10,6 +10,7 @@ from tui.runtime.shell.syntax import Word
 Option = tuple[str, Word]  # the flag, and the word that holds its value or else the flag
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 MAX_WRAPPERS = 32
+MAX_NESTED_SHELLS = 4
 
 
 def split_options(
@@ -26,7 +27,7 @@ def split_options(
         if word.text.startswith("--") or word.text in takes_value:
             flag, equals, _ = word.text.partition("=")
             options.append((flag, next(rest, word) if flag in takes_value and not equals else word))
-        elif word.text.startswith("-") and word.text != "-":
+        elif word.text.startswith(("-", "+") if "+o" in takes_value else "-") and word.text[1:]:
             for end, letter in enumerate(word.text[1:], 2):
                 wants = f"-{letter}" in takes_value
                 last = end == len(word.text)
@@ -120,7 +121,8 @@ class _Interpreter:
     anywhere: bool = False  # options may follow operands
 
 
-SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "csh", "tcsh"))
+SHELLS = frozenset(("sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "csh", "tcsh", "shell"))
+_SHELL_VALUED = "-o -O +o"  # +x is an option to a shell too
 _JAVASCRIPT = _Interpreter(
     "-e --eval -p --print -pe",
     "--input-type",
@@ -129,7 +131,7 @@ _JAVASCRIPT = _Interpreter(
 )
 _INTERPRETERS = {
     # A shell's -c takes no value: it turns the first operand from a file into the code.
-    **dict.fromkeys(SHELLS, _Interpreter("", "-o -O", "--rcfile --init-file", "-n")),
+    **dict.fromkeys(SHELLS, _Interpreter("", _SHELL_VALUED, "--rcfile --init-file", "-n")),
     **dict.fromkeys(("python", "pypy", "ipython"), _Interpreter("-c -m", "-W -X")),
     **dict.fromkeys(("node", "nodejs", "tsx", "ts-node", "bun"), _JAVASCRIPT),
     **dict.fromkeys(
@@ -168,7 +170,7 @@ _CODE_FLAGS = {
 }
 _SSH_VALUED = "-b -c -D -E -e -F -I -i -J -L -l -m -O -o -p -R -S -W -w"
 GIT_VALUED = "-C -c --git-dir --work-tree --namespace --config-env"
-_STDIN = ("-", "/dev/stdin", "/dev/fd/0")
+_STDIN = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
 @frozen
@@ -242,9 +244,11 @@ def _interpreted(interpreter: _Interpreter, words: Sequence[Word]) -> Code:
 
 
 def shell_script(words: Sequence[Word]) -> str | None:
-    """The text that `sh -c` is given."""
+    """The text that `sh -c`, `eval` or `trap` is given."""
+    if words[0].program in ("eval", "trap"):
+        return " ".join(word.text for word in code_in(words).words)
     if words[0].program in SHELLS:
-        options, operands = split_options(words[1:], "-o -O")
+        options, operands = split_options(words[1:], _SHELL_VALUED)
         if operands and _values(options, "-c"):
             return operands[0].text
     return None

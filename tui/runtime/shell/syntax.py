@@ -11,6 +11,7 @@ from tui.runtime.frozen import frozen
 
 _BACKSLASHED = re.compile(r"\\(.)", re.DOTALL)
 _BACKSLASHED_IN_QUOTES = re.compile(r'\\([$`"\\])')
+_VARIABLE = re.compile(r"\$\{?([A-Z]+)(?:\}|:?-[^{}]*\})?")
 
 
 @cache
@@ -71,7 +72,9 @@ class Word:
 
     @property
     def program(self) -> str:
-        return self.text.rpartition("/")[2]
+        """Its name, less the folder. `$PYTHON` is taken for python, and `$SHELL` for a shell."""
+        variable = _VARIABLE.fullmatch(self.text)
+        return variable[1].lower() if variable else self.text.rpartition("/")[2]
 
 
 @frozen

@@ -12,13 +12,15 @@ from functools import lru_cache
 from tree_sitter import Node
 
 from tui.runtime.frozen import frozen
-from tui.runtime.shell.flow import Flow, Guard, Misplaced
+from tui.runtime.shell.flow import Flow, Misplaced
+from tui.runtime.shell.guards import Guard
 from tui.runtime.shell.limits import check_passable
 from tui.runtime.shell.programs import code_in, invocations
-from tui.runtime.shell.syntax import ancestors, commands_in, parse, source
+from tui.runtime.shell.syntax import ancestors, commands_in, parse, source, walk
 
 MAX_TEMPLATE_CHARACTERS = 20_000
 MAX_TEMPLATE_COMMANDS = 200
+MAX_TEMPLATE_WORDS = 1_000
 
 _LONE = re.compile(r"(?:[\w-]+=)?(\{[A-Za-z_][\w-]*\})")
 _CLOSED_EXPANSION = re.compile(r"\\.|\$\([^()]*\)|\$\{[^{}]*\}|`[^`]*`", re.DOTALL)
@@ -63,13 +65,10 @@ def compile_template(command: str, args: Sequence[str]) -> Template:
 def _compile(command: str, args: tuple[str, ...]) -> Template:
     if not command:
         raise ValueError("the command is empty")
-    if (
-        len(command) > MAX_TEMPLATE_CHARACTERS
-        or len(list(commands_in(parse(command)))) > MAX_TEMPLATE_COMMANDS
-    ):
+    if _is_too_large(command):
         raise ValueError(
-            f"the command is over {MAX_TEMPLATE_CHARACTERS:,} characters or "
-            f"{MAX_TEMPLATE_COMMANDS} commands. Move it into a script"
+            f"the command is over {MAX_TEMPLATE_CHARACTERS:,} characters, {MAX_TEMPLATE_WORDS:,} "
+            f"words or {MAX_TEMPLATE_COMMANDS} commands. Move it into a script"
         )
     check_passable(command, "the command")
     variables: dict[str, str] = {}
@@ -97,6 +96,16 @@ def _compile(command: str, args: tuple[str, ...]) -> Template:
             "Check its quotes and brackets, or move it into a script"
         )
     return Template(command, script, variables, guards)
+
+
+def _is_too_large(command: str) -> bool:
+    """Following the values takes time that grows with the square of these."""
+    if len(command) > MAX_TEMPLATE_CHARACTERS:
+        return True
+    root = parse(command)
+    steps = sum(node.type in ("command", "variable_assignment") for node in walk(root))
+    words = sum(len(each.words) for each in commands_in(root))
+    return steps > MAX_TEMPLATE_COMMANDS or words > MAX_TEMPLATE_WORDS
 
 
 def _substitute(command: bytes, variables: Mapping[str, str]) -> tuple[str, list[str]]:
