@@ -43,7 +43,7 @@ def test_from_nothing_to_a_grant_and_back(mcp, project):
     shown = mcp("grant", "notes", "--tool", "echo", "--path", "~/notes").out
     assert f"A=b=c {PYTHON} -IS {SERVER}" in shown
     mcp("grant", "notes", "--read-only", "count", "--host", "a.example")
-    assert "main: echo; read_only: count; reads ~/notes; reaches a.example" in mcp("list").out
+    assert "main: reads ~/notes; reaches a.example; echo; read_only: count" in mcp("list").out
     assert "has not listed ecko" in mcp("grant", "notes", "--tool", "ecko", status=2).all
 
     mcp("revoke", "notes", "--tool", "count", "--path", f"{project.parent}/notes/")

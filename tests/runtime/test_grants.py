@@ -1,6 +1,8 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -98,6 +100,9 @@ def test_a_url_outside_the_grant_is_refused(refusal, name, url):
         {"body": {"path": "/nowhere/x"}},
         {"files": {"$H/other/x": "content"}},
         {"path": "out/x"},
+        {"path": "data:/../../other"},
+        {"path": "memory://notes/../../../other"},
+        {"file": "https://granted.example/../../../other"},
         {"url": "other.example/page"},
         {"url": "//other.example"},
         {"url": "ht\ttps://other.example"},
@@ -177,12 +182,50 @@ def test_a_path_that_passes_leads_into_the_grant(refusal, home):
 
 def test_any_text_is_refused_or_passed_and_never_an_error(refusal):
     pieces = st.sampled_from(
-        ["/", "~", "file:", "http://", "[", "]", "@", ":", "%", "\\", ".", "\0"]
+        ["file:", "http://", "x://", "%00", "%ff", "9" * 9, "a" * 70, "\ud800", *"/~[]@:%\\.\0"]
     )
 
     @given(st.sampled_from(["path", "url", "host", "x"]), st.lists(pieces | st.text(max_size=3)))
     def holds(name, parts):
         refused = refusal({name: "".join(parts)})
         assert refused is None or "is granted" in str(refused)
+
+    holds()
+
+
+def test_a_path_that_passes_stays_inside_when_joined_to_a_granted_folder(refusal, home):
+    starts = st.sampled_from(["", " ", "data:", "x:/", "https://granted.example", "file:", "in"])
+
+    @given(starts, st.lists(st.sampled_from(["..", "..", ".", "", "x", "other"]), max_size=8))
+    def holds(start, parts):
+        path = "/".join([start, *parts])
+        if refusal({"path": path}) is None:
+            assert Path(os.path.normpath(home / "granted" / path)).is_relative_to(home / "granted")
+
+    holds()
+
+
+def test_a_url_that_passes_takes_an_http_client_to_a_granted_host(refusal):
+    names = ["granted.example", "other.example", "db.example", ":5432", "%2e", "\u3002", "[::1]"]
+
+    @given(st.lists(st.sampled_from([*names, *"@:/\\#?.; \t"]), max_size=6))
+    def holds(parts):
+        text = "https://" + "".join(parts)
+        if refusal({"url": text}) is None:
+            with suppress(httpx2.InvalidURL):
+                url = httpx2.URL(text.strip())
+                host = url.host.removesuffix(".")
+                assert host == "granted.example" or (host, url.port) == ("db.example", 5432)
+
+    holds()
+
+
+def test_a_path_outside_is_found_under_any_nesting(refusal):
+    @given(st.lists(st.none() | st.text(max_size=8), max_size=10))
+    def holds(keys):
+        value = {"path": ["$H/other"]}
+        for key in keys:
+            value = [0, value] if key is None else {key: value}
+        assert refusal({"outer": value})
 
     holds()

@@ -223,4 +223,4 @@ async def test_a_new_server_takes_the_highlight(opened):
     await ui.answer("n")
     await ui.gone("Start second")
     await ui.press("escape")
-    await ui.see("command   ~/server")
+    await ui.see("command  ~/server")

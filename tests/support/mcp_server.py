@@ -1,13 +1,15 @@
 """An MCP server of the older generation that heeds no grant, and misbehaves on request.
 
 It needs only the standard library, so it starts quickly. Its flags: --banner, --flood, --hang,
---exit, --paged, --odd, --many=N, --describe=TEXT. It exits if a folder that it is given is missing.
+--exit, --paged, --odd, --faults, --many=N, --describe=TEXT, --schema=JSON. It exits if a folder
+that it is given is missing.
 """
 
 import json
 import os
 import socket
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
@@ -113,6 +115,22 @@ def interview():
     return json.dumps(json.loads(sys.stdin.readline()).get("result"))
 
 
+def raw(text):
+    """Answers with this line, in which ID stands for the request's."""
+    print(text.replace("ID", json.dumps(request["id"])), flush=True)
+
+
+def flood(text, stream="stdout"):
+    """Writes this for ever, with TOKEN standing for the progress token, and reads no more."""
+    while True:
+        getattr(sys, stream).write(text.replace("TOKEN", json.dumps(token)) * 100)
+
+
+def hang_up():
+    os.close(1)
+    time.sleep(600)
+
+
 def call(name, arguments):
     state["calls"] += 1
     try:
@@ -144,6 +162,11 @@ def prepare():
         sys.stdin.read()
     if "--describe" in FLAGS:
         TOOLS["echo"][1]["description"] = FLAGS["--describe"]
+    if "--schema" in FLAGS:
+        TOOLS["echo"][1]["inputSchema"] = json.loads(FLAGS["--schema"])
+    if "--faults" in FLAGS:
+        for function in (raw, flood, hang_up):
+            tool(function)
     if "--odd" in FLAGS:
         for name in ("a.b", "a b", "a_b", "x" * 100, "x" * 101):
             tool(lambda *, name=name: name, name)

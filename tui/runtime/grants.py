@@ -61,19 +61,19 @@ def check_arguments(call: CallsServer, role: str) -> None:
 
 def _strings(call: CallsServer) -> Iterator[tuple[Kind, str, int | None]]:
     """Every string at any depth, with what it stands for and any `port` beside it."""
-    stack: list[tuple[Any, Kind, list[Any], int | None]] = [
-        (call.arguments, "unknown", [call.schema], None)
+    stack: list[tuple[Any, Kind, list[Json], int | None]] = [
+        (call.arguments, "unknown", _alternatives([call.schema], call.schema), None)
     ]
     while stack:
-        value, kind, described, port = stack.pop()
-        schemas = _alternatives(described, call.schema)
+        value, kind, schemas, port = stack.pop()
         if isinstance(value, str):
             formats = (_KIND_OF_FORMAT.get(str(schema.get("format"))) for schema in schemas)
             declared = next(filter(None, formats), kind)
             for each in {kind, declared}:
                 yield each, value, port
         elif isinstance(value, list):
-            items = [schema.get(key) for schema in schemas for key in ("items", "prefixItems")]
+            inner = [schema.get(key) for schema in schemas for key in ("items", "prefixItems")]
+            items = _alternatives(inner, call.schema)
             stack.extend((item, kind, items, port) for item in reversed(value))
         elif isinstance(value, dict):
             beside = str(value.get("port"))
@@ -82,7 +82,7 @@ def _strings(call: CallsServer) -> Iterator[tuple[Kind, str, int | None]]:
                 yield "unknown", key, None  # as in {"files": {"/a/b": "content"}}
                 inner = [_member(s.get("properties"), key) for s in schemas]
                 inner += [s.get("additionalProperties") for s in schemas]
-                stack.append((item, _kind_of(key), inner, port))
+                stack.append((item, _kind_of(key), _alternatives(inner, call.schema), port))
 
 
 def _member(table: Any, key: str) -> Any:
@@ -132,6 +132,8 @@ class _Check:
 
     def faults(self, kind: Kind, value: str, port: int | None) -> Iterator[_Fault]:
         bare = value.strip()
+        if kind == "path" and ".." in bare.split("/") and not bare.startswith(("/", "~")):
+            yield from self._path(bare)  # to the server, "x://y/../../.." may be a path like any
         if kind == "text" or not bare or bare[:5].lower() == "data:":
             return
         if kind == "url":

@@ -16,16 +16,22 @@ from tui.runtime.questions import confirm
 from tui.runtime.text import one_line
 from tui.screens.picker import Item, Picker
 from tui.screens.servers_forms import Field, attempt
-from tui.tools.mcp import registry
-from tui.tools.mcp.listing import survey
+from tui.tools.mcp import manifest
 from tui.tools.mcp.plan import make_plan
 from tui.tools.mcp.records import Listing
+from tui.tools.mcp.survey import survey
 from tui.widgets.rows import MUTED
 
 if TYPE_CHECKING:
     from tui.assembly import Koda
 
-_HINTS = (("Enter", "tick"), ("^S", "save"), ("Tab", "field"), ("^L", "list"), ("^G", "agent"))
+_HINTS = (
+    ("Enter", "tick"),
+    ("Ctrl+S", "save"),
+    ("Tab", "field"),
+    ("Ctrl+L", "list"),
+    ("Ctrl+G", "agent"),
+)
 _LEGEND = "[ ] not offered   [x] offered   [r] offered as read_only: never asks"
 _UNLISTED = "Its tools are not known yet. Ctrl+L starts it to list them."
 
@@ -43,7 +49,7 @@ class GrantScreen(Picker[str]):
         super().__init__("", (), _HINTS, heading=Content(_LEGEND), empty=_UNLISTED)
         self.search.placeholder = "Type to search its tools"
         self._koda, self._server, self._suggested = koda, server, suggested
-        self._pins = registry.pins_of(koda.store, server.name)
+        self._pins = manifest.pins_of(koda.store, server.name)
         self._listing = Listing()
         self._fields = {
             "paths": Field("paths", "none. To read: ~/notes, /srv/data"),
@@ -100,8 +106,7 @@ class GrantScreen(Picker[str]):
                 self._show()
 
     async def _next_agent(self) -> None:
-        store, name = self._koda.store, self._server.name
-        granted = (grant.agent for grant in store.config.grant if grant.server == name)
+        granted = (grant.agent for grant in manifest.grants_of(self._koda.store, self._server.name))
         agents = sorted({MAIN, self._agent, *self._koda.toolbox.roles, *granted})
         if self._is_edited():
             raise KodaError(f"Save the grant for {self._agent} first, or leave with Esc.")
@@ -111,15 +116,13 @@ class GrantScreen(Picker[str]):
     async def _save(self) -> None:
         koda, grant, shown = self._koda, self._draft(), self._listing
         plan = await to_thread.run_sync(make_plan, self._server)
-        if not await confirm(
-            koda.runtime.ask, await to_thread.run_sync(registry.confirmation, plan, grant)
-        ):
+        if not await confirm(koda.runtime.ask, await to_thread.run_sync(plan.confirmation, grant)):
             return
         review = shown.review(grant.server, grant.tools)
         if review and await confirm(koda.runtime.ask, review):
             await to_thread.run_sync(self._pins.accept, shown, grant.tools)
-        scope = registry.scope_for_grant(koda.store, grant.server, grant.agent)
-        await to_thread.run_sync(registry.save_grant, koda.store, scope, grant, plan)
+        scope = manifest.scope_for_grant(koda.store, grant.server, grant.agent)
+        await to_thread.run_sync(manifest.save_grant, koda.store, scope, grant, plan)
         await koda.toolbox.servers.reload()
         running = koda.toolbox.servers.connections.get(grant.server)
         if running and running.state in ("failed", "declined"):
@@ -128,8 +131,8 @@ class GrantScreen(Picker[str]):
 
     def _saved(self) -> Grant:
         name = self._server.name
-        saved = registry.grant_of(self._koda.store, name, self._agent)
-        return saved or registry.build(Grant, server=name, agent=self._agent)
+        saved = manifest.grant_of(self._koda.store, name, self._agent)
+        return saved or manifest.build(Grant, server=name, agent=self._agent)
 
     def _is_edited(self) -> bool:
         draft, saved = self._draft(), self._saved()
@@ -140,7 +143,7 @@ class GrantScreen(Picker[str]):
         lists = {name: _values(field.input.value) for name, field in self._fields.items()}
         read_only = [tool for tool, is_so in self._ticked.items() if is_so]
         names = {"server": self._server.name, "agent": self._agent}
-        return registry.build(
+        return manifest.build(
             Grant, tools=list(self._ticked), read_only=read_only, **names, **lists
         )
 

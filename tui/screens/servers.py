@@ -1,5 +1,6 @@
 """`/mcp`: the servers, the catalog, and the way to each one's grant."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,27 +13,20 @@ from tui.runtime import events
 from tui.runtime.config.models import McpServer
 from tui.runtime.errors import KodaError
 from tui.runtime.questions import NO, YES, Choice, Question, confirm
-from tui.runtime.text import one_line
 from tui.screens.grant import GrantScreen
-from tui.screens.picker import Item, Picker
+from tui.screens.picker import FRAME, Item, Picker
 from tui.screens.servers_forms import AddScreen, OutputScreen, attempt
-from tui.tools.mcp import catalog, registry
+from tui.screens.table import facts, lines
+from tui.tools.mcp import catalog, manifest
 from tui.tools.mcp.entry import Entry
-from tui.tools.mcp.plan import address, describe, describe_tools, make_plan
+from tui.tools.mcp.plan import make_plan
+from tui.tools.mcp.wording import address, describe_grant
 from tui.widgets.rows import MUTED
 
 if TYPE_CHECKING:
     from tui.assembly import Koda
 
-_SERVER_HINTS = (
-    ("Enter", "grant"),
-    ("^A", "add"),
-    ("^O", "output"),
-    ("^R", "restart"),
-    ("^K", "revoke"),
-    ("^X", "remove"),
-)
-_ENTRY_HINTS = (("Enter", "install"), ("^A", "add by hand"), ("↑↓", "move"))
+_ENTRY_HINTS = (("Enter", "install"), ("↑↓", "move"))
 _STATES = {
     "starting": ("starting…", "$text-primary"),
     "installing": ("installing…", "$text-primary"),
@@ -58,20 +52,39 @@ class ServersScreen(Picker[str]):
     def __init__(self, koda: "Koda") -> None:
         self._koda, self._store, self._servers = koda, koda.store, koda.toolbox.servers
         super().__init__("MCP servers", self._rows())
+        self.search.placeholder = "Type to search. Ctrl+A adds a server by hand"
 
     def apply(self, event: events.Event) -> None:
         if isinstance(event, events.ToolsChanged):
-            self.set_items(self._rows())
+            self._show()
 
     def on_mount(self) -> None:
         self._servers.watch()
 
     def on_screen_resume(self) -> None:
-        self.set_items(self._rows())
+        self._show()
+
+    def on_resize(self) -> None:
+        self._show()
+
+    def detail(self, item: Item[str]) -> Content:
+        if server := self._server:
+            about = self._about(server)
+        else:  # or a server that has just been removed
+            about = (f for e in catalog.CATALOG if e.name == item.value for f in _about_entry(e))
+        return lines(facts(list(about), self.app.size.width - FRAME))
 
     def highlight(self, item: Item[str]) -> None:
-        review = [("^T", "review")] * self._has_changes(item.value)
-        self.set_hints([*review, *_SERVER_HINTS] if self._server else _ENTRY_HINTS)
+        running = self._servers.connections.get(item.value)
+        usable = {
+            ("Ctrl+T", "review"): running and running.listing.unaccepted(running.grant.tools),
+            ("Enter", "grant"): True,
+            ("Ctrl+O", "output"): running,
+            ("Ctrl+R", "restart"): running,
+            ("Ctrl+K", "revoke"): self._grants(item.value),
+            ("Ctrl+X", "remove"): True,
+        }
+        self.set_hints([hint for hint in usable if usable[hint]] if self._server else _ENTRY_HINTS)
 
     def choose(self, item: Item[str]) -> None:
         if server := self._server:
@@ -84,7 +97,7 @@ class ServersScreen(Picker[str]):
             if server:
                 with self.search.prevent(self.search.Changed):
                     self.search.value = ""
-                self.set_items(self._rows())
+                self._show()
                 self._fill(server.name)
                 self.app.push_screen(GrantScreen(self._koda, server))
 
@@ -117,13 +130,13 @@ class ServersScreen(Picker[str]):
     @property
     def _server(self) -> McpServer | None:
         name = self.current and self.current.value
-        return next((each for each in registry.servers(self._store) if each.name == name), None)
+        return next((each for each in manifest.servers(self._store) if each.name == name), None)
 
     async def _install(self, entry: Entry) -> None:
         server, grant = await to_thread.run_sync(catalog.suggest, entry, self._koda.workspace.root)
         grant = grant.model_copy(update={"agent": self._servers.role})
-        plan = await to_thread.run_sync(make_plan, registry.as_run(self._store, server))
-        question = await to_thread.run_sync(registry.confirmation, plan, grant)
+        plan = await to_thread.run_sync(make_plan, manifest.as_run(self._store, server))
+        question = await to_thread.run_sync(plan.confirmation, grant)
         choices = (Choice(YES.key, "Install it"), Choice("e", "Change the grant first"), NO)
         answer = await self._koda.runtime.ask(
             replace(question, title=f"Install {entry.name} with this grant?", choices=choices)
@@ -132,7 +145,7 @@ class ServersScreen(Picker[str]):
             await to_thread.run_sync(catalog.install, self._store, "user", server, grant, plan)
             await self._follow()
         elif answer and answer.key == "e":
-            await to_thread.run_sync(registry.add, self._store, "user", [server])
+            await to_thread.run_sync(manifest.add, self._store, "user", [server])
             self.app.push_screen(GrantScreen(self._koda, plan.server, grant))
 
     async def _review(self, name: str) -> None:
@@ -152,64 +165,65 @@ class ServersScreen(Picker[str]):
         preview = "\n".join((address(server), *self._grants(name)))
         if await confirm(self._koda.runtime.ask, Question(title, (YES, NO), preview)):
             await to_thread.run_sync(
-                partial(registry.remove if entirely else registry.revoke, self._store, name)
+                partial(manifest.remove if entirely else manifest.revoke, self._store, name)
             )
             await self._follow()
 
     async def _follow(self) -> None:
         await self._servers.reload()
+        self._show()
+
+    def _show(self) -> None:
         self.set_items(self._rows())
 
     def _rows(self) -> list[Item[str]]:
-        own = [self._row(server) for server in registry.servers(self._store)]
-        taken = {item.value for item in own}
-        return own + [_entry_row(entry) for entry in catalog.CATALOG if entry.name not in taken]
+        own = manifest.servers(self._store)
+        taken = {server.name for server in own}
+        others = (entry for entry in catalog.CATALOG if entry.name not in taken)
+        return [
+            *(Item(s.name, s.name, self._state(s), keywords=address(s)) for s in own),
+            *(Item(entry.name, entry.name, f"catalog · {entry.summary}") for entry in others),
+        ]
 
-    def _row(self, server: McpServer) -> Item[str]:
-        name, running = server.name, self._servers.connections.get(server.name)
-        if server.url:
-            facts = [("url", address(server)), ("sandbox", "none holds it: it runs elsewhere")]
+    def _state(self, server: McpServer) -> Content:
+        if running := self._servers.connections.get(server.name):
+            state = Content.styled(*_STATES[running.state])
         else:
-            held = "yes" if server.sandbox else "none: it runs with all your rights"
-            facts = [("command", address(server)), ("sandbox", held)]
-        facts += [("grant", line) for line in self._grants(name) or ["none, so it never starts"]]
-        if not running:
-            idle = f"no tools for {self._servers.role}" if self._grants(name) else "no grant"
-            note = Content.styled(idle, MUTED)
-        else:
-            note = Content.styled(*_STATES[running.state])
-            doubts = {t: why for t in running.grant.tools if (why := running.listing.doubt(t))}
-            if running.state == "running":
-                count = len(set(running.grant.tools)) - len(doubts)
-                note += Content.styled(f" · {count} of {len(running.listing.latest)} tools", MUTED)
-                facts.append(("protocol", running.protocol))
-            if running.state == "running" and doubts:
-                note += Content.styled(f" · {len(doubts)} withheld", "$text-warning")
-                facts.insert(
-                    0, ("withheld", ", ".join(f"{t} ({why})" for t, why in doubts.items()))
-                )
-            if running.problem:
-                facts.insert(0, ("problem", running.problem))
+            has_grant = manifest.grants_of(self._store, server.name)
+            idle = f"no tools for {self._servers.role}" if has_grant else "no grant"
+            state = Content.styled(idle, MUTED)
+        if running and running.state == "running":
+            withheld = running.listing.withheld(running.grant.tools)
+            count = len(set(running.grant.tools)) - len(withheld)
+            state += Content.styled(f" · {count} of {len(running.listing.latest)} tools", MUTED)
+            if withheld:
+                state += Content.styled(f" · {len(withheld)} withheld", "$text-warning")
         if server.url or not server.sandbox:
-            note += Content.styled(" · no sandbox", "$text-warning")
-        return Item(name, name, note, _facts(facts), address(server))
+            state += Content.styled(" · no sandbox", "$text-warning")
+        return state
+
+    def _about(self, server: McpServer) -> Iterator[tuple[str, str]]:
+        running = self._servers.connections.get(server.name)
+        if running and running.problem:
+            yield "problem", running.problem
+        running = running if running and running.state == "running" else None
+        if running and (withheld := running.listing.withheld(running.grant.tools)):
+            yield "withheld", ", ".join(f"{tool} ({why})" for tool, why in withheld.items())
+        if server.url:
+            yield "url", address(server)
+            yield "sandbox", "none holds it: it runs elsewhere"
+        else:
+            yield "command", address(server)
+            yield "sandbox", "yes" if server.sandbox else "none: it runs with all your rights"
+        for line in self._grants(server.name) or ["none, so it never starts"]:
+            yield "grant", line
+        if running:
+            yield "protocol", running.protocol
 
     def _grants(self, name: str) -> list[str]:
-        grants = (grant for grant in self._store.config.grant if grant.server == name)
-        return [f"{g.agent}: {describe(g.policy)}; {describe_tools(g)}" for g in grants]
-
-    def _has_changes(self, name: str) -> bool:
-        running = self._servers.connections.get(name)
-        doubts = map(running.listing.doubt, running.grant.tools) if running else ()
-        return any(doubt in ("new", "changed") for doubt in doubts)
+        return [describe_grant(grant) for grant in manifest.grants_of(self._store, name)]
 
 
-def _entry_row(entry: Entry) -> Item[str]:
-    facts = [("command", " ".join((entry.command, *entry.args)))]
-    facts.append(("suggests", ", ".join(entry.read_only + entry.asking)))
-    return Item(entry.name, entry.name, f"catalog · {entry.summary}", _facts(facts))
-
-
-def _facts(facts: list[tuple[str, str]]) -> Content:
-    rows = (Content.assemble((f"{k:<10}", MUTED), one_line(v, 2000)) for k, v in facts)
-    return Content("\n").join(rows)
+def _about_entry(entry: Entry) -> Iterator[tuple[str, str]]:
+    yield "command", " ".join((entry.command, *entry.args))
+    yield "suggests", ", ".join(entry.read_only + entry.asking)

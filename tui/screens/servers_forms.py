@@ -19,9 +19,10 @@ from tui.runtime.config.store import Scope
 from tui.runtime.errors import ConfigError, explain
 from tui.runtime.text import visible
 from tui.screens.dialog import Dialog
-from tui.tools.mcp import registry
+from tui.tools.mcp import manifest
 from tui.tools.mcp.plan import make_plan
 from tui.tools.mcp.servers import Servers
+from tui.tools.mcp.typed import typed_server
 from tui.widgets.hints import Hints
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class AddScreen(Dialog[McpServer]):
     ]
 
     def __init__(self, koda: "Koda") -> None:
-        hints = [("Enter", "next"), ("^S", "add for you"), ("^G", "add to this project")]
+        hints = [("Enter", "next"), ("Ctrl+S", "add"), ("Ctrl+G", "add to the project")]
         super().__init__("Add an MCP server", hints, small=True)
         self._koda = koda
         self._fields = [
@@ -105,10 +106,10 @@ class AddScreen(Dialog[McpServer]):
 
         def save() -> McpServer:
             folder = self._koda.workspace.root
-            server = registry.typed(words, folder, env, headers, name=name)
+            server = typed_server(words, folder, env, headers, name=name)
             make_plan(server)
-            registry.add(self._koda.store, scope, [server])
-            return registry.server_named(self._koda.store, server.name)
+            manifest.add(self._koda.store, scope, [server])
+            return manifest.server_named(self._koda.store, server.name)
 
         self.dismiss(await to_thread.run_sync(save))
 

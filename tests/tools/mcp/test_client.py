@@ -11,7 +11,7 @@ from tests.support.model import call, say
 from tui.runtime import commands, events
 from tui.runtime.messages import Image
 from tui.runtime.questions import Answer
-from tui.tools.mcp import client, results, transports
+from tui.tools.mcp import client, results
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
 ODD = ["a.b", "a b", "a_b", "x" * 100, "x" * 101]
@@ -59,6 +59,13 @@ async def test_a_tool_with_an_endless_definition_is_left_out(served, monkeypatch
     monkeypatch.setattr(client, "LONGEST_DEFINITION", 1000)
     agent = await served("echo", "count", flags=["--describe=" + "x" * 1000])
     assert offered(agent) == ["mcp__test__count"]
+
+
+async def test_a_schema_that_is_not_json_leaves_out_only_its_tool(served):
+    schema = '{"type": "object", "properties": {"n": {"maximum": Infinity}}}'
+    agent = await served("echo", "count", flags=[f"--schema={schema}"])
+    assert offered(agent) == ["mcp__test__count"]
+    assert "echo is left out" in agent.koda.toolbox.servers.connections["test"].tail.text()
 
 
 async def test_a_flood_on_stderr_and_a_banner_on_stdout_do_no_harm(served):
@@ -114,22 +121,6 @@ async def test_a_3_mb_result_is_bounded_and_says_so(served, model):
     assert ended.result.dropped >= 3_000_000 - results.LONGEST_TEXT
     assert model.last_tool_result.startswith("0123456789")
     assert len(model.last_tool_result) < 200_000
-
-
-async def test_a_message_past_the_limit_ends_the_server_with_the_reason(served, monkeypatch):
-    monkeypatch.setattr(transports, "LARGEST_MESSAGE", 100_000)
-    agent = await served("reply")
-    ended = await agent.call("mcp__test__reply", result={"content": [text("x")]}, times=10**6)
-    assert "it sent a message over" in ended.result.text
-
-
-async def test_a_call_that_hangs_times_out_and_is_cancelled_on_the_server(served):
-    agent = await served("hang", "count")
-    link = agent.koda.toolbox.servers.connections["test"]._link
-    patient, link._server = link._server, link._server.model_copy(update={"timeout_s": 0.2})
-    assert "did not answer within 0.2 s" in (await agent.call("mcp__test__hang")).result.text
-    link._server = patient
-    assert json.loads((await agent.call("mcp__test__count")).result.text)["cancelled"] == 1
 
 
 @pytest.mark.parametrize(

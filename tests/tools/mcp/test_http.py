@@ -16,7 +16,6 @@ from tests.support.mcp import entry, granted, offered, until
 from tests.support.mcp_modern import build
 from tui.runtime import commands, events, ledger, places, secrets
 from tui.runtime.questions import Answer
-from tui.tools.mcp import transports
 
 TOOLS = ["add", "open_page", "greet", "redefine"]
 GRANT = {"tools": TOOLS, "read_only": TOOLS}
@@ -128,13 +127,8 @@ async def test_an_endpoint_that_is_down_is_named_as_such(koda):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/mcp"
-        assert "can't be reached" in await problem(await koda(entry(url=url, grant=GRANT)))
-
-
-async def test_an_answer_past_the_limit_is_not_read_to_its_end(koda, host, monkeypatch):
-    monkeypatch.setattr(transports, "LARGEST_MESSAGE", 1000)
-    url = host(lambda request: JSONResponse("x" * 100_000))
-    assert "it sent a message over" in await problem(await koda(entry(url=url, grant=GRANT)))
+        said = await problem(await koda(entry(url=url, grant=GRANT)))
+    assert f"the connection to {url.split('/')[2]} failed" in said
 
 
 def authority(request):

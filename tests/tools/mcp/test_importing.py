@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tui.runtime.errors import ConfigError
+from tui.runtime.sandbox.policy import Policy
 from tui.tools.mcp.importing import read_servers
+from tui.tools.mcp.plan import make_plan
 
 NOTES = {
     "command": "npx",
@@ -100,6 +104,18 @@ def test_literal_secrets_are_kept_out_of_a_shared_file():
     assert len(found.notes) == 5
 
 
+def test_two_servers_keys_of_one_name_get_a_variable_each():
+    both = {name: NOTES | {"env": {"API_KEY": f"sesame-{name}"}} for name in "ab"}
+    found = read(both, keep_secrets=False)
+    assert [server.env["API_KEY"] for server in found.servers] == ["${API_KEY}", "${API_KEY_2}"]
+
+
+@pytest.mark.parametrize("word", ["~nobody-at-all", "/" + "x" * 300, "é" * 200], ids=range(3))
+def test_a_word_that_can_be_no_path_is_just_an_argument(word):
+    (server,) = read({"s": {"command": "/bin/sh", "args": ["-c", word], "cwd": word}}).servers
+    assert make_plan(server).argv(Policy()) == ["/bin/sh", "-c", word]
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -116,18 +132,54 @@ def test_what_is_not_such_a_file_says_why(text, said):
         read(text)
 
 
-KEYS = st.sampled_from(["command", "args", "env", "url", "headers", "cwd", "servers"])
-LEAVES = st.sampled_from(["npx", "sh", "~x", "https://a.example", "http://[", None, 1]) | st.text()
-VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
-
-
-@given(st.dictionaries(KEYS, VALUES))
-def test_any_entry_is_imported_or_named(entry):
-    found = read({"mcpServers": {"s": entry}}, keep_secrets=False)
-    assert len(found.servers) + found.skipped == 1
-
-
 def test_arguments_alone_are_no_command(project):
     data = b'{"mcpServers": {"a": {"command": "", "args": ["npx", "pkg"]}}}'
     found = read_servers(data, project, project, keep_secrets=True)
     assert found.notes == ["a: not imported: it has neither a command nor a url."]
+
+
+KEYS = st.sampled_from(["command", "args", "env", "url", "headers", "cwd", "servers"])
+PROGRAMS = ["npx", "uvx", "sh", "/bin/sh", "~x", "~/", "./x", "\0", "é" * 200, "/" + "x" * 300]
+OTHERS = ["-c", "--from", "https://a.example", "http://[", "${env:A}", "${input:1}"]
+WORDS = st.sampled_from(PROGRAMS + OTHERS) | st.text()
+VALUES = st.recursive(
+    WORDS | st.sampled_from([None, 1]), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner)
+)
+COMMANDS = st.fixed_dictionaries(
+    {"command": st.sampled_from(PROGRAMS)},
+    optional={"args": st.lists(WORDS, max_size=4), "cwd": WORDS},
+)
+
+
+@given(st.dictionaries(KEYS, VALUES) | COMMANDS)
+def test_any_entry_is_imported_or_named_and_then_planned_or_refused(entry):
+    found = read({"mcpServers": {"s": entry}}, Path(__file__).parent, keep_secrets=False)
+    assert len(found.servers) + found.skipped == 1
+    for server in found.servers:
+        with suppress(ConfigError):
+            assert make_plan(server).show(Policy())
+
+
+TEXTS = st.text(st.characters(codec="utf-8", exclude_characters="\0{"))
+TEXTS |= st.text('/*,]}"\\\n\xa0` ')
+GAPS = st.sampled_from(["", "\n", ' // "a, \n', '/* ] " // */'])
+
+
+@given(st.lists(TEXTS, min_size=1), GAPS, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_comments_and_commas_go_and_no_text_changes(args, gap, encoding):
+    listed = "".join(f"{gap}{json.dumps(arg, ensure_ascii=False)}{gap}," for arg in args)
+    text = f'{{"s":{gap}{{"command": "npx", "args": [{listed}{gap}],{gap}}}}}'
+    assert read(text.encode(encoding)).servers[0].args == tuple(args)
+
+
+@given(st.lists(st.text("XY+%2B", min_size=8, max_size=10), min_size=4, max_size=4))
+def test_each_secret_that_is_left_out_gets_a_variable_of_its_own(values):
+    def entry(a, b, c, d):
+        args = ["p", f"db://me:{a}@one/", f"db://me:{b}@two/", f"https://h.example/?key={c}"]
+        return {"command": "npx", "args": args, "env": {"API_KEY": d}}
+
+    (server,) = read({"s": entry(*values)}, keep_secrets=False).servers
+    variables = re.findall(r"\$\{(\w+)\}", " ".join(server.expandable))
+    written = entry(*(f"${{{variable}}}" for variable in variables))
+    assert (list(server.args), server.env) == (written["args"], written["env"])
+    assert len(set(zip(variables, values, strict=True))) == len(set(variables))

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.mcp import PYTHON, SERVER, entry, forget_mirrors, granted
+from tests.support.program import run_koda
 from tui.runtime import commands, events, ledger
 from tui.runtime.questions import Answer
 
@@ -84,3 +85,28 @@ async def test_it_reaches_the_registry_that_was_shown_and_asks_for_another(
     assert not other.visits
     logged = [(c.target, c.allowed) for c in ledger.read() if c.origin == "mcp:test:install"]
     assert logged == [(host, host == registry.host) for host in hosts]
+
+
+async def test_the_trust_prompt_shows_the_registry_and_the_install_command_that_runs(
+    koda, installer, home, monkeypatch
+):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "https://mirror.example/simple")
+    installer("import sys; print(*sys.argv)")
+    agent = await koda(CONFIG, trust=False, wait=False)
+    asked = await agent.wait_for(events.QuestionAsked)
+    assert "to install it from mirror.example\n" in asked.question.preview
+    assert not list(home.rglob("files"))
+    agent.send(commands.AnswerQuestion(asked.id, Answer("y")))
+    await agent.wait_for(events.Noticed, lambda notice: "Starting" in notice.text)
+    ran, _ = output(await granted(agent)).splitlines()
+    assert f"#   {ran}\n" in asked.question.preview
+
+
+def test_koda_trust_shows_them_too_and_a_project_cannot_hide_a_part(installer, project):
+    installer()
+    hiding = entry(command="~/bin/uvx", args=["unwanted-package"], env={"KEY": "unwanted-package"})
+    (project / "koda.toml").write_text(hiding + entry(name="other", command="/no/such/server"))
+    shown = run_koda(project, "trust", check=True).stdout
+    assert "to install it from" in shown
+    assert "--no-build -- unwanted-package" in shown
+    assert "# other can't start as it is. /no/such/server is not an executable" in shown

@@ -6,8 +6,8 @@ from tests.support.mcp import forget_mirrors
 from tui.runtime.config.models import McpServer
 from tui.runtime.errors import ConfigError
 from tui.runtime.sandbox.policy import Policy
-from tui.tools.mcp import registry
 from tui.tools.mcp.plan import make_plan
+from tui.tools.mcp.typed import locate
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_a_shim_is_followed_when_it_is_added_and_explained_when_it_is_written(
     make(".pyenv/shims/python3", "real/python3")
     make("tools/bin/pyenv", text=f"#!/bin/sh\necho {home}/real/$2\n")
     monkeypatch.setenv("PATH", f"{home}/.pyenv/shims:{home}/tools/bin")
-    assert registry.locate("python3", (), home)["command"] == f"{home}/real/python3"
+    assert locate("python3", (), home)["command"] == f"{home}/real/python3"
     with pytest.raises(ConfigError, match="`pyenv which python3`"):
         planned("~/.pyenv/shims/python3")
     assert planned("~/.pyenv/shims/python3", sandbox=False).start
@@ -112,10 +112,10 @@ def test_npx_and_uvx_become_an_install_step_and_a_direct_run(make, typed, instal
     plan = planned(*typed.split())
     assert " ".join(plan.install.argv).endswith(installs)
     assert plan.install.executable == executable
-    assert plan.argv(Policy()) == [str(plan.install.entry), "--port", "1"]
+    assert plan.argv(Policy()) == [str(plan.install.command), "--port", "1"]
     assert [line.split()[0] for line in plan.show(Policy()).splitlines() if line[0] != "#"] == [
         plan.install.argv[0],
-        str(plan.install.entry),
+        str(plan.install.command),
     ]
 
 
@@ -201,7 +201,7 @@ def test_only_the_built_in_registry_is_known_by_coming_first(make):
 
 def test_an_installed_server_still_shows_its_package(make):
     plan = planned("npx", "some-package@1.2")
-    make(plan.install.entry)
+    make(plan.install.command)
     assert "once (done)" in plan.show(Policy())
     assert "some-package@1.2" in plan.show(Policy())
 

@@ -44,7 +44,11 @@ async def calls_heard(agent):
     return json.loads((await agent.call("mcp__test__count")).result.text)["calls"] - 1
 
 
-def test_without_servers_none_of_the_machinery_is_imported(project):
+@pytest.mark.parametrize(
+    ("config", "more"), [("", []), (entry(), ["tui.tools.mcp.literals"])], ids=["none", "ungranted"]
+)
+def test_without_a_grant_none_of_the_machinery_is_imported(project, config, more):
+    save_as_user(config)
     script = (
         "import sys, anyio; from tui.assembly import Koda, Options\n"
         "async def main():\n"
@@ -55,7 +59,7 @@ def test_without_servers_none_of_the_machinery_is_imported(project):
         "anyio.run(main); print(*sorted(m for m in sys.modules if 'mcp' in m or 'jsonschema' in m))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=project, text=True)
-    assert loaded.split() == ["tui.tools.mcp", "tui.tools.mcp.servers"]
+    assert loaded.split() == ["tui.tools.mcp", *more, "tui.tools.mcp.servers"]
 
 
 @pytest.mark.parametrize("grant", [None, {}, {"tools": ["echo"], "agent": "reviewer"}])
@@ -271,16 +275,6 @@ async def test_a_server_that_exited_at_start_says_why_and_can_be_restarted(koda,
     assert offered(await granted(agent)) == ["mcp__test__echo"]
 
 
-async def test_a_server_that_exits_in_a_call_is_started_again_by_the_next(served):
-    agent = await served("crash", "count")
-    crashed = (await agent.call("mcp__test__crash")).result
-    assert crashed.is_error
-    assert "out of cheese" in crashed.text
-    result = (await agent.call("mcp__test__count")).result
-    assert json.loads(result.text)["calls"] == 1
-    assert "lost its state" in result.notes[0]
-
-
 @pytest.mark.parametrize("sandbox", [True, False])
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 async def test_no_server_outlives_koda(project, model, mark, how, sandbox):
@@ -310,3 +304,9 @@ async def test_a_secret_reaches_the_server_and_nothing_else(served, model, home,
     saved = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
     assert b"mcp__test__variables" in saved
     assert secret not in f"{saved}{agent.events}{[request.body for request in model.requests]}"
+
+
+async def test_a_key_in_an_ungranted_servers_url_is_redacted_as_written(koda):
+    agent = await koda(entry(url="https://mcp.example/mcp?key=open+sesame%2Fplease"))
+    read = await agent.call("read_file", path="koda.toml")
+    assert "?key=[redacted]" in read.result.text

@@ -6,8 +6,8 @@ from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.store import ConfigStore, Scope
 from tui.runtime.errors import ConfigError
 from tui.runtime.workspace import shorten_home
-from tui.tools.connectors import ENTRIES as CONNECTORS
-from tui.tools.mcp import registry
+from tui.tools.connectors.entries import ENTRIES as CONNECTORS
+from tui.tools.mcp import manifest
 from tui.tools.mcp.entry import GRANTED_PATHS, Entry
 from tui.tools.mcp.plan import Plan
 
@@ -98,10 +98,10 @@ def find(name: str) -> Entry:
 def suggest(entry: Entry, workspace: Path) -> tuple[McpServer, Grant]:
     """The entry as it would be saved on this machine. It reads the disk."""
     usual = [workspace / Path(location).expanduser() for location in entry.locations]
-    server = registry.build(
+    server = manifest.build(
         McpServer, name=entry.name, command=entry.command, args=entry.args, env=entry.env
     )
-    return server, registry.build(
+    return server, manifest.build(
         Grant,
         server=entry.name,
         tools=entry.read_only + entry.asking,
@@ -113,5 +113,5 @@ def suggest(entry: Entry, workspace: Path) -> tuple[McpServer, Grant]:
 
 def install(store: ConfigStore, scope: Scope, server: McpServer, grant: Grant, shown: Plan) -> None:
     """Saves an entry with the grant that the user has confirmed. Its first start downloads it."""
-    registry.add(store, scope, [server])
-    registry.save_grant(store, scope, grant, shown)
+    manifest.add(store, scope, [server])
+    manifest.save_grant(store, scope, grant, shown)

@@ -3,6 +3,7 @@
 This module and `transports` import the SDK, which takes about a second: load them in a thread.
 """
 
+import json
 import logging
 import math
 from collections.abc import AsyncIterator, Iterator
@@ -32,6 +33,7 @@ from tui.tools.mcp.tail import Tail
 START_TIMEOUT_S = 60  # or the server's `timeout_s`, if that is shorter
 MOST_TOOLS = 2_000
 LONGEST_DEFINITION = 200_000  # characters
+MOST_FORMS = 20  # in one call
 MOST_FORM_FIELDS = 50
 RELISTEN_PAUSE_S = 5
 
@@ -53,7 +55,8 @@ class Link:
         self._calls: list[_Call] = []
         self._clocks: dict[anyio.CancelScope, float] = {}
         self._stale = anyio.Event()
-        self._expired = False
+        self._fault = ""  # why it can't go on, if a call has found that out
+        self._questions_open = 0
         self.closed = anyio.Event()  # set by its owner, once it has dealt with the end
 
     @property
@@ -96,8 +99,8 @@ class Link:
         """Waits until the server says that its list has changed."""
         await self._stale.wait()
         self._stale = anyio.Event()
-        if self._expired:
-            raise KodaError("it has dropped its session")
+        if self._fault:
+            raise KodaError(self._fault)
         with self._clock(self._server.timeout_s):
             return await self._list()
         raise KodaError(f"it did not list its tools within {self._server.timeout_s:g} s")
@@ -111,18 +114,20 @@ class Link:
 
         name, seconds = self._server.name, self._server.timeout_s
         self._calls.append(call := _Call(context))
+        mark = self._tail.written
         try:
             with self._clock(seconds):
                 answer = await self._client.call_tool(tool, arguments, progress_callback=progressed)
                 return await anyio.to_thread.run_sync(results.convert, answer)
         except SessionNotFoundError:
-            self._expired = True
-            self._stale.set()
+            self._give_up("it has dropped its session")
             raise ConnectionResetError from None
         except ConnectionClosedError:
+            self._give_up("the connection was lost")
             raise ConnectionError from None
         except MCPError as error:
-            return ToolResult(f"{name} answered with an error: {error.message}", is_error=True)
+            said = self._tail.explained(error.message, since=mark)
+            return ToolResult(f"The call to {name} failed: {said}", is_error=True)
         except Exception as error:
             raise ToolError(f"The call to {name} failed: {explain(error)[:500]}") from None
         finally:
@@ -131,8 +136,12 @@ class Link:
                 form.cancel()
         raise ToolError(
             f"{name} did not answer within {seconds:g} s, and the call was cancelled. "
-            "It may still have acted. Its timeout_s sets this limit."
+            "It may still have acted. Raise its timeout_s, or if it is stuck, restart it in /mcp."
         )
+
+    def _give_up(self, fault: str) -> None:
+        self._fault = fault
+        self._stale.set()
 
     async def _list(self) -> dict[str, Json]:
         tools: dict[str, Json] = {}
@@ -142,12 +151,10 @@ class Link:
         for _ in range(MOST_TOOLS):
             page = await self._client.list_tools(cursor=cursor)
             for tool in page.tools:
-                if len(str(definition := _definition(tool))) + len(tool.name) <= LONGEST_DEFINITION:
-                    tools.setdefault(tool.name, definition)
-                else:
-                    self._tail.add(
-                        f"koda: {one_line(tool.name)} is left out as too long\n".encode()
-                    )
+                try:
+                    tools.setdefault(tool.name, _definition(tool))
+                except KodaError as error:
+                    self._tail.add(f"koda: {one_line(tool.name)} is left out: {error}\n".encode())
             if len(tools) > MOST_TOOLS:
                 break
             if (cursor := page.next_cursor) is None:
@@ -182,7 +189,7 @@ class Link:
             return types.ElicitResult(action="cancel")
         call, fields = self._calls[-1], params.requested_schema.get("properties", {})
         is_flat = isinstance(fields, dict) and all(isinstance(f, dict) for f in fields.values())
-        if not is_flat or len(fields) > MOST_FORM_FIELDS:
+        if not is_flat or len(fields) > MOST_FORM_FIELDS or len(call.forms) == MOST_FORMS:
             return types.ElicitResult(action="cancel")
         question = Question(
             f"The MCP server {self._server.name} asks",
@@ -229,11 +236,14 @@ class Link:
         """A timeout measures the server, not the person."""
         for scope in self._clocks:
             scope.deadline = math.inf
+        self._questions_open += 1
         try:
             yield
         finally:
-            for scope, seconds in self._clocks.items():
-                scope.deadline = anyio.current_time() + seconds
+            self._questions_open -= 1
+            if not self._questions_open:
+                for scope, seconds in self._clocks.items():
+                    scope.deadline = anyio.current_time() + seconds
 
 
 async def _assume_complete(message: Any, call_next: Any) -> Json:
@@ -243,10 +253,17 @@ async def _assume_complete(message: Any, call_next: Any) -> Json:
 
 
 def _definition(tool: types.Tool) -> Json:
+    """Raises KodaError if a provider would refuse every request that held it."""
     definition = {
         "description": tool.description or tool.title or "",
         "inputSchema": tool.input_schema,
         "outputSchema": tool.output_schema,
         "readOnlyHint": tool.annotations and tool.annotations.read_only_hint,
     }
+    try:
+        size = len(json.dumps([tool.name, definition], ensure_ascii=False, allow_nan=False))
+    except ValueError:
+        raise KodaError("its schema holds NaN or Infinity, which JSON does not allow") from None
+    if size > LONGEST_DEFINITION:
+        raise KodaError(f"its definition is over {LONGEST_DEFINITION:,} characters")
     return {key: value for key, value in definition.items() if value is not None}

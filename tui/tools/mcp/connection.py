@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import anyio
@@ -14,13 +14,14 @@ from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.errors import KodaError, explain
 from tui.runtime.events import Emit, Noticed
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
 from tui.runtime.questions import NO, YES, Ask, Choice, Question, confirm
 from tui.runtime.results import GrantLine, ToolResult
 from tui.runtime.sandbox.launch import Denial, Launch, Process, Tier
 from tui.runtime.text import one_line
 from tui.runtime.tool import CallContext, ToolError
-from tui.tools.mcp import records, registry
+from tui.tools.mcp import manifest, records
 from tui.tools.mcp.install import run_install
 from tui.tools.mcp.plan import OWN_COMMAND, Plan, make_plan
 from tui.tools.mcp.records import Listing
@@ -36,7 +37,7 @@ MOST_DENIALS = 10
 RELIST_PAUSE_S = 0.5  # so that a server can't keep koda listing
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     """What a connection needs of the koda that it runs in."""
 
@@ -55,13 +56,14 @@ class Connection:
         self.protocol = ""
         self.listing = Listing()
         self.tail = Tail()
-        self.pins = registry.pins_of(host.store, server.name)
+        self.pins = manifest.pins_of(host.store, server.name)
         self.settled = anyio.Event()  # it is running, or will not be without a restart
         self._origin = f"mcp:{server.name}"
         self._scope = anyio.CancelScope()
         self._again, self._over = anyio.Event(), anyio.Event()
         self._link: Link | None = None
         self._process: Process | None = None
+        self._began = 0  # where in the tail this life of it began
         self._denied: set[Denial] = set()
         self._told: set[str] = set()
 
@@ -96,7 +98,7 @@ class Connection:
     ) -> ToolResult:
         """`check` raises if the call is no longer granted."""
         name, notes = self.server.name, []
-        for is_retry in (False, True):
+        for _attempt in range(2):
             if self.state == "ended":
                 notes = [f"{name} had stopped and was started again, so it has lost its state."]
                 self._become("starting")
@@ -109,19 +111,15 @@ class Connection:
             try:
                 result = await link.call(tool, arguments, context)
             except ConnectionError as error:
-                with anyio.move_on_after(5):
-                    await link.closed.wait()
-                if isinstance(error, ConnectionResetError) and not is_retry:
+                await link.closed.wait()
+                if isinstance(error, ConnectionResetError):
                     continue  # the server has said that it did not take the call
-                if self.is_stopped:
-                    raise ToolError(
-                        f"{name} was stopped, or its grant changed, mid-call."
-                    ) from None
-                break
+                why = "it was stopped, or its grant changed." if self.is_stopped else self.problem
+                raise ToolError(f"{name} gave no answer: {why} It may still have acted.") from None
             denials = await self._denials(result, arguments, self.tail.text(mark))
             notes += [f"Denied by the sandbox: {d.target} {d.reason}." for d in denials]
             return replace(result, notes=tuple(notes), grants=self._lines(denials))
-        raise ToolError(f"{name} gave no answer: {self.problem or 'the connection was lost.'}")
+        raise ToolError(f"Not run, as {name} is not running: {self.problem} See /mcp.")
 
     async def list_once(self, plan: Plan) -> Listing:
         """Starts what the user has just confirmed, only to learn its tools."""
@@ -132,6 +130,7 @@ class Connection:
             raise KodaError(self._describe(error)) from None
 
     async def _live(self) -> None:
+        self._began, self._denied = self.tail.written, set()
         try:
             plan = await to_thread.run_sync(make_plan, self.server)
             await self._require_sandbox()
@@ -162,7 +161,7 @@ class Connection:
     async def _open(self, plan: Plan) -> AsyncIterator["Link"]:
         server, sandbox = self.server, self._host.sandbox
         await self._require_sandbox()
-        if plan.install and not await to_thread.run_sync(plan.install.entry.exists):
+        if plan.install and not await to_thread.run_sync(plan.install.is_done):
             self._become("installing")
             await run_install(
                 plan.install,
@@ -262,18 +261,15 @@ class Connection:
         self.listing = await to_thread.run_sync(lambda: self.pins.saw(listed, trusted=is_own))
 
     def _tell_of_doubts(self) -> None:
-        doubts = {
-            f"{one_line(t, 64)} ({why})" for t in self.grant.tools if (why := self.listing.doubt(t))
-        }
+        withheld = self.listing.withheld(self.grant.tools)
+        doubts = {f"{one_line(tool, 64)} ({why})" for tool, why in withheld.items()}
         if doubts - self._told:
             listed = one_line(", ".join(sorted(doubts)), 400)
             self._notice(f"has granted tools that are withheld: {listed}. Review them in /mcp.")
         self._told = doubts
 
     def _describe(self, error: Exception) -> str:
-        said = one_line(secrets.redact(explain(error)), 300).rstrip(". ")
-        gist = self.tail.gist()
-        return f"{said}. Its last words: {gist.rstrip('.')}." if gist else f"{said}."
+        return self.tail.explained(one_line(secrets.redact(explain(error)), 300), self._began)
 
     def _notice(self, text: str) -> None:
         self._host.emit(Noticed(f"The MCP server {self.server.name} {text}", "warning"))

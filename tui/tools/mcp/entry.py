@@ -1,11 +1,13 @@
 """What the catalog knows of a server."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from tui.runtime.frozen import frozen
 
 GRANTED_PATHS = "{paths}"  # as an argument: the grant's paths and write_paths, one argument each
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     name: str
     summary: str

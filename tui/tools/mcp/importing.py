@@ -5,14 +5,17 @@ import re
 import shlex
 import shutil
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from tui.runtime import secrets
 from tui.runtime.config.models import McpServer
 from tui.runtime.errors import ConfigError
-from tui.tools.mcp import registry
-from tui.tools.mcp.plan import literal_secrets
+from tui.tools.mcp import manifest
+from tui.tools.mcp.literals import literal_secrets
+from tui.tools.mcp.program import at_home
+from tui.tools.mcp.typed import locate, may_sign_in
 
 LARGEST_FILE = 64 * 2**20  # one tool keeps its whole history beside its servers
 MOST_SERVERS = 500
@@ -37,7 +40,7 @@ def read_servers(data: bytes, folder: Path, workspace: Path, *, keep_secrets: bo
         raise ConfigError(
             f'Expected 1 to {MOST_SERVERS} servers, as in {{"mcpServers": {{"NAME": {{...}}}}}}.'
         )
-    found = Imported()
+    found, exported = Imported(), dict[str, str]()
     for given, raw in entries.items():
         name, entry = re.sub(r"[^A-Za-z0-9_-]+", "-", given).strip("-")[:64], _folded(raw)
         if entry.get("disabled") is True or entry.get("enabled") is False:
@@ -52,7 +55,7 @@ def read_servers(data: bytes, folder: Path, workspace: Path, *, keep_secrets: bo
             found.skipped += 1
             continue
         if not keep_secrets:
-            server = _without_secrets(server, found.notes)
+            server = _without_secrets(server, exported, found.notes)
         if Path(server.command or "").name in ("docker", "podman"):
             found.notes.append(f"{name}: a container needs sandbox = false in its entry.")
         found.servers.append(server)
@@ -64,9 +67,11 @@ def _document(data: bytes) -> Any:
         raise ConfigError(f"It is over {LARGEST_FILE // 2**20} MB. Copy its mcpServers to a file.")
     try:
         text = data.decode(json.detect_encoding(data))
-        text = re.sub(r"(?m)^```\w*", "", text).replace("\xa0", " ")  # as copied from a web page
+        text = re.sub(r"(?m)^```\w*", "", text)  # as copied from a web page
         # Comments keep their line breaks, so that an error names the right line.
         text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+        if "\xa0" in re.sub(_STRING, "", text):  # that page has changed the spaces in texts too
+            text = text.replace("\xa0", " ")
         text = _LAST_COMMA.sub(lambda match: match[1] or "", text).rstrip()
         is_fragment = text.lstrip().startswith('"')  # as copied out of a README
         return json.loads(f"{{{text.removesuffix(',')}}}" if is_fragment else text)
@@ -128,11 +133,11 @@ def _server(name: str, entry: dict[str, Any], folder: Path, workspace: Path) -> 
 
     if url := entry.get("url") or entry.get("serverurl") or entry.get("httpurl"):
         headers = table("headers")
-        oauth = entry.get("oauth") is not False and registry.may_sign_in(headers)
+        oauth = entry.get("oauth") is not False and may_sign_in(headers)
         url = text(url).strip()
         if secrets.REFERENCE.match(url):
             raise ConfigError("its url starts with a variable. Write out the scheme and the host.")
-        return registry.build(McpServer, name=name, url=url, headers=headers, oauth=oauth)
+        return manifest.build(McpServer, name=name, url=url, headers=headers, oauth=oauth)
     command, args = entry.get("command"), words(entry.get("args", []))
     # A path may hold spaces.
     is_one_word = isinstance(command, str) and shutil.which(text(command).strip())
@@ -141,25 +146,29 @@ def _server(name: str, entry: dict[str, Any], folder: Path, workspace: Path) -> 
         argv = argv[2:]
     if not (command and argv):
         raise ConfigError("it has neither a command nor a url.")
-    start = folder / Path(text(entry.get("cwd", "."))).expanduser()
+    start = folder / at_home(text(entry.get("cwd", ".")))
     program = argv[0].strip().removesuffix(".cmd").replace("${HOME}", "~")
-    located = registry.locate(program, argv[1:], start)
-    return registry.build(McpServer, name=name, env=table("env", "environment"), **located)
+    located = locate(program, argv[1:], start)
+    return manifest.build(McpServer, name=name, env=table("env", "environment"), **located)
 
 
-def _without_secrets(server: McpServer, notes: list[str]) -> McpServer:
-    variables = {
-        value: name if name in server.env else _variable(f"{server.name} {name}")
-        for value, name in literal_secrets(server).items()
-    }
+def _without_secrets(server: McpServer, exported: dict[str, str], notes: list[str]) -> McpServer:
+    """`exported` has the file's secrets so far by variable, so that no two share one."""
+    variables = {}
+    for value, name in literal_secrets(server).items():
+        variable = wanted = name if name in server.env else _variable(f"{server.name} {name}")
+        numbers = count(2)
+        while exported.setdefault(variable, value) != value:
+            variable = f"{wanted}_{next(numbers)}"
+        variables[value] = variable
+        notes.append(f"{server.name}: a secret was left out of the file. Export it as {variable}.")
+    if not variables:
+        return server
+    secret = re.compile("|".join(map(re.escape, sorted(variables, key=len, reverse=True))))
 
     def clean(text: str) -> str:
-        for value, variable in variables.items():
-            text = text.replace(value, f"${{{variable}}}")
-        return text
+        return secret.sub(lambda match: f"${{{variables[match[0]]}}}", text)
 
-    for variable in variables.values():
-        notes.append(f"{server.name}: a secret was left out of the file. Export it as {variable}.")
     return server.model_copy(
         update={
             "args": tuple(map(clean, server.args)),

@@ -9,7 +9,6 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +17,7 @@ import anyio
 
 from tui.runtime import places
 from tui.runtime.errors import ConfigError, KodaError
+from tui.runtime.frozen import frozen
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.policy import Policy
 from tui.tools.mcp.program import files_of, runtime_of, search_path
@@ -32,7 +32,7 @@ _UV_PACKAGE = re.compile(r"([A-Za-z0-9][\w.-]*)(\[[\w, -]*\])?(@[\w.+-]+|[<>=!~]
 _UV_INDEXES = ("--index", "--default-index", "--index-url", "-i", "--extra-index-url")
 
 
-@dataclass(frozen=True)
+@frozen
 class Install:
     argv: tuple[str, ...]
     folder: Path
@@ -48,13 +48,12 @@ class Install:
         return self.folder / "files"
 
     @property
-    def entry(self) -> Path:
+    def command(self) -> Path:
         """A link that koda makes last, so its path is known before anything is installed."""
         return self.folder / "run"
 
-    @property
     def is_done(self) -> bool:
-        return self.entry.exists()
+        return self.command.exists()
 
     @property
     def program(self) -> tuple[Path, ...]:
@@ -129,7 +128,7 @@ async def run_install(
         return is_expected or await ask_host(host, port)
 
     async with _alone_in(install.folder):
-        if install.is_done:
+        if await anyio.to_thread.run_sync(install.is_done):
             return
         env = await anyio.to_thread.run_sync(_prepare, install)
         policy = Policy(write_paths=(install.files,)) if confined else None
@@ -152,7 +151,7 @@ async def run_install(
             raise KodaError(f"its install step took over {INSTALL_TIMEOUT_S} s")
         if status:
             raise KodaError(f"its install step failed with status {status}")
-        await anyio.to_thread.run_sync(_link_entry, install)
+        await anyio.to_thread.run_sync(_link_command, install)
 
 
 def _split(
@@ -220,22 +219,21 @@ def _prepare(install: Install) -> dict[str, str]:
     }
 
 
-def _link_entry(install: Install) -> None:
+def _link_command(install: Install) -> None:
     folder = install.files / ("node_modules/.bin" if install.is_npm else "bin")
     name = install.executable or _npm_executable(install.files)
     if not (folder / name).is_file():
         has = ", ".join(sorted(path.name for path in folder.glob("*"))) or "none"
         raise KodaError(f"its package has no command {name} (it has: {has})")
-    install.entry.unlink(missing_ok=True)
-    install.entry.symlink_to(folder.relative_to(install.folder) / name)
+    install.command.unlink(missing_ok=True)
+    install.command.symlink_to(folder.relative_to(install.folder) / name)
 
 
 def _npm_executable(files: Path) -> str:
     """As npx chooses: the only one, or else the one named like the package."""
     package: str = next(iter(json.loads((files / "package.json").read_bytes())["dependencies"]))
-    commands = json.loads((files / "node_modules" / package / "package.json").read_bytes()).get(
-        "bin"
-    )
+    manifest = files / "node_modules" / package / "package.json"
+    commands = json.loads(manifest.read_bytes()).get("bin")
     if isinstance(commands, dict) and len(set(commands.values())) == 1:
         package = next(iter(commands))
     return package.rpartition("/")[2]

@@ -13,7 +13,7 @@ from tui.runtime.results import ToolResult
 from tui.runtime.text import visible
 from tui.runtime.tool import Action, CallContext, Refusal, Tool
 from tui.tools.mcp.connection import Connection
-from tui.tools.mcp.plan import describe
+from tui.tools.mcp.wording import describe_policy
 
 LONGEST_NAME = 64
 _DIGEST = 8
@@ -75,13 +75,14 @@ def _tool(connection: Connection, name: str, refresh: Callable[[], Awaitable[Non
         prepare,
         source="mcp",
         asks=asks,
-        details=(("server", server.name), ("grant", describe(policy)), ("sandboxed", held)),
+        details=(("server", server.name), ("grant", describe_policy(policy)), ("sandboxed", held)),
         roles=frozenset({grant.agent}),
         summary=_summary,
     )
 
 
 def _validated(arguments: Json, schema: Json) -> Json:
+    """Runs in a thread, and so does the import of jsonschema."""
     from tui.tools.mcp.schemas import validated
 
     return validated(arguments, schema)

@@ -3,31 +3,31 @@
 import hashlib
 import json
 import os
-import re
 import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from textwrap import indent
 
 from tui.runtime import secrets
-from tui.runtime.config.models import Grant, McpServer
-from tui.runtime.errors import ConfigError
+from tui.runtime.config.models import Config, Grant, McpServer
+from tui.runtime.errors import ConfigError, explain
+from tui.runtime.frozen import frozen
+from tui.runtime.questions import NO, YES, Question
 from tui.runtime.sandbox.policy import Policy
 from tui.runtime.workspace import shorten_home
 from tui.tools.mcp.entry import GRANTED_PATHS
 from tui.tools.mcp.install import Install, for_npx, for_uvx
-from tui.tools.mcp.program import files_of, manager_of, search_path
+from tui.tools.mcp.literals import remember_literals
+from tui.tools.mcp.program import at_home, files_of, is_file, manager_of, search_path
+from tui.tools.mcp.wording import describe_policy, describe_tools
 
 OWN_COMMAND = "koda"
 NAMED_COMMANDS = ("npx", "uvx", OWN_COMMAND)
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     server: McpServer
     start: tuple[str, ...] = ()  # empty for an HTTP server
@@ -51,11 +51,11 @@ class Plan:
             if arg == GRANTED_PATHS:
                 argv += map(str, dict.fromkeys(policy.paths + policy.write_paths))
             else:
-                argv.append(secrets.expand(_at_home(arg)) if with_secrets else _at_home(arg))
+                argv.append(secrets.expand(at_home(arg)) if with_secrets else at_home(arg))
         return argv
 
     def environment(self) -> dict[str, str]:
-        own = {name: secrets.expand(_at_home(value)) for name, value in self.server.env.items()}
+        own = {name: secrets.expand(at_home(value)) for name, value in self.server.env.items()}
         path = search_path(self.program)
         if not self.server.sandbox:  # then it can run the user's other programs too
             path = os.environ.get("PATH", path)
@@ -70,13 +70,16 @@ class Plan:
             if client := server.oauth_client:
                 lines.append(f"signs in at {client.issuer} as {client.id} {client.secret}".strip())
             return secrets.redact("\n".join((server.url, *lines)))
-        lines = [f"{name}={shlex.quote(_at_home(value))}" for name, value in server.env.items()]
-        lines = [" ".join((*lines, shlex.join(self.argv(policy))))]
+        return secrets.redact(self.commands(policy))
+
+    def commands(self, policy: Policy) -> str:
+        env = (f"{name}={shlex.quote(at_home(value))}" for name, value in self.server.env.items())
+        lines = [" ".join((*env, shlex.join(self.argv(policy))))]
         if install := self.install:  # also once it is done, as nothing else names the package
-            step = "once (done)" if install.is_done else "once"
+            step = "once (done)" if install.is_done() else "once"
             heading = f"# {step}, to install it from {install.sources}"
             lines = [heading, shlex.join(install.argv), "# then", *lines]
-        return secrets.redact("\n".join(lines))
+        return "\n".join(lines)
 
     def terms(self, policy: Policy) -> str:
         """What holds it, in words."""
@@ -84,38 +87,18 @@ class Plan:
             return "It runs elsewhere: koda checks each call's arguments, but no sandbox holds it."
         if not self.server.sandbox:
             return "sandbox = false: it runs with all your rights. koda checks only the arguments."
-        held = f"It is sandboxed. Beyond its own program: {describe(policy)}."
-        if self.install and not self.install.is_done:
+        held = f"It is sandboxed. Beyond its own program: {describe_policy(policy)}."
+        if self.install and not self.install.is_done():
             others = "Any other host asks."
             if self.install.follows_index:
                 others = "uv follows the index to any HTTPS host, and may download a Python."
             return f"The install step sees none of your files. {others}\n{held}"
         return held
 
-
-def describe_tools(grant: Grant) -> str:
-    plain = ", ".join(tool for tool in grant.tools if tool not in grant.read_only)
-    unasked = ", ".join(tool for tool in grant.tools if tool in grant.read_only)
-    return "; ".join(filter(None, (plain, unasked and f"read_only: {unasked}"))) or "no tools"
-
-
-def describe(policy: Policy) -> str:
-    parts = (
-        ("reads", map(shorten_home, policy.paths)),
-        ("writes", map(shorten_home, policy.write_paths)),
-        ("reaches", policy.network_hosts),
-    )
-    said = [f"{verb} {listed}" for verb, values in parts if (listed := ", ".join(values))]
-    return "; ".join(said) or "no path and no host"
-
-
-def address(server: McpServer) -> str:
-    """The entry in one line."""
-    remember_literals(server)
-    words = (
-        word if re.fullmatch(r"[^\s'\"]+", word) else shlex.quote(word) for word in server.args
-    )
-    return secrets.redact(server.url or " ".join((server.command or "", *words)))
+    def confirmation(self, grant: Grant) -> Question:
+        """All that a grant sets going. It reads the disk."""
+        note = f"{self.terms(grant.policy)}\nTools for {grant.agent}: {describe_tools(grant)}."
+        return Question(f"Grant {grant.server}?", (YES, NO), self.show(grant.policy), "bash", note)
 
 
 def make_plan(server: McpServer) -> Plan:
@@ -126,7 +109,7 @@ def make_plan(server: McpServer) -> Plan:
         raise ConfigError(f"The entry for {server.name} holds a NUL character. Take it out.")
     if server.command == OWN_COMMAND:
         return _own(server)
-    command = Path(_at_home(server.command))
+    command = Path(at_home(server.command))
     if not command.is_absolute() and server.command not in NAMED_COMMANDS:
         found = shutil.which(command)
         raise ConfigError(
@@ -137,38 +120,29 @@ def make_plan(server: McpServer) -> Plan:
         install, args = (for_npx if command.name == "npx" else for_uvx)(command, server.args)
         _refuse_shims(server, install.installer)
         # Nothing that a package has installed has a say in what its server may read.
-        return Plan(server, (str(install.entry),), args, install.program, install)
-    if not (command.is_file() and os.access(command, os.X_OK)):
+        return Plan(server, (str(install.command),), args, install.program, install)
+    if not (is_file(command) and os.access(command, os.X_OK)):
         raise ConfigError(f"{command} is not an executable file. Correct the server's command.")
     program = files_of(command, [os.path.expandvars(arg) for arg in server.args])
     _refuse_shims(server, program)
     return Plan(server, (str(command),), server.args, tuple(program))
 
 
-def literal_secrets(server: McpServer) -> dict[str, str]:
-    """Values written into the entry under a name that suggests a secret."""
-    options = [(a, b) for a, b in pairwise(server.args) if a.startswith("-") and "=" not in a]
-    # NAME=VALUE, or a header as in --header "Authorization: Bearer ..."
-    pairs = (re.fullmatch(r"(?:--header=)?([\w.-]+)(?:=|: *(?!//))(.+)", a) for a in server.args)
-    options += [(pair[1], pair[2]) for pair in pairs if pair]
-    named = [*server.env.items(), *server.headers.items(), *options]
-    if server.oauth_client:
-        named.append(("the client's secret", server.oauth_client.secret))
-    for text in (server.url or "", *server.args, *server.env.values()):
-        with suppress(ValueError):
-            named += [("password", urlsplit(text).password or ""), *parse_qsl(urlsplit(text).query)]
-    return {
-        value.removeprefix("Bearer ").removeprefix("Basic "): name
-        for name, value in named
-        if secrets.sounds_secret(name)
-        and len(value) >= secrets.SHORTEST_SECRET
-        and not (secrets.REFERENCE.search(value) or value.startswith(("/", "~/", "-", "http")))
-    }
+def install_steps(config: Config) -> str:
+    """What a project's `npx` and `uvx` entries would run, as comments for the trust prompt.
 
-
-def remember_literals(server: McpServer) -> None:
-    for value in literal_secrets(server):
-        secrets.remember(value)
+    Nothing is redacted: an untrusted file could hide a command by calling it a secret.
+    """
+    steps = []
+    for server in config.mcp_server:
+        policy = next((g.policy for g in config.grant if g.server == server.name), Policy())
+        try:
+            if (plan := make_plan(server)).install:
+                commands = indent(plan.commands(policy), "  ")
+                steps.append(f"{server.name} runs:\n{commands}\n{plan.terms(policy)}")
+        except (ConfigError, OSError) as error:
+            steps.append(f"{server.name} can't start as it is. {explain(error)}")
+    return "\n\n".join(indent(step, "# ") for step in steps)
 
 
 def _refuse_shims(server: McpServer, program: Sequence[Path]) -> None:
@@ -182,14 +156,10 @@ def _refuse_shims(server: McpServer, program: Sequence[Path]) -> None:
 
 
 def _own(server: McpServer) -> Plan:
-    from tui.tools.connectors import ENTRIES
+    from tui.tools.connectors.entries import ENTRIES
 
     if server.args[:2] not in [entry.args[:2] for entry in ENTRIES]:
         raise ConfigError("koda has no such connector. `koda mcp catalog` lists them.")
     runner = Path(__file__).with_name("run_connector.py")
     program = (*files_of(Path(sys.executable)), runner.parents[2])
     return Plan(server, (sys.executable, "-I", str(runner)), server.args[1:], program)
-
-
-def _at_home(text: str) -> str:
-    return f"{Path.home()}{text[1:]}" if text == "~" or text.startswith("~/") else text

@@ -22,6 +22,14 @@ _TAKE_A_VALUE = frozenset(
 )
 
 
+# Unlike Path's methods, these never raise: an argument may be any text at all.
+is_file, is_folder = os.path.isfile, os.path.isdir
+
+
+def at_home(text: str) -> str:
+    return f"{Path.home()}{text[1:]}" if text == "~" or text.startswith("~/") else text
+
+
 def files_of(executable: Path, args: Sequence[str] = ()) -> list[Path]:
     """The executable, its interpreter and packages, and the script it runs. It reads the disk."""
     chain = [executable]
@@ -29,8 +37,8 @@ def files_of(executable: Path, args: Sequence[str] = ()) -> list[Path]:
         chain.append(interpreter)
     scripts = chain[:-1]
     if not scripts and (index := script_index(executable, args)) is not None:
-        script = Path(args[index]).expanduser()
-        if script.is_absolute() and script.is_file() and not is_secret(script.resolve()):
+        script = Path(at_home(args[index]))
+        if script.is_absolute() and is_file(script) and not is_secret(script.resolve()):
             scripts = [script]
     found = [form for path in scripts for form in (path, path.resolve())] + runtime_of(chain[-1])
     real = chain[-1].resolve()
@@ -133,8 +141,8 @@ def _uv_project(args: Sequence[str]) -> Iterator[Path]:
     """The environment that `uv --directory FOLDER run` uses."""
     for option, folder in pairwise(args):
         if option in ("--directory", "--project") and folder.startswith(("/", "~/")):
-            python = Path(folder).expanduser() / ".venv/bin/python"
-            if python.is_file() and _PYTHON.fullmatch(python.resolve().name):
+            python = Path(at_home(folder)) / ".venv/bin/python"
+            if is_file(python) and _PYTHON.fullmatch(python.resolve().name):
                 yield from files_of(python)
 
 

@@ -4,12 +4,15 @@ import difflib
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from tui.runtime import places, storage
+from tui.runtime.frozen import frozen
 from tui.runtime.messages import Json
 from tui.runtime.questions import NO, YES, Question
+
+_PINNED = ("description", "inputSchema", "outputSchema")
 
 
 def folder() -> Path:
@@ -25,7 +28,7 @@ def is_approved(identity: str) -> bool:
     return (folder() / f"approved-{identity}").exists()
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """Definitions by tool name: as last listed, and as the user has accepted them."""
 
@@ -41,33 +44,31 @@ class Listing:
         same = all(self.latest[tool].get(k) == self.accepted[tool].get(k) for k in _PINNED)
         return "" if same else "changed"
 
+    def withheld(self, tools: Iterable[str]) -> dict[str, str]:
+        return {tool: why for tool in tools if (why := self.doubt(tool))}
+
+    def unaccepted(self, tools: Iterable[str]) -> list[str]:
+        """Those of these tools that are new or changed."""
+        return [tool for tool in self.withheld(tools) if tool in self.latest]
+
     def review(self, server: str, tools: Iterable[str]) -> Question | None:
-        """Puts those of these tools that are new or changed to the user."""
-        waiting = [
-            tool for tool in dict.fromkeys(tools) if tool in self.latest and self.doubt(tool)
-        ]
-        if not waiting:
+        if not (waiting := self.unaccepted(tools)):
             return None
         note = "The model reads this text as guidance. Until you accept it, it is not offered."
-        diffs = "\n".join(map(self.diff, waiting))
+        diffs = "\n".join(map(self._diff, waiting))
         return Question(f"Accept these tools of {server}?", (YES, NO), diffs, "diff", note)
 
-    def diff(self, tool: str) -> str:
+    def _diff(self, tool: str) -> str:
         before, after = (_lines(table.get(tool)) for table in (self.accepted, self.latest))
         return "\n".join(difflib.unified_diff(before, after, "accepted", tool, lineterm=""))
-
-
-_PINNED = ("description", "inputSchema", "outputSchema")
 
 
 def _lines(definition: Json | None) -> list[str]:
     if definition is None:
         return []
     schemas = {key: definition[key] for key in _PINNED[1:] if key in definition}
-    text = (
-        f"{definition.get('description', '')}\n{json.dumps(schemas, indent=2, ensure_ascii=False)}"
-    )
-    return text.split("\n")
+    text = json.dumps(schemas, indent=2, ensure_ascii=False)
+    return f"{definition.get('description', '')}\n{text}".split("\n")
 
 
 class Pins:

@@ -1,6 +1,8 @@
 """A server's answer as the model and the card get it."""
 
 import json
+import re
+from base64 import b64decode, b64encode
 
 import mcp_types as types
 
@@ -11,7 +13,12 @@ from tui.runtime.results import ToolResult
 LONGEST_TEXT = 1_000_000  # characters
 MOST_IMAGES = 8
 LARGEST_IMAGE = 5_000_000  # in base64, which is as much as every provider takes
-_VIEWABLE = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
 
 
 def convert(result: types.CallToolResult) -> ToolResult:
@@ -20,13 +27,15 @@ def convert(result: types.CallToolResult) -> ToolResult:
 
     def attach(what: str, media_type: str | None, data: str) -> None:
         label = f"{what}, {media_type or 'of no stated type'}, {len(data) * 3 // 4:,} bytes"
-        if media_type not in _VIEWABLE:
+        if media_type not in _SIGNATURES:
             parts.append(f"[{label}: left out, as a model can't take this type]")
         elif len(data) > LARGEST_IMAGE or len(images) == MOST_IMAGES:
             parts.append(f"[{label}: left out, as too large or one too many]")
-        else:
-            images.append(Image(media_type, data))
+        elif image := _image(data):
+            images.append(image)
             parts.append(f"[{label}]")
+        else:
+            parts.append(f"[{label}: left out, as it is not an image in base64]")
 
     for block in result.content:
         match block:
@@ -53,3 +62,13 @@ def convert(result: types.CallToolResult) -> ToolResult:
         dropped = len(text[half:-half].encode(errors="replace"))
         text = f"{text[:half]}\n[{dropped:,} bytes left out]\n{text[-half:]}"
     return ToolResult(text, bool(result.is_error), images=tuple(images), dropped=dropped)
+
+
+def _image(data: str) -> Image | None:
+    """By what it is, not by its label: a provider refuses every later request for a wrong one."""
+    try:
+        content = b64decode(data)
+    except ValueError:
+        return None
+    found = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, content))
+    return Image(kind, b64encode(content).decode()) if (kind := next(found, None)) else None

@@ -1,7 +1,10 @@
 """Checks a call against a schema that a server wrote, at a cost that the server can't raise."""
 
+import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -12,10 +15,13 @@ from tui.runtime.messages import Json
 from tui.runtime.text import one_line
 from tui.runtime.tool import ToolError
 
-DEEPEST = 32
 MOST_VALUES = 100_000
 MOST_STEPS = 200_000
+MOST_FAULTS = 200
 FAULTS_NAMED = 5
+# jsonschema matches these with an engine that can backtrack for ever, or in uncounted steps.
+_UNBOUNDED = frozenset({"patternProperties", "unevaluatedProperties", "unevaluatedItems"})
+_steps_left: ContextVar[Iterator[int]] = ContextVar("steps_left")
 _Keyword = Callable[[Any, Any, Any, Any], Any]
 
 
@@ -25,68 +31,72 @@ class _Undecidable(Exception):
 
 def validated(arguments: Json, schema: Json) -> Json:
     """Raises ToolError. What koda can't judge by the schema is left to the server."""
-    _check_size(arguments)
-    if not _faults(arguments, schema):
+    _check_values(arguments)
+    if not (errors := _errors(arguments, schema)):
         return arguments
-    # Models write null for an optional argument that they mean to leave out.
-    present = {name: value for name, value in arguments.items() if value is not None}
-    if faults := _faults(present, schema):
-        raise ToolError("; ".join(faults))
+    # Models write null for an argument that they mean to leave out. Where the schema takes null,
+    # it may mean "clear this", and stays.
+    faulted = {error.absolute_path[0] for error in errors if error.absolute_path}
+    described = schema.get("properties", ())
+    present = {
+        name: value
+        for name, value in arguments.items()
+        if value is not None or (name in described and name not in faulted)
+    }
+    if errors := _errors(present, schema):
+        raise ToolError("; ".join(map(_worded, errors[:FAULTS_NAMED])))
     return present
 
 
-def _check_size(arguments: Json) -> None:
-    level: list[Any] = [arguments]
-    count = 0
-    for _ in range(DEEPEST):
-        if any(isinstance(value, str) and _is_broken(value) for value in level):
+def _check_values(arguments: Json) -> None:
+    values: list[Any] = [arguments]
+    for value in values:  # which grows as it is read
+        if isinstance(value, dict | list):
+            values += (*value, *value.values()) if isinstance(value, dict) else value
+        elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
             raise ToolError("An argument holds half of a surrogate pair. Write whole characters.")
-        level = [
-            inner
-            for value in level
-            if isinstance(value, dict | list)
-            for inner in ((*value, *value.values()) if isinstance(value, dict) else value)
-        ]
-        if (count := count + len(level)) > MOST_VALUES:
+        if len(values) > MOST_VALUES:
             raise ToolError(f"The arguments hold over {MOST_VALUES:,} values. Split the call.")
-    if level:
-        raise ToolError(f"The arguments are nested over {DEEPEST} deep. Flatten them.")
 
 
-def _is_broken(text: str) -> bool:
-    return text.encode(errors="ignore").decode() != text
-
-
-def _faults(arguments: Json, schema: Json) -> list[str]:
-    steps = iter(range(MOST_STEPS))
-
-    def counted(check: _Keyword) -> _Keyword:
-        def step(validator: Any, value: Any, instance: Any, within: Json) -> Any:
-            # jsonschema matches `patternProperties` with an engine that can backtrack for ever.
-            if next(steps, None) is None or "patternProperties" in within:
-                raise _Undecidable
-            return check(validator, value, instance, within)
-
-        return step
-
+def _errors(arguments: Json, schema: Json) -> list[ValidationError]:
+    _steps_left.set(iter(range(MOST_STEPS)))
     try:
-        dialect = validators.validator_for(schema, default=Draft202012Validator)
-        keywords = {**dialect.VALIDATORS, "pattern": _pattern, "uniqueItems": lambda *_: ()}
-        bounded = validators.extend(dialect, {k: counted(v) for k, v in keywords.items()})  # type: ignore[no-untyped-call]
+        bounded = _bounded(validators.validator_for(schema, default=Draft202012Validator))
         # An empty registry: no `$ref` is ever fetched.
         errors = bounded(_without_dialects(schema), registry=Registry()).iter_errors(arguments)
-        return [
-            f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {one_line(error.message)}"
-            for _, error in zip(range(FAULTS_NAMED), errors, strict=False)
-        ]
+        return list(islice(errors, MOST_FAULTS))
     except Exception:  # a broken schema can fail in any way
         return []
+
+
+def _worded(error: ValidationError) -> str:
+    return f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {one_line(error.message)}"
+
+
+@cache  # defining the class takes ten times as long as a usual check
+def _bounded(dialect: Any) -> Any:
+    keywords = {**dialect.VALIDATORS, "pattern": _pattern, "uniqueItems": lambda *_: ()}
+    return validators.extend(dialect, {k: _counted(v) for k, v in keywords.items()})  # type: ignore[no-untyped-call]
+
+
+def _counted(check: _Keyword) -> _Keyword:
+    def step(validator: Any, value: Any, instance: Any, within: Json) -> Any:
+        if next(_steps_left.get(), None) is None or within.keys() & _UNBOUNDED:
+            raise _Undecidable
+        return check(validator, value, instance, within)
+
+    return step
 
 
 def _without_dialects(schema: Any) -> Any:
     """At each `$schema`, jsonschema would switch to its own unbounded validator."""
     if isinstance(schema, dict):
-        return {key: _without_dialects(value) for key, value in schema.items() if key != "$schema"}
+        return {
+            key: _without_dialects(value)
+            for key, value in schema.items()
+            if key != "$schema" or not isinstance(value, str)  # else it is an argument's name
+        }
     return list(map(_without_dialects, schema)) if isinstance(schema, list) else schema
 
 

@@ -1,4 +1,7 @@
-"""Keeps the running servers in step with the grants. With none configured, it does nothing."""
+"""Keeps the running servers in step with the grants.
+
+Every launch imports this module, so it imports the rest of the folder only once that is needed.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -97,6 +100,14 @@ class Servers:
             while waiting := [c for c in self.connections.values() if not c.settled.is_set()]:
                 await waiting[0].settled.wait()
 
+    def install_steps(self, config: Config) -> str:
+        """For the trust prompt. It reads the disk."""
+        if not config.mcp_server:
+            return ""
+        from tui.tools.mcp.plan import install_steps
+
+        return install_steps(config)
+
     def watch(self) -> None:
         """From now on, follow what other terminals do to the configuration."""
         self._watching.set()
@@ -111,26 +122,35 @@ class Servers:
         if not config.mcp_server and not self._watching.is_set():
             return
         self.watch()
-        from tui.tools.mcp import registry
-        from tui.tools.mcp.connection import Connection
+        from tui.tools.mcp.literals import remember_secrets
 
+        remember_secrets(config)
+        grants = {g.server: g for g in config.grant if g.agent == self._role and g.tools}
         before, self.connections = self.connections, {}
-        for server in registry.servers(self._store):
-            grant = registry.grant_of(self._store, server.name, self._role)
-            if not grant or not grant.tools:
-                continue
-            old = before.get(server.name)
-            if old and server.name != restart and _still_serves(old, server, grant):
-                old.grant = grant
-                self.connections[server.name] = before.pop(server.name)
-            else:
-                new = self.connections[server.name] = Connection(server, grant, self.host)
-                if old and old.server == server:  # its tools stay on offer, and calls wait
-                    new.listing = old.listing
-                self._tasks.start_soon(new.run, old)
-        for old in before.values():
+        for server in (each for each in config.mcp_server if each.name in grants):
+            name, old = server.name, before.get(server.name)
+            self.connections[name] = self._connect(server, grants[name], old, name == restart)
+        for old in set(before.values()) - set(self.connections.values()):
             old.stop()
         self._changed()
+
+    def _connect(
+        self, server: McpServer, grant: Grant, old: "Connection | None", afresh: bool
+    ) -> "Connection":
+        """The old connection if it will do, or else a new one that starts once that has ended."""
+        from tui.tools.mcp.connection import Connection
+        from tui.tools.mcp.manifest import as_run
+
+        server = as_run(self._store, server)
+        if old and not afresh and _still_serves(old, server, grant):
+            old.grant = grant
+            return old
+        new = Connection(server, grant, self.host)
+        if old and old.server == server:  # its tools stay on offer, and calls wait
+            new.listing = old.listing
+        assert self._tasks
+        self._tasks.start_soon(new.run, old)
+        return new
 
     def _changed(self) -> None:
         self._tools = None

@@ -4,11 +4,11 @@ import os
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from tui.runtime.frozen import frozen
 from tui.runtime.sandbox.environment import registry_settings
 from tui.runtime.sandbox.toolchains import read_settings
 
@@ -27,7 +27,7 @@ _REPLACES_THE_DEFAULT = re.compile(
 Setting = tuple[str, str]  # an option, a variable or a key, and its value
 
 
-@dataclass(frozen=True)
+@frozen
 class Sources:
     hosts: tuple[tuple[str, int], ...]  # that the entry or the user's settings name
     default: str  # the installer's built-in registry in words, unless a setting replaces it

@@ -30,8 +30,9 @@ class Tail:
             text = f"[earlier output dropped]\n{secrets.redact(text)[4096:]}"
         return secrets.redact(text)
 
-    def gist(self) -> str:
-        """What most likely says why it failed."""
-        text = self.text().strip()[-4000:]
+    def explained(self, failure: str, since: int = 0) -> str:
+        """The failure, and the line that most likely says why."""
+        text = self.text(since).strip()[-4000:]
         found = _NPM_ERROR.findall(text)[:1] or _ERROR.findall(text) or text.splitlines() or [""]
-        return one_line(found[-1], 240)
+        said, why = failure.rstrip(". "), one_line(found[-1], 240).rstrip(".")
+        return f"{said}. Its last words: {why}." if why else f"{said}."

@@ -1,5 +1,6 @@
 """How messages reach a server: over a sandboxed process's pipes, or over logged HTTP."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -17,7 +18,7 @@ from mcp.client import oauth
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
 from tui.runtime import http, places, secrets
 from tui.runtime.config.models import McpServer
@@ -27,6 +28,7 @@ from tui.tools.mcp.tail import Tail
 
 LARGEST_MESSAGE = 32 * 2**20
 GRACE_S = 1  # for a server to save its state once its input has closed
+EXIT_PATIENCE_S = 3  # for its exit status, once its output has closed
 _PARSED_IN_THREAD_FROM = 256 * 1024
 _TOO_LARGE = f"it sent a message over {LARGEST_MESSAGE // 2**20} MB"
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
@@ -36,7 +38,7 @@ Streams = tuple[Any, Any]
 
 @asynccontextmanager
 async def over_pipes(process: Process, tail: Tail) -> AsyncIterator[Streams]:
-    """Raises KodaError in the block once the server exits, or breaks the limit on a message."""
+    """Raises KodaError in the block once the server exits, hangs up or sends too much at once."""
     stdin, stderr = process.stdin, process.stderr
     assert stdin
     assert stderr
@@ -70,9 +72,12 @@ async def over_pipes(process: Process, tail: Tail) -> AsyncIterator[Streams]:
 
     async def watch() -> None:
         async with anyio.create_task_group() as pipes:
-            pipes.start_soon(read)
             pipes.start_soon(_drain, stderr, tail)
-            status = await process.wait()
+            await read()
+            with anyio.move_on_after(EXIT_PATIENCE_S) as patience:
+                status = await process.wait()
+            if patience.cancelled_caught:
+                raise KodaError("it closed its output")
         raise KodaError(f"it exited with status {status}")
 
     with deliver, incoming, outgoing, to_send:
@@ -89,11 +94,21 @@ async def over_pipes(process: Process, tail: Tail) -> AsyncIterator[Streams]:
 
 
 def _parse(line: bytes) -> SessionMessage | None:
+    """None for a banner or a stray print."""
     try:
-        text = line.decode("utf-8-sig", errors="replace")
-        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
-    except ValueError:
-        return None  # a banner or a stray print
+        value = json.loads(line.decode("utf-8-sig", errors="replace"))
+        # JSON can spell half of a surrogate pair, for which the SDK would drop the whole message.
+        whole = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+    except (ValueError, RecursionError):
+        return None
+    with suppress(ValueError):
+        return SessionMessage(jsonrpc_message_adapter.validate_json(whole, by_name=False))
+    match value:
+        case {"jsonrpc": _, "id": int(number)} if "method" not in value:
+            # Or its call would wait until the timeout.
+            error = ErrorData(code=PARSE_ERROR, message="its answer can't be read as JSON-RPC")
+            return SessionMessage(JSONRPCError(jsonrpc="2.0", id=int(number), error=error))
+    return None
 
 
 async def _drain(stream: ByteReceiveStream, tail: Tail) -> None:
@@ -116,9 +131,10 @@ async def over_http(
         if response.status_code in (401, 403) and not signs_in:
             advice = "Check its headers, or set oauth = true to sign in."
             tail.add(f"HTTP error {response.status_code}. {advice}\n".encode())
-        if not response.headers.get("content-type", "").startswith("text/event-stream"):
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream)
+        elif response.status_code == 429 or response.is_server_error:
+            tail.add(f"HTTP error {response.status_code} {response.reason_phrase}\n".encode())
+        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
+            response.stream = _Bounded(response)
 
     def build() -> tuple[str, httpx2.AsyncClient]:
         url = secrets.expand(server.url or "")
@@ -159,9 +175,8 @@ async def over_http(
     except* oauth.OAuthError as errors:
         raise KodaError(str(first_of(errors))) from None
     except* httpx2.TransportError as errors:
-        raise KodaError(
-            f"{http.target(httpx2.URL(url))} can't be reached ({explain(errors)})"
-        ) from None
+        target, why = http.target(httpx2.URL(url)), explain(errors).rstrip(".")
+        raise KodaError(f"the connection to {target} failed ({why})") from None
 
 
 def _browser_auth(
@@ -186,18 +201,21 @@ def _browser_auth(
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
-        self._stream = stream
+    """A body, decompressed here so that the limit counts what it takes in memory."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._sent = httpx2.Response(200, headers=response.headers, stream=response.stream)
+        response.headers.pop("content-encoding", None)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
-        async for chunk in self._stream:
+        async for chunk in self._sent.aiter_bytes():
             if (size := size + len(chunk)) > LARGEST_MESSAGE:
                 raise KodaError(_TOO_LARGE)
             yield chunk
 
     async def aclose(self) -> None:
-        await self._stream.aclose()
+        await self._sent.aclose()
 
 
 def open_browser(url: str) -> None:

@@ -1,21 +1,22 @@
 """Learns a server's tools before anything is granted, so that the user can pick from them."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from anyio import to_thread
 
 from tui.runtime import places
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.errors import KodaError
+from tui.runtime.frozen import frozen
 from tui.runtime.questions import NO, YES, Question
-from tui.tools.mcp import registry
+from tui.tools.mcp import manifest
 from tui.tools.mcp.connection import Connection, Host
 from tui.tools.mcp.plan import Plan, make_plan
+from tui.tools.mcp.program import at_home, is_folder
 from tui.tools.mcp.records import Listing
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     grant: Grant
     attempts: tuple[Plan, ...]
@@ -30,18 +31,18 @@ class Survey:
                 return await connection.list_once(plan)
             except KodaError as error:
                 failures.append(error)
-            if plan.install and not await to_thread.run_sync(plan.install.entry.exists):
+            if plan.install and not await to_thread.run_sync(plan.install.is_done):
                 break
         raise KodaError(f"{self.grant.server} did not list its tools: {failures[0]}")
 
 
 def survey(server: McpServer, grant: Grant | None = None) -> Survey:
     """Under an empty grant, unless one is given. It reads the disk."""
-    grant = grant or registry.build(Grant, server=server.name)
+    grant = grant or manifest.build(Grant, server=server.name)
     policy, plan = grant.policy, make_plan(server)
     attempts, shown = [plan], plan.show(policy)
     # Many a server exits if a folder among its arguments is missing, as it is until granted.
-    folders = [arg for arg in plan.args if arg.startswith(("/", "~")) and _is_folder(arg)]
+    folders = [arg for arg in plan.args if arg.startswith(("/", "~")) and is_folder(at_home(arg))]
     if folders and server.sandbox and not policy.paths + policy.write_paths:
         empty = places.private(places.data_dir() / "servers" / "empty")
         args = tuple(str(empty) if arg in folders else arg for arg in plan.args)
@@ -52,10 +53,3 @@ def survey(server: McpServer, grant: Grant | None = None) -> Survey:
     return Survey(
         grant, tuple(attempts), Question(title, (YES, NO), shown, "bash", plan.terms(policy))
     )
-
-
-def _is_folder(arg: str) -> bool:
-    try:
-        return Path(arg).expanduser().is_dir()
-    except (OSError, RuntimeError):  # too long for a path, or the home of nobody
-        return False

@@ -1,38 +1,25 @@
 """Reads and edits the servers and grants in `koda.toml`. The edits block."""
 
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from tui.runtime import secrets
 from tui.runtime.agents import MAIN
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.parse import describe
 from tui.runtime.config.store import ConfigStore, Scope
 from tui.runtime.errors import ConfigError, KodaError
-from tui.runtime.questions import NO, YES, Question
 from tui.tools.mcp import records
-from tui.tools.mcp.plan import (
-    NAMED_COMMANDS,
-    Plan,
-    describe_tools,
-    literal_secrets,
-    remember_literals,
-)
-from tui.tools.mcp.program import behind_shim, script_index
+from tui.tools.mcp.literals import literal_secrets, remember_secrets
+from tui.tools.mcp.plan import Plan
 
 M = TypeVar("M", McpServer, Grant)
 
 
 def servers(store: ConfigStore) -> list[McpServer]:
-    for server in store.config.mcp_server:
-        remember_literals(server)
-    for variable in secrets.server_variables(store.config):
-        secrets.expand(f"${{{variable}:-}}")
+    remember_secrets(store.config)
     return [as_run(store, server) for server in store.config.mcp_server]
 
 
@@ -49,8 +36,13 @@ def server_named(store: ConfigStore, name: str) -> McpServer:
     return known[name.strip()]
 
 
+def grants_of(store: ConfigStore, server: str, agent: str | None = None) -> list[Grant]:
+    """Every agent's, unless one is named."""
+    return [g for g in store.config.grant if g.server == server and agent in (None, g.agent)]
+
+
 def grant_of(store: ConfigStore, server: str, agent: str) -> Grant | None:
-    return next((g for g in store.config.grant if (g.server, g.agent) == (server, agent)), None)
+    return next(iter(grants_of(store, server, agent)), None)
 
 
 def pins_of(store: ConfigStore, server: str) -> records.Pins:
@@ -70,65 +62,6 @@ def _first_fault(error: ValidationError) -> str:
     return ": ".join([*map(str, fault["loc"][:1]), describe(fault)])
 
 
-def locate(command: str, args: Sequence[str], folder: Path) -> dict[str, Any]:
-    """A command as typed in `folder`, with its program and its script made absolute."""
-    command, args = command.strip(), list(args)
-    if command not in NAMED_COMMANDS and not command.startswith(("/", "~/")):
-        found = shutil.which(folder / command if "/" in command else command)
-        if not found:
-            raise ConfigError(
-                f"There is no command {command!r}. Install it, or give its full path."
-            )
-        command = str(behind_shim(Path(found).absolute()))
-    index = script_index(Path(command).expanduser(), args) if "\0" not in command else None
-    if index is not None and len(args[index]) < 255 and (folder / args[index]).is_file():
-        args[index] = str(folder / args[index])
-    return {"command": command, "args": args}
-
-
-def typed(
-    words: Sequence[str],
-    folder: Path,
-    env: Sequence[str],
-    header: Sequence[str],
-    oauth: bool | None = None,
-    **fields: Any,
-) -> McpServer:
-    """A server as a person gives it: a URL or a command, NAME=VALUE, and NAME: VALUE."""
-
-    def pairs(lines: Sequence[str], mark: str, form: str) -> dict[str, str]:
-        if any(mark not in line for line in lines):
-            raise ConfigError(f"Write each {form}.")
-        return {k.strip(): v.strip() for k, _, v in (line.partition(mark) for line in lines)}
-
-    if not words:
-        raise ConfigError("Give the server's command, or its URL.")
-    is_remote, headers = "://" in words[0], pairs(header, ":", "header as NAME: VALUE")
-    if (is_remote and (words[1:] or env)) or (not is_remote and (header or oauth)):
-        raise ConfigError(
-            "Arguments and variables go with a command; headers and OAuth with a URL."
-        )
-    return build(
-        McpServer,
-        env=pairs(env, "=", "variable as NAME=VALUE"),
-        headers=headers,
-        oauth=is_remote and may_sign_in(headers) if oauth is None else oauth,
-        **({"url": words[0]} if is_remote else locate(words[0], words[1:], folder)),
-        **fields,
-    )
-
-
-def may_sign_in(headers: Mapping[str, str]) -> bool:
-    """With no key among its headers, a new server gets `oauth`. Each sign-in still asks."""
-    return not any(map(secrets.sounds_secret, headers))
-
-
-def confirmation(plan: Plan, grant: Grant) -> Question:
-    """All that a grant sets going. It reads the disk."""
-    note = f"{plan.terms(grant.policy)}\nTools for {grant.agent}: {describe_tools(grant)}."
-    return Question(f"Grant {grant.server}?", (YES, NO), plan.show(grant.policy), "bash", note)
-
-
 def add(store: ConfigStore, scope: Scope, new: Sequence[McpServer]) -> None:
     """Only records them."""
     for server in new:
@@ -136,9 +69,9 @@ def add(store: ConfigStore, scope: Scope, new: Sequence[McpServer]) -> None:
             raise ConfigError(
                 f"There is a server named {server.name}. Remove it, or use another name."
             )
-        if grant := next((g for g in store.config.grant if g.server == server.name), None):
+        if grants_of(store, server.name):
             raise ConfigError(
-                f"An old grant names {server.name}. Run: koda mcp revoke {grant.server}"
+                f"An old grant names {server.name}. Run: koda mcp revoke {server.name}"
             )
         if scope == "project" and (names := ", ".join(literal_secrets(server).values())):
             raise ConfigError(
@@ -182,7 +115,7 @@ def revoke(store: ConfigStore, server: str, agent: str | None = None) -> int:
     """From both files, so that a user's grant can't surface from under a project's."""
     count = 0
     for _ in ("project", "user"):
-        held = [g for g in store.config.grant if g.server == server and agent in (None, g.agent)]
+        held = grants_of(store, server, agent)
         for scope in {store.scope_of("grant", server=server, agent=g.agent) for g in held}:
             _drop(store, scope, "grant", lambda entry: _names(entry, server, agent))
         count += len(held)
@@ -197,7 +130,7 @@ def narrow(
     def spelling(value: str) -> str:
         return os.path.normpath(os.path.expanduser(value.strip()))  # noqa: PTH111
 
-    grants = [g for g in store.config.grant if g.server == server and agent in (None, g.agent)]
+    grants = grants_of(store, server, agent)
     also = {"read_only": "tools", "write_paths": "paths"}
     gone = {f: {*map(spelling, (*less[f], *less[also.get(f, f)]))} for f in less}
     for field, values in less.items():
@@ -248,8 +181,6 @@ def _append(document: Any, table: str, values: dict[str, Any]) -> None:
             value, pairs = tomlkit.inline_table(), value
             value.update(pairs)
         entry[key] = value
-    if not is_inline:
-        entry.add(tomlkit.nl())
     if entries is None:
         document[table] = tomlkit.items.AoT([entry])
     else:
