@@ -82,7 +82,7 @@ def test_a_file_with_nothing_readable_is_named_and_left_alone(workspace, path, d
 def test_a_file_past_the_limit_is_refused_and_can_be_deleted(workspace, path):
     with path.open("wb") as file:
         file.truncate(sessions.MAX_SESSION_BYTES + 1)
-    with pytest.raises(ConfigError, match="over the limit of 512 MiB"):
+    with pytest.raises(ConfigError, match="over the limit of 256 MiB"):
         reopen(workspace)
     assert [info.id for info in sessions.listing(workspace)] == ["one"]
     sessions.delete(workspace, "one")

@@ -28,7 +28,7 @@ from tui.runtime.workspace import Workspace
 E = TypeVar("E", bound=Stored)
 
 FORMAT = 1
-MAX_SESSION_BYTES = 512 * 2**20  # 10,000 ordinary turns take 30 MiB
+MAX_SESSION_BYTES = 256 * 2**20  # 10,000 ordinary turns take 30 MiB
 _KINDS = {kind.__name__: kind for kind in Stored.__subclasses__()}
 _EVENT_START = re.compile(rb'\{"type":"(\w+)"')
 _BEFORE_EVENT = re.compile(rb'(?=\{"type":"[A-Z])')

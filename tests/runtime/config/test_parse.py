@@ -97,6 +97,8 @@ def test_an_error_names_the_line_and_the_field(text, expected):
 
 def test_bad_toml_names_its_line():
     assert "line 2" in fault("model = 'a'\nbase_url = http")
+    assert fault("model =\xa0'a'").endswith("Retype the no-break space there.")
+    assert fault("model = “a”").endswith("Retype the left double quotation mark there.")
 
 
 @pytest.mark.parametrize("name", ["read_file", "Search", "mcp__a__b"])
@@ -129,6 +131,8 @@ def test_input_past_the_limits_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="over the limit"):
         read(path)
     assert "not valid TOML" in fault("context_window = " + "1" * 5000)
+    many = "".join(TOOL.replace("todos", f"t{number}") for number in range(2001))
+    assert fault(many) == ":1: tools: there are over 2,000 tools. Remove some."
     assert "nested too deeply" in fault("model = " + "[" * 5000 + "]" * 5000)
 
 

@@ -22,6 +22,7 @@ from tui.runtime.agents import MAIN
 from tui.runtime.sandbox.policy import Policy, split_host
 
 MAX_TIMEOUT_S = 86_400
+MAX_CUSTOM_TOOLS = 2_000
 BUILT_IN_TOOLS = frozenset(
     {"read_file", "list_dir", "find_files", "search", "write_file", "edit_file", "run_command"}
     | {"job", "delegate", "todo", "ask_user", "skill", "web_search", "web_fetch"}
@@ -244,7 +245,7 @@ class Config(Settings):
     shell: ShellTable = ShellTable.model_construct()
     web: WebTable = WebTable.model_construct()
     provider: tuple[ProviderTable, ...] = ()
-    tools: tuple[CustomTool, ...] = ()
+    tools: tuple[CustomTool, ...] = Field((), max_length=MAX_CUSTOM_TOOLS)
     mcp_server: tuple[McpServer, ...] = ()
     grant: tuple[Grant, ...] = ()
 

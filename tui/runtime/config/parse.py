@@ -1,5 +1,6 @@
 """Reads one configuration file, and says exactly where it is wrong."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -67,7 +68,8 @@ def parse(path: Path, data: bytes | None) -> Config:
     except RecursionError:
         raise ConfigError(f"{shorten_home(path)}: its values are nested too deeply.") from None
     except ValueError as error:  # a number with thousands of digits is no TOMLDecodeError
-        raise ConfigError(f"{shorten_home(path)}: not valid TOML: {error}.") from None
+        hint = _lookalike(text, str(error))
+        raise ConfigError(f"{shorten_home(path)}: not valid TOML: {error}.{hint}") from None
     try:
         config = validate(values)
         faults = _repeats(config)
@@ -81,6 +83,17 @@ def parse(path: Path, data: bytes | None) -> Config:
     return config
 
 
+def _lookalike(text: str, complaint: str) -> str:
+    """Text from a web page or a word processor has spaces and quotes that only look right."""
+    from unicodedata import name
+
+    if place := re.search(r"line (\d+), column (\d+)\)$", complaint):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f" Retype the {name(found, 'character').lower()} there."
+    return ""
+
+
 def describe(fault: Mapping[str, Any]) -> str:
     *parents, field = fault["loc"] or ("",)
     match fault["type"]:
@@ -91,6 +104,8 @@ def describe(fault: Mapping[str, Any]) -> str:
             if nearest := get_close_matches(field, fields, 1, 0.5):
                 return f"no such field. Did you mean {nearest[0]}?"
             return f"no such field. The fields here are {', '.join(fields)}."
+        case "too_long":
+            return f"there are over {fault['ctx']['max_length']:,} {field}. Remove some."
         case "missing":
             return "this field is required. Add it."
         case "tuple_type" if not parents:
