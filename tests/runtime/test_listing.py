@@ -53,8 +53,9 @@ def test_an_unusual_line_means_what_it_means_to_git(repository, line):
     assert sorted(list_files(repository)) == listed_by_git(repository)
 
 
-def test_a_line_of_many_stars_does_not_take_for_ever(project):
-    plant(project, {".gitignore": "*a" * 9 + "*b", "a" * 200: ""})
+@pytest.mark.parametrize("line", ["*a" * 9 + "*b", "[:" * 200_000], ids=["stars", "brackets"])
+def test_no_line_takes_for_ever(project, line):
+    plant(project, {".gitignore": line, "a" * 200: ""})
     assert list_files(project) == [".gitignore", "a" * 200]
 
 

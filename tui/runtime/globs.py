@@ -20,15 +20,17 @@ POSIX_CLASSES = {
     "[:upper:]": "A-Z",
     "[:xdigit:]": "0-9A-Fa-f",
 }
-_TOKEN = re.compile(r"\[[!^]?+\]?+(?:\[:[^]]*:\]|\\.|[^]\\])*+\]|\\.|.", re.DOTALL)
-_MEMBER = re.compile(r"(\[:[^]]*:\])|\\?(.)(?:-\\?(.))?", re.DOTALL)
+_TOKEN = re.compile(r"\[[!^]?+\]?+(?:\[:\w*:\]|\\.|[^]\\])*+\]|\\.|.", re.DOTALL)
+_MEMBER = re.compile(r"(\[:\w*:\])|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _FOLDERS = "(?:[^/]++/)*"
 
 
 def translate(glob: str) -> str:
     """To match a whole path, which has no slash at either end. Raises ValueError."""
     parts: list[list[str]] = [[]]
-    for token in _TOKEN.findall(glob):
+    for token in (found[0] for found in _TOKEN.finditer(glob)):
+        if token in ("[", "\\"):
+            raise ValueError(f"a {token} is left open")
         if token in ("/", r"\/"):
             parts.append([])
         else:
@@ -67,8 +69,6 @@ def _joined(runs: list[str], wildcard: str) -> str:
 
 
 def _character(token: str) -> str:
-    if token in ("[", "\\"):
-        raise ValueError(f"a {token} is left open")
     if token == "?":
         return "[^/]"
     if not token.startswith("["):

@@ -20,7 +20,7 @@ _EDITED = "It has been changed since the agent's call."
 _CRASHED = "koda stopped during a call, so it can't tell whether this change is the agent's."
 _BESIDE_A_JOB = "It changed while a background job ran, so the change may be the job's or yours."
 _MOVED = "It may have been moved here from a folder that undo does not cover."
-_DURING_A_COMMAND = "koda can't tell what a command changed from what you saved while it ran."
+_DURING_A_COMMAND = "A file that you saved while a command ran looks like the command's work."
 _OUT_OF_REACH = (
     "Undo does not reach what commands did to .git, installed packages, caches, large ignored "
     "folders or anything outside the workspace."
