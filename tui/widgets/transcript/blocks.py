@@ -67,9 +67,12 @@ class Block(ABC):
         self._changed, self._in_thread = False, True
         try:
             rows = await to_thread.run_sync(self.lay_out, width, abandon_on_cancel=True)
-            self._keep(rows, width)
+        except BaseException:
+            self.changed()
+            raise
         finally:
             self._in_thread = False
+        self._keep(rows, width)
 
     def _keep(self, rows: list[Row], width: int) -> None:
         self._rows, self.width = [BLANK, *rows] if self.spaced else rows, width

@@ -50,7 +50,7 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
     MARGIN: Span = ("", "")
     FOLLOWS = False
 
-    def __init__(self, blocks: list[Block], *_: None) -> None:
+    def __init__(self, blocks: list[Block]) -> None:
         super().__init__()
         self._palette: Palette | None = None
         self._strips: LRUCache[Line, Strip] = LRUCache(CACHED_STRIPS)
@@ -113,12 +113,14 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
 
     async def _lay_out_in_thread(self, block: Block) -> None:
         began, width = time.monotonic(), self.viewport.width
-        await block.lay_out_in_thread(width)
-        self.draw()
-        self.laid_out()
-        if not block.is_ready(width):  # it is still growing, and must not take a whole core
-            await asyncio.sleep(min(time.monotonic() - began, LONGEST_REST_S))
-        self._laying_out = False
+        try:
+            await block.lay_out_in_thread(width)
+            self.draw()
+            self.laid_out()
+            if not block.is_ready(width):  # it is still growing, and must not take a whole core
+                await asyncio.sleep(min(time.monotonic() - began, LONGEST_REST_S))
+        finally:
+            self._laying_out = False
         self.draw()
 
     def laid_out(self) -> None:

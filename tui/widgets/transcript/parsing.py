@@ -23,7 +23,7 @@ def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """The last column takes a row's extra cells, as from `int | None`. The parser drops them."""
     first = len(state.tokens)
-    if not rules_block.table(state, start, end, silent):
+    if "|" not in getLine(state, start) or not rules_block.table(state, start, end, silent):
         return False
     rows: dict[int, list[Token]] = {}
     for token in state.tokens[first:]:

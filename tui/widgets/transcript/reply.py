@@ -44,6 +44,7 @@ class Reply(Streamed):
         return rows[1:] + self._past_the_limit(width)
 
     def code_blocks(self) -> list[str]:
+        """Blocking, if the reply is large."""
         from tui.widgets.transcript.parsing import code_blocks
 
         return code_blocks(self.text)

@@ -209,8 +209,9 @@ class Transcript(BlockPane):
         if text := selected or (self._block.copied if self._block else ""):
             self.post_message(self.Copied(text))
 
-    def action_copy_code(self, number: int) -> None:
-        code = self._block.code_blocks() if isinstance(self._block, Reply) else []
+    async def action_copy_code(self, number: int) -> None:
+        block = self._block
+        code = await asyncio.to_thread(block.code_blocks) if isinstance(block, Reply) else []
         if number <= len(code):
             self.post_message(self.Copied(code[number - 1]))
         else:
@@ -220,7 +221,7 @@ class Transcript(BlockPane):
         return next((b.text for b in reversed(self.viewport.blocks) if isinstance(b, Reply)), "")
 
     def code_blocks(self) -> list[str]:
-        """Those of the last reply that has any."""
+        """Those of the last reply that has any. Blocking, if replies are large."""
         replies = (block for block in reversed(self.viewport.blocks) if isinstance(block, Reply))
         return next(filter(None, map(Reply.code_blocks, replies)), [])
 
