@@ -83,7 +83,9 @@ def test_every_tour_can_be_named_and_has_its_story():
 
 @pytest.mark.parametrize("tour", TOUR_NAMES)
 def test_a_tour_tells_its_story_and_names_no_path_of_this_machine(play, tour):
-    assert_tells(play("demo", tour), tour)
+    cast = play("demo", tour)
+    assert_tells(cast, tour)
+    assert max(len(rows[0].rstrip()) for rows in cast.screens()) <= 80  # its captions fit
 
 
 def test_all_tours_play_on_a_small_screen_with_no_sandbox_and_say_so(play):

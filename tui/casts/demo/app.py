@@ -9,11 +9,12 @@ from pathlib import Path
 from textual import events as ui
 from textual.message import Message
 
-from tui.app import KodaApp, run_console
+from tui.app import KodaApp
 from tui.assembly import Koda
 from tui.casts.demo.guide import Guide
 from tui.casts.demo.scratch import scratch_project
 from tui.casts.demo.tours import TOURS
+from tui.console import run_console
 from tui.driver import TerminalDriver
 from tui.runtime import events
 from tui.runtime.options import Options

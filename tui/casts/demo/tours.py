@@ -22,7 +22,7 @@ async def custom_tools(guide: Guide) -> None:
     guide.chat.transcript.action_scroll_end()
     await guide.see(guide.model.model)
 
-    why = "the sandbox lets them change nothing" if guide.has_sandbox else "mutating = false"
+    why = "sandboxed, they change nothing" if guide.has_sandbox else "mutating = false"
     guide.caption(f"The model calls them like built-ins, unasked: {why}.")
     await guide.prompt("Fix the type error. Any tax TODOs?", _fix_the_type_error())
     await guide.question()
@@ -113,6 +113,7 @@ async def mcp(guide: Guide) -> None:
     await guide.question()
     await guide.hold(0.7)
     await guide.answer("y")
+    guide.caption("Now it starts, with that grant and no more.")
     if not guide.has_sandbox:
         await _start_without_a_sandbox(guide)
     await guide.see(_RUNNING)
