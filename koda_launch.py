@@ -12,6 +12,6 @@ def main() -> None:
         foreign.discard(os.path.dirname(__file__))  # noqa: PTH120
         sys.path[:] = [entry for entry in sys.path if entry not in foreign]
 
-    from tui.cli import main as run
+    from tui.cli.entry import main as run
 
     run()

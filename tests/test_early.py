@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.program import scripted
 from tests.support.terminal import KODA, Terminal
-from tui.cli import opens_the_console
+from tui.cli.entry import opens_the_console
 from tui.cli.root import root
 from tui.early import ALTERNATE_SCREEN, MAX_BYTES, preview
 

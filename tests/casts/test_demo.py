@@ -65,7 +65,7 @@ def play(project, tmp_path, scratch):
 
 
 def koda_after(setup):
-    return sys.executable, "-c", f"{setup}; from tui.cli import main; main()"
+    return sys.executable, "-c", f"{setup}; from tui.cli.entry import main; main()"
 
 
 def assert_tells(cast, tour):

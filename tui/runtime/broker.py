@@ -113,6 +113,8 @@ class Broker:
     async def _perform(self, call: _Call, tool: Tool) -> ToolResult:
         if isinstance(call.arguments, ToolError):
             raise call.arguments
+        if not (root := self._stage.workspace.root).is_dir():
+            raise ToolError(f"The workspace {root} is gone. Restore it, or start koda elsewhere.")
         action = await tool.prepare(call.arguments, self._context(call))
         if action.effect:
             await self._permit(call, action.effect)

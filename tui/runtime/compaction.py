@@ -10,7 +10,6 @@ from tui.runtime.providers.base import ContextOverflow, Listener, Provider, Requ
 from tui.runtime.window import Window
 
 # Shares of the room that the system prompt and the tools leave in the window.
-COMPACT_AT = 0.8
 RECENT_SHARE = 0.2
 LATEST_STEP_SHARE = 0.45
 TYPED_SHARE = 0.2

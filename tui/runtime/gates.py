@@ -20,6 +20,10 @@ UNTRUSTED = (
     "This project's koda.toml or .koda/ is not trusted as it stands. Review it with `koda trust`, "
     "or pass --trust or --no-project-config."
 )
+UNREVIEWED = (
+    "This project's settings appeared while a command ran, so --trust doesn't cover them. "
+    "Review them with `koda trust`, or pass --no-project-config."
+)
 
 
 async def check_folder(workspace: Workspace, bus: Bus) -> None:
@@ -43,7 +47,7 @@ async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
     shown = store.project
     if not bus.attended:
         if shown.has_config:
-            raise ConfigError(UNTRUSTED)
+            raise ConfigError(UNREVIEWED if store.options.trust else UNTRUSTED)
         bus.emit(Noticed("This project's skills wait for `koda trust`.", "warning"))
         return
     question = Question(

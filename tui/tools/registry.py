@@ -18,7 +18,7 @@ from tui.tools.library.library import Library
 from tui.tools.library.skills import skill_tool
 from tui.tools.mcp.servers import Servers
 from tui.tools.search import SEARCH_TOOLS
-from tui.tools.shell import Shell
+from tui.tools.shell.tools import Shell
 from tui.tools.steering import ASK_USER, TODO, delegate_tool
 from tui.tools.web.tools import web_tools
 
