@@ -118,7 +118,7 @@ class Link:
         try:
             with self._clock(seconds):
                 answer = await self._client.call_tool(tool, arguments, progress_callback=progressed)
-                return await anyio.to_thread.run_sync(results.convert, answer)
+                return results.convert(answer)
         except SessionNotFoundError:
             self._give_up("it has dropped its session")
             raise ConnectionResetError from None

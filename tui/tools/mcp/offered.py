@@ -10,6 +10,7 @@ from anyio import to_thread
 from tui.runtime.effects import CallsServer
 from tui.runtime.messages import Json, ToolSpec
 from tui.runtime.results import ToolResult
+from tui.runtime.sandbox.policy import Policy
 from tui.runtime.text import visible
 from tui.runtime.tool import Action, CallContext, Refusal, Tool
 from tui.tools.mcp.connection import Connection
@@ -33,16 +34,30 @@ def tool_name(server: str, tool: str) -> str:
 
 def offered_tools(connection: Connection, refresh: Callable[[], Awaitable[None]]) -> list[Tool]:
     """`refresh` catches up with the configuration on disk."""
-    granted = dict.fromkeys(connection.grant.tools)
+    server, policy = connection.server, connection.grant.policy
+    unheld = "no: it runs elsewhere" if server.url else "no: sandbox = false"
+    details = (
+        ("server", server.name),
+        ("grant", describe_policy(policy)),
+        ("sandboxed", "yes" if connection.is_sandboxed else unheld),
+    )
     return [
-        _tool(connection, name, refresh) for name in granted if not connection.listing.doubt(name)
+        _tool(connection, name, policy, details, refresh)
+        for name in dict.fromkeys(connection.grant.tools)
+        if not connection.listing.doubt(name)
     ]
 
 
-def _tool(connection: Connection, name: str, refresh: Callable[[], Awaitable[None]]) -> Tool:
+def _tool(
+    connection: Connection,
+    name: str,
+    policy: Policy,
+    details: tuple[tuple[str, str], ...],
+    refresh: Callable[[], Awaitable[None]],
+) -> Tool:
     server, grant = connection.server, connection.grant
     definition = connection.listing.latest[name]
-    schema, policy = definition["inputSchema"], grant.policy
+    schema = definition["inputSchema"]
     read_only, sandboxed = name in grant.read_only, connection.is_sandboxed
 
     def check() -> None:
@@ -68,14 +83,13 @@ def _tool(connection: Connection, name: str, refresh: Callable[[], Awaitable[Non
         asks = "no"
     else:
         asks = "yes"
-    held = "yes" if sandboxed else "no: it runs elsewhere" if server.url else "no: sandbox = false"
     return Tool(
         # What would be hidden from the user is spelt out for the model too.
         ToolSpec(tool_name(server.name, name), visible(definition["description"]), schema),
         prepare,
         source="mcp",
         asks=asks,
-        details=(("server", server.name), ("grant", describe_policy(policy)), ("sandboxed", held)),
+        details=details,
         roles=frozenset({grant.agent}),
         summary=_summary,
     )
