@@ -26,7 +26,7 @@ class Preparable(Protocol):
 
 def _of_models(config: Config) -> object:
     unrelated = {"theme", "notify", "keys", "shell", "web", "tools", "mcp_server", "grant", "model"}
-    return config.model_dump(exclude=unrelated)
+    return [value for name, value in config if name not in unrelated]
 
 
 class ModelChoice:

@@ -1,13 +1,21 @@
 """Naming a model contacts nothing, so these may name hosted services."""
 
+import os
+import re
+
+import httpx2
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.model_client import complete
+from tests.support.program import run_koda, scripted
 from tui.runtime import secrets
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
 from tui.runtime.providers.connect import connect
 from tui.runtime.providers.dialect import dialect_of
+from tui.runtime.providers.endpoints import configured
 from tui.runtime.providers.presets import PRESETS, key_variables
 from tui.runtime.providers.remote import RemoteProvider
 
@@ -182,3 +190,36 @@ async def test_a_gguf_is_the_built_in_models_unless_a_server_has_it(project):
 def test_every_variable_that_may_hold_a_key_is_known():
     found = key_variables(Config(api_key_env="MINE", provider=[WORK]))
     assert found >= {"MINE", "WORK_KEY", "GEMINI_API_KEY", "LM_API_TOKEN", "OPENAI_API_KEY"}
+
+
+def test_a_plain_reply_imports_no_other_protocol_and_no_idle_tools_parts(server, project):
+    done = run_koda(project, *scripted(server), "-p", "Hi", env=os.environ | {"PYTHONVERBOSE": "1"})
+    loaded = re.findall(r"(?m)^import '([\w.]+)'", done.stderr)
+    unwanted = re.compile(
+        r"tui.runtime.providers.(anthropic|responses|ollama|local|discovery)|bs4|yaml|ddgs"
+        r"|tui.tools.(connectors|web.(access|pages|engines))"
+    )
+    assert (done.stdout, list(filter(unwanted.match, loaded))) == ("Done.\n", [])
+    assert "tui.runtime.providers.chat" in loaded
+
+
+urls = st.tuples(
+    st.sampled_from(["https://", "http://", "HTTPS://", "//", ""]),
+    st.lists(
+        st.sampled_from(
+            ["api.openai.com", "localhost", "box", "[::1]", "443", "v1", *":@/.?#\\[ é"]
+        ),
+        max_size=6,
+    ).map("".join),
+).map("".join)
+
+
+@given(url=urls)
+def test_any_address_is_refused_or_gets_a_key_only_if_it_is_that_keys_own_host(url, keys):
+    try:
+        endpoint = configured(Config.model_construct(base_url=url))
+        sent_to = httpx2.URL(endpoint.at("models"))
+    except (ConfigError, httpx2.InvalidURL):
+        return
+    own = (sent_to.scheme, sent_to.host, sent_to.port or 443) == ("https", "api.openai.com", 443)
+    assert endpoint.key == ("value-of-OPENAI_API_KEY" if own else "")

@@ -86,6 +86,7 @@ async def test_the_server_may_ask_for_a_retry_of_any_status(provider, server):
         (fail(400, "\x1b[2Jline\nbreak" + "x" * 9000), "␛[2Jline break"),
         (stream({"error": {"type": "billing_error", "message": "Pay"}}), "credit"),
         (stream({"error": {"type": "permission_error", "message": "No"}}), "Put its key"),
+        (fail(400, "\n"), "400: no reason given."),
         (fail(200, "Nope", code=400), "reported an error: Nope"),
         (Raw((b"<html>",), 200, {"content-type": "text/html"}), "text/html in place of a reply"),
     ],

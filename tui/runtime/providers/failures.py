@@ -85,7 +85,7 @@ class Rejection(Exception):
         self.status, self.headers = status, headers
         body = redact(body)
         self.text = body[:SEARCHED_CHARS]
-        self.message = one_line(_message(body) or "no reason given", 300).rstrip(".")
+        self.message = one_line(_message(body), 300).rstrip(". ") or "no reason given"
 
     def says(self, pattern: str) -> re.Match[str] | None:
         return re.search(pattern, self.text, re.IGNORECASE)

@@ -9,28 +9,18 @@ import anyio
 from tui.runtime.config.models import Price
 from tui.runtime.messages import AssistantMessage, Json, ToolCall, Usage
 from tui.runtime.providers import quirks
-from tui.runtime.providers.anthropic import Anthropic
 from tui.runtime.providers.base import ContextOverflow, Listener, Reply, Request
-from tui.runtime.providers.chat import Chat
-from tui.runtime.providers.dialect import Dialect
+from tui.runtime.providers.dialect import Dialect, dialect_of
 from tui.runtime.providers.draft import Draft, joined
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
 from tui.runtime.providers.history import free_id
-from tui.runtime.providers.ollama import Ollama
-from tui.runtime.providers.responses import Responses
 from tui.runtime.providers.schemas import wire_name
 from tui.runtime.providers.survey import locate, survey
 from tui.runtime.providers.transport import Transport
 
-DIALECTS: dict[str, type[Dialect]] = {
-    "chat": Chat,
-    "responses": Responses,
-    "anthropic": Anthropic,
-    "ollama": Ollama,
-}
 STALE_REASONING = r"signature|encrypted|reasoning|thinking|different conversation|item with id"
-CACHE_WRITE_MARKUP = 0.25
+CACHE_WRITE_MARKUP = 0.25  # on the price of input, at Anthropic and OpenAI alike
 
 
 class RemoteProvider:
@@ -98,7 +88,7 @@ class RemoteProvider:
         return Reply(message, self._priced(draft))
 
     def _new_dialect(self, api: str, known: quirks.Quirks) -> Dialect:
-        return DIALECTS[api](self.model, known, f"{api} {self.endpoint.address} {self.model}")
+        return dialect_of(api)(self.model, known, f"{api} {self.endpoint.address} {self.model}")
 
     async def _survey(self) -> None:
         if self.endpoint.other_urls:

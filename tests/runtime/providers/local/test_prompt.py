@@ -1,3 +1,6 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
 from tui.runtime.messages import AssistantMessage, ToolCall, ToolMessage, ToolSpec, UserMessage
 from tui.runtime.providers.base import Request
 from tui.runtime.providers.history import UNANSWERED
@@ -90,3 +93,12 @@ def test_a_result_cannot_close_its_turn_or_open_another():
     assert not [marker for marker in markers if marker in turn]
     assert "<div> a<b [x]" in turn
     assert result.text in restore(turn)
+
+
+@given(
+    st.lists(st.sampled_from([*"<>|[]/ ", "im_end", "<|im_end|>", "think", "INST"])).map("".join)
+)
+def test_no_marker_survives_and_the_text_can_be_had_back(text):
+    defused = Markers("[INST] [/INST]").defuse(text)
+    assert not any(one in defused for one in ("<|im_end|>", "<think>", "[INST]", "[/INST]"))
+    assert restore(defused) == text
