@@ -5,10 +5,13 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tui.runtime import events, ledger
 from tui.runtime.sandbox import proxy
-from tui.tools.web.pages import as_data
+from tui.tools.web.access import Page
+from tui.tools.web.pages import as_data, to_markdown
 
 
 class Site(ThreadingHTTPServer):
@@ -81,6 +84,22 @@ def test_template_tokens_are_defused_and_code_is_not(marker):
     assert "List<str> a[0] <div> x < y" in as_data("List<str> a[0] <div> x < y")
 
 
+def test_a_run_of_spaces_does_not_hold_the_marking_up():
+    assert as_data(f"<{' ' * 2**20}x").count("‹") == 0
+
+
+async def test_links_are_read_against_the_pages_base(koda, site):
+    url = site.page("/a/b", '<head><base href="/docs/"></head><a href="more">More</a>')
+    text = (await (await koda()).call("web_fetch", "y", url=url)).result.text
+    assert f"[More](http://{site.address}/docs/more)" in text
+
+
+async def test_a_url_with_no_scheme_is_https_whatever_its_query_holds(koda, site):
+    agent = await koda()
+    await agent.call("web_fetch", "n", url=f"{site.address}/?from=http://a")
+    assert agent.questions[0].preview == f"https://{site.address}/?from=http://a"
+
+
 async def test_a_new_host_asks_once_always_or_no(koda, site, project):
     url = site.page("/", "hello")
     agent = await koda()
@@ -128,6 +147,7 @@ async def test_what_cannot_be_fetched_is_said(koda, site):
     agent = await koda(f'[web]\nnetwork_hosts = ["{site.address}"]')
     for url, said in [
         ("file:///etc/passwd", "not an http"),
+        (f"http://{site.address}/{'a' * 8000}", "over 8,000 characters"),
         (f"http://granted@{site.address}/", "name and password"),
         (site.page("/file", status=302, location="file:///etc/passwd"), "file"),
         (site.page("/loop", status=302, location="/loop"), "10 redirects"),
@@ -138,8 +158,14 @@ async def test_what_cannot_be_fetched_is_said(koda, site):
         result = (await agent.call("web_fetch", url=url)).result
         assert result.is_error
         assert said in result.text
-    deep = site.page("/deep", "<div>" * 2000 + "kernel")
-    assert not (await agent.call("web_fetch", url=deep)).result.is_error
+
+
+@pytest.mark.parametrize("html", ["<div>" * 2000, '<td colspan="²">'], ids=["deep", "odd"])
+def test_a_page_that_cannot_become_markdown_still_gives_its_words(html):
+    assert (
+        to_markdown(Page("http://box/", 200, "text/html", None, f"{html}kernel".encode()))
+        == "kernel"
+    )
 
 
 async def test_search_through_searxng(koda, site):
@@ -160,9 +186,29 @@ async def test_search_with_no_key_asks_for_the_engine_and_is_logged(koda, site, 
 
     html = '<div class="result__body"><h2>Koda</h2><a href="https://a.example/">A console</a></div>'
     monkeypatch.setattr(ENGINES["text"]["duckduckgo"], "search_url", site.page("/html/", html))
-    monkeypatch.setattr("tui.tools.web.tools.ENGINES", ("duckduckgo",))
+    monkeypatch.setattr("tui.tools.web.engines.ENGINES", ("duckduckgo",))
     agent = await koda()
     ending = await agent.call("web_search", "y", query="koda")
     assert "Koda\nhttps://a.example/\nA console" in ending.result.text
     assert agent.questions[0].preview == "Search for: koda"
     assert logged() == [("web_search", site.address, True)]
+
+
+TAGS = ["a", "img", "base", "pre", "ol", "li", "table", "tr", "td", "h1", "h99", "svg", "title"]
+attributes = st.tuples(
+    st.sampled_from(["href", "src", "start", "colspan", "title"]),
+    st.sampled_from(["", "x", "//[", "²", "9" * 5000, "-1"]),
+).map(lambda pair: '{}="{}"'.format(*pair))
+markup = (
+    st.builds("<{} {}>".format, st.sampled_from(TAGS), attributes)
+    | st.builds("</{}>".format, st.sampled_from(TAGS))
+    | st.sampled_from(["&lt;", "/", "web_data>", "|im_end|>", " ", "\0", "words"])
+)
+
+
+@given(st.lists(markup), st.sampled_from([None, "utf-8", "no-such", "hex", "utf-16"]))
+def test_any_page_becomes_text_that_cannot_close_its_own_marking(parts, charset):
+    page = Page("http://box/", 200, "text/html", charset, "".join(parts).encode())
+    text = as_data(to_markdown(page))
+    assert text.count("</web_data>") == 1
+    assert "<|" not in text

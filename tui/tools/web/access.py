@@ -2,24 +2,21 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import anyio
+import httpx2
 from anyio.abc import SocketAttribute, SocketStream
 
 from tui import __version__
 from tui.runtime import ledger
 from tui.runtime.effects import ReachesHost
+from tui.runtime.frozen import frozen
 from tui.runtime.results import GrantLine
 from tui.runtime.sandbox import proxy
 from tui.runtime.sandbox.launch import Denial, Launch
 from tui.runtime.sandbox.policy import Policy, canonical_host
 from tui.runtime.tool import CallContext, Refusal, ToolError
-
-if TYPE_CHECKING:
-    import httpx2
 
 MAX_URL_CHARS = 8_000
 MAX_PAGE_BYTES = 5 * 2**20
@@ -28,12 +25,13 @@ TIMEOUT_S = 60
 
 
 def reaching(url: str, detail: str = "") -> ReachesHost:
+    if len(url) > MAX_URL_CHARS:
+        raise ToolError(f"The URL is over {MAX_URL_CHARS:,} characters. Use a shorter one.")
     try:
         parts = urlsplit(url)
         host = canonical_host(parts.hostname or "")
-        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
-        if parts.scheme not in ("http", "https") or len(url) > MAX_URL_CHARS:
-            raise ValueError
+        usual = {"http": 80, "https": 443}[parts.scheme]
+        port = parts.port or usual
     except (ValueError, KeyError):
         raise ToolError(f"{url[:200]!r} is not an http:// or https:// URL.") from None
     if parts.username is not None:
@@ -85,7 +83,7 @@ async def passage(origin: str, to: ReachesHost) -> AsyncIterator[str]:
         raise ToolError(f"{to.host} gave no whole answer in {TIMEOUT_S} s.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     url: str
     status: int
@@ -96,8 +94,6 @@ class Page:
 
 async def get(origin: str, url: str, context: CallContext, detail: str = "") -> Page:
     """Follows redirects, putting each one's host to the broker."""
-    import httpx2
-
     tls = await anyio.to_thread.run_sync(httpx2.create_ssl_context)
     headers = {"user-agent": f"koda/{__version__}", "accept": "text/markdown, text/html, */*;q=0.8"}
     permitted = set()
@@ -124,7 +120,7 @@ async def get(origin: str, url: str, context: CallContext, detail: str = "") -> 
     raise ToolError(f"Gave up after {MAX_REDIRECTS} redirects.")
 
 
-async def _body(response: "httpx2.Response") -> bytes:
+async def _body(response: httpx2.Response) -> bytes:
     body = bytearray()
     async for part in response.aiter_bytes():
         body += part

@@ -1,22 +1,38 @@
-"""From what a site sent to text that a model can read, and can't mistake for its own prompt."""
+"""`web_fetch`: a page as text that a model can read, and can't mistake for its own prompt."""
 
 import re
 from contextlib import suppress
 from urllib.parse import urljoin
 
-from tui.runtime.text import decode
-from tui.runtime.tool import ToolError
-from tui.tools.web.access import Page
+from anyio import to_thread
 
+from tui.runtime.results import ToolResult
+from tui.runtime.text import decode
+from tui.runtime.tool import CallContext, ToolError
+from tui.tools.web.access import Page, get
+
+ERROR_PAGE_CHARS = 2_000
 _TEXT = re.compile(r"|text/.*|application/(.*\+)?(json|xml|javascript|x-yaml|yaml|toml|x-sh)")
 _NOT_CONTENT = ("script", "style", "noscript", "template", "svg", "iframe", "nav", "head")
 # Turn markers of the common chat templates, and the tag that marks this very text as data.
 _MARKER = re.compile(
     r"<(?=[|｜]|<?/?(?:s|SYS|think|bos|eos|start_of_turn|end_of_turn|tool_call|tool_response"
-    r"|function_calls|function_results)>|\s*/?\s*web_data|[a-z_]+\|>)"
+    r"|function_calls|function_results)>|[\s/]*+web_data|[a-z_]+\|>)"
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\])",
     re.IGNORECASE,
 )
+
+
+async def fetch(url: str, context: CallContext) -> ToolResult:
+    page = await get("web_fetch", url, context)
+    return await to_thread.run_sync(_result, page, abandon_on_cancel=True)
+
+
+def _result(page: Page) -> ToolResult:
+    text, failed = to_markdown(page), page.status >= 400
+    shown = text[:ERROR_PAGE_CHARS] if failed else text
+    outcome = f"HTTP {page.status}" if failed else f"{len(text):,} characters"
+    return ToolResult(as_data(f"HTTP {page.status} from {page.url}\n\n{shown}"), failed, outcome)
 
 
 def as_data(text: str) -> str:
@@ -36,6 +52,10 @@ def to_markdown(page: Page) -> str:
             raise ToolError(f"That is not text but {page.media_type[:80] or 'binary data'}.")
         return decode(page.body, page.charset)
     soup = BeautifulSoup(page.body, "lxml", from_encoding=page.charset)
+    base = page.url
+    if declared := soup.select_one("base[href]"):
+        with suppress(ValueError):
+            base = urljoin(base, str(declared["href"]))
     title = soup.title.get_text().strip() if soup.title else ""
     for tag in soup(_NOT_CONTENT):
         tag.decompose()
@@ -44,10 +64,10 @@ def to_markdown(page: Page) -> str:
         link = str(tag.attrs.pop(name, ""))
         if link and not link.startswith("data:"):
             with suppress(ValueError):
-                tag[name] = urljoin(page.url, link)
+                tag[name] = urljoin(base, link)
     converter = MarkdownConverter(heading_style="ATX", escape_underscores=False, bullets="-")
     try:
         text = converter.convert_soup(soup)
-    except RecursionError:
+    except (RecursionError, ValueError):  # nested too deep, or a colspan that is no number
         text = soup.get_text("\n")
     return re.sub(r"\n{3,}", "\n\n", f"{title}\n\n{text}").strip()
