@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.mcp import entry, granted
 from tui.runtime.errors import KodaError
-from tui.tools.connectors import ENTRIES, calendar, contacts, mail, messages, notes
+from tui.tools.connectors import calendar, contacts, mail, messages, notes
+from tui.tools.connectors.entries import ENTRIES
 
 ICS = """\
 BEGIN:VCALENDAR
@@ -77,6 +78,7 @@ SPRING = {"start": "2027-03-01", "end": "2027-04-30"}
 AS_SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
     "windows-1252": lambda text: text.encode("cp1252"),
     "no last newline": lambda text: text.rstrip().encode(),
     "blank lines": lambda text: f"\n{text}\n\n".encode(),
@@ -161,6 +163,11 @@ def test_exports_as_programs_write_them_read_the_same(store, name, text, search,
     assert "Café" in clean
     (store / name).write_bytes(AS_EXPORTED[saved](text))
     assert search() == clean
+
+
+def test_spaces_after_an_address_are_no_part_of_it(store):
+    (store / "a.ics").write_bytes(AS_EXPORTED["trailing spaces"](ICS))
+    assert "Team <team@example.org>" in calendar.read_event("0:a.ics#0")
 
 
 def test_contacts_are_found_by_any_detail(store):
@@ -250,6 +257,17 @@ def test_an_id_cannot_leave_the_store(store, wrong):
     (store.parent / "diary.md").write_text("private")
     with pytest.raises(KodaError, match="nothing with that id"):
         notes.read_note(wrong)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "read"),
+    [("a.ics", ICS, calendar.read_event), ("a.vcf", VCF, contacts.read_contact)],
+    ids=["calendar", "contacts"],
+)
+def test_an_id_past_the_end_of_its_file_says_to_search(store, name, text, read):
+    (store / name).write_text(text)
+    with pytest.raises(KodaError, match="Take one from a search"):
+        read(f"0:{name}#99")
 
 
 @pytest.mark.parametrize("connector", ENTRIES, ids=lambda connector: connector.name)

@@ -1,9 +1,13 @@
 """Files in the manner of the programs that people export from."""
 
+import mailbox
+import quopri
 import re
 from email.message import EmailMessage
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tui.tools.connectors import calendar, contacts, mail
 
@@ -83,14 +87,17 @@ def test_a_card_as_a_phone_or_mail_program_writes_it(store, lines, shown):
     assert shown in contacts.read_contact("0:a.vcf#0")
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("block", [70, 101, 2**18])
 @pytest.mark.parametrize(
     "separator",
     ["From 17@xxx Mon Jan 04 10:00:00 +0000 2027", "From - Mon Jan  4 10:00:00 2027", "From "],
 )
-def test_every_message_is_found_wherever_a_block_ends(store, monkeypatch, block, separator):
+def test_every_message_is_found_wherever_a_block_ends(
+    store, monkeypatch, block, separator, newline
+):
     monkeypatch.setattr(mail, "BLOCK_BYTES", block)
-    with (store / "Inbox").open("w", newline="\r\n") as mbox:
+    with (store / "Inbox").open("w", newline=newline) as mbox:
         for number in range(12):
             message = EmailMessage()
             message.set_content("Before.")
@@ -99,3 +106,38 @@ def test_every_message_is_found_wherever_a_block_ends(store, monkeypatch, block,
             mbox.write(f"{separator}\n{message.as_string()}\n")
     read = [mail.read_mail(found) for found in re.findall("id: (.*)", mail.search_mail())]
     assert read == [f"Attachments: {n}.png\n\nBefore.\n\nAfter {n}." for n in range(12)]
+
+
+lines = st.sampled_from(["", "From ", "From me at 10:00 in 2027", "From: x", "--", "é €", "12"])
+
+
+@given(
+    bodies=st.lists(st.lists(lines, max_size=5).map("\n".join), min_size=1, max_size=4),
+    newline=st.sampled_from([b"\n", b"\r\n", b"\r"]),
+    block=st.integers(60, 200),
+)
+def test_a_mailbox_that_python_writes_reads_back(store, monkeypatch, bodies, newline, block):
+    monkeypatch.setattr(mail, "BLOCK_BYTES", block)
+    (path := store / "Inbox").unlink(missing_ok=True)
+    box = mailbox.mbox(path)
+    for body in bodies:
+        box.add(f"Subject: Hi\n\n{body}".encode())
+    box.close()
+    path.write_bytes(path.read_bytes().replace(b"\n", newline))
+    read = [mail.read_mail(found) for found in re.findall("id: (.*)", mail.search_mail())]
+    assert read == [f"Subject: Hi\n\n{body.strip()}" for body in bodies]
+
+
+@given(
+    words=st.lists(st.text('aé€,;:="\\n', min_size=1), min_size=1, max_size=30),
+    quoted_printable=st.booleans(),
+)
+def test_a_cards_note_reads_back_however_it_is_folded(store, words, quoted_printable):
+    note = f"x{' '.join(words)}x"
+    escaped = re.sub(r"([\\,;])", r"\\\1", note).encode()
+    if quoted_printable:
+        line = b"NOTE;CHARSET=UTF-8;ENCODING=QUOTED-PRINTABLE:" + quopri.encodestring(escaped)
+    else:
+        line = b"NOTE:" + b"\n ".join(escaped[at : at + 9] for at in range(0, len(escaped), 9))
+    (store / "a.vcf").write_bytes(b"BEGIN:VCARD\nVERSION:3.0\nFN:A\n%b\nEND:VCARD\n" % line)
+    assert contacts.read_contact("0:a.vcf#0") == f"Name: A\nNote: {note}"

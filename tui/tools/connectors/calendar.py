@@ -77,7 +77,7 @@ def _unknown_zone(part: Any) -> str:
 def _people(part: Any, name: str) -> str:
     listed = part.get(name, [])
     return ", ".join(
-        f"{person.params.get('CN', '')} <{re.sub('(?i)^mailto:', '', person)}>".strip()
+        f"{person.params.get('CN', '')} <{re.sub('(?i)^mailto:', '', person.strip())}>".strip()
         for person in (listed if isinstance(listed, list) else [listed])
     )
 
@@ -164,8 +164,8 @@ def search_events(query: str = "", start: str = "", end: str = "", limit: int = 
 
 def read_event(id: str) -> str:
     """Read all of an event or reminder by the id that a search gave."""
-    path, number = granted().locate_part(id)
-    return "\n\n".join(fields(*_details(part)) for part in _series(path)[number][1])
+    _, parts = granted().part(id, _series)
+    return "\n\n".join(fields(*_details(part)) for part in parts)
 
 
 if __name__ == "__main__":

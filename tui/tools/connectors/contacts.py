@@ -103,8 +103,7 @@ def search_contacts(query: str = "", limit: int = 20) -> str:
 
 def read_contact(id: str) -> str:
     """Read all of a contact by the id that a search gave."""
-    path, number = granted().locate_part(id)
-    return fields(*_details(_cards(path)[number]))
+    return fields(*_details(granted().part(id, _cards)))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,11 @@ from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
+from io import TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO
+from typing import TextIO
+
+from bs4 import BeautifulSoup
 
 from tui.runtime.errors import KodaError
 from tui.runtime.text import decode
@@ -19,7 +22,8 @@ SEARCHED_BYTES = 2**20  # of each message; its text comes before its attachments
 READ_BYTES = 32 * 2**20
 BLOCK_BYTES = 2**18
 _BOM = b"\xef\xbb\xbf"
-_SEPARATOR = re.compile(rb"From .*\d\d:\d\d.*\d{4}|From \S*[ \r]*\n")
+_LONE_CR = re.compile(rb"\r(?!\n)")
+_SEPARATOR = re.compile(rb"From .{0,400}\d\d:\d\d.{0,40}\d{4}|From \S*[ \r]*\n")
 # The bulk of a mailbox, and never read: a part's headers, then its base64 up to the next boundary.
 _ATTACHMENT = re.compile(
     rb"(\nContent-Type: *(?:application|image|audio|video)/.*\n(?:[ \t]*\S.*\n){0,20}?\r?\n)"
@@ -36,32 +40,38 @@ def _is_mail(path: Path) -> bool:
     with suppress(OSError):  # Thunderbird's and mutt's mailboxes have no suffix
         if path.is_file():
             with path.open("rb") as file:
-                return bool(_SEPARATOR.match(file.read(1000).removeprefix(_BOM).lstrip()))
+                opening = _LONE_CR.sub(b"\n", file.read(1000)).removeprefix(_BOM)
+                return bool(_SEPARATOR.match(opening.lstrip()))
     return False
 
 
 def _messages(path: Path, most: int, start: int = 0) -> Iterator[tuple[int, bytes]]:
     """Each message's offset and first bytes. `mailbox.mbox` would index the whole file first."""
-    with path.open("rb") as file:
-        file.seek(start)
-        line = file.readline(most)
-        while line and not line.removeprefix(_BOM).strip():
-            line = file.readline(most)
-        first = line.removeprefix(_BOM)
+    # Read as text so that a line may end in any way. In Latin-1, a character is a byte.
+    with path.open("rb") as raw, TextIOWrapper(raw, "latin-1", newline="") as file:
+        raw.seek(start)
+        offset, first = start, b""
+        while not first.strip() and (line := _bytes(file.readline(most))):
+            offset, first = offset + len(line), line.removeprefix(_BOM)
         if first.strip().isdigit():  # .emlx: the length, the message, then Apple's own notes
-            yield 0, file.read(min(int(first), most))
+            yield 0, _bytes(file.read(min(int(first), most)))
         elif re.match(rb"[!-9;-~]+:", first):
-            yield 0, first + file.read(most)
+            yield 0, first + _bytes(file.read(most))
         elif first.startswith(b"From "):
-            yield from _mbox(file, most, start)
-        elif first:
+            yield from _mbox(file, most, start, offset)
+        elif first.strip():
             raise KodaError("it is not mail")
 
 
-def _mbox(file: BinaryIO, most: int, start: int) -> Iterator[tuple[int, bytes]]:
-    """From just after a separator, in blocks of whole lines."""
-    message, offset = bytearray(), file.tell()
-    while block := file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES):
+def _bytes(text: str) -> bytes:
+    """Of the same length as in the file, so that offsets hold."""
+    return _LONE_CR.sub(b"\n", text.encode("latin-1"))
+
+
+def _mbox(file: TextIO, most: int, start: int, offset: int) -> Iterator[tuple[int, bytes]]:
+    """From `offset`, just after the separator at `start`, in blocks of whole lines."""
+    message = bytearray()
+    while block := _bytes(file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES)):
         taken = 0
         for found in re.finditer(rb"\nFrom [^\n]*(?=\n)", b"\n" + block):
             if _SEPARATOR.match(block, found.start(), found.end()):
@@ -101,8 +111,6 @@ def _text(part: Message) -> str:
     text = decode(payload, part.get_content_charset()) if isinstance(payload, bytes) else ""
     if part.get_content_subtype() != "html":
         return text.strip()
-    from bs4 import BeautifulSoup
-
     soup = BeautifulSoup(f"<html>{text}", "lxml")
     for tag in soup(("p", "br", "div", "tr", "td", "li", "h1", "h2", "h3")):
         tag.append("\n")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tui.runtime.errors import KodaError
-from tui.tools.connectors.store import MAX_RESULTS, Search, granted, serve
+from tui.tools.connectors.store import MAX_RESULTS, NO_SUCH_ID, Search, granted, serve
 
 _EPOCH = datetime(2001, 1, 1, tzinfo=UTC)
 _MESSAGES = """
@@ -80,7 +80,7 @@ def read_messages(id: str, around: int = 10) -> str:
     after = f"{_SAME_CHAT} AND m.ROWID > :id ORDER BY m.ROWID LIMIT :span"
     found = [said for where in (up_to, after) for said in _read(path, where, id=number, span=span)]
     if not any(said.number == number for said in found):
-        raise KodaError("There is no message with that id. Take one from a search.")
+        raise KodaError(NO_SUCH_ID)
     return "\n".join(str(said) for said in sorted(found, key=lambda said: said.when) if said.text)
 
 

@@ -6,10 +6,10 @@ import re
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tui.runtime.errors import KodaError, explain
 from tui.runtime.text import decode
@@ -19,7 +19,10 @@ MAX_FILE_BYTES = 64 * 2**20  # of those that are parsed whole; a mailbox is stre
 MAX_PROBLEMS_NAMED = 10
 PAGE_CHARS = 20_000
 SEARCH_SECONDS = 100  # under a call's default timeout, so that what was found is still told
+NO_SUCH_ID = "There is nothing with that id. Take one from a search."
 _ACCENTS = re.compile("[\u0300-\u036f]")
+
+T = TypeVar("T")
 
 
 def fold(text: str) -> str:
@@ -85,11 +88,17 @@ class Store:
             path = root / within
             if path.resolve().is_relative_to(root.resolve()) and path.is_file():
                 return path
-        raise KodaError("There is nothing with that id. Take one from a search.")
+        raise KodaError(NO_SUCH_ID)
 
     def locate_part(self, part_id: str) -> tuple[Path, int]:
         file_id, _, place = part_id.strip().rpartition("#")
         return self.locate(file_id if place.isdecimal() else ""), int(place)
+
+    def part(self, part_id: str, parts: Callable[[Path], Sequence[T]]) -> T:
+        path, number = self.locate_part(part_id)
+        if number >= len(found := parts(path)):
+            raise KodaError(NO_SUCH_ID)
+        return found[number]
 
 
 class Search:
