@@ -1,8 +1,13 @@
+import os
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.model import call, say
 from tui.runtime import commands, events
 from tui.runtime.errors import ConfigError
+from tui.tools.library.documents import BadDocument
 from tui.tools.library.roles import read_role
 from tui.tools.library.skills import read_skill
 
@@ -166,3 +171,49 @@ async def test_a_skill_that_cannot_be_looked_at_is_named_and_hides_no_other(koda
 
 async def test_having_no_instructions_or_skills_is_no_problem(koda):
     assert (await koda()).notices == ""
+
+
+async def test_instructions_that_link_to_themselves_do_not_stop_koda(koda, project):
+    (project / "AGENTS.md").symlink_to("AGENTS.md")
+    assert "AGENTS.md: skipped: it can't be read" in (await koda()).notices
+
+
+async def test_a_role_that_is_a_pipe_is_not_waited_for(koda, home):
+    (home / ".koda/agents").mkdir(parents=True)
+    os.mkfifo(home / ".koda/agents/pipe.md")
+    assert "pipe.md: skipped: it is not a file" in (await koda()).notices
+
+
+@pytest.mark.parametrize("field", ["disallowedTools", "allowed_tools", "deny-tools"])
+def test_a_role_whose_limits_koda_cannot_keep_is_not_given_every_tool(tmp_path, field):
+    with pytest.raises(BadDocument, match="tools"):
+        read_role(put(tmp_path / "a.md", ROLE.replace("tools:", f"{field}:")), ())
+
+
+def test_a_cloned_skill_lists_its_own_files_and_not_gits(tmp_path):
+    for name in (*(f".git/objects/{n}" for n in range(60)), "scripts/bump.sh", ".hidden"):
+        put(tmp_path / name, "")
+    skill = read_skill(put(tmp_path / "SKILL.md", SKILL))
+    assert skill.instructions().endswith(f"in {tmp_path}: scripts/bump.sh")
+
+
+prose = st.text("ab é:#'\"[]{}|>*&!%@`,-?\\", max_size=20)
+
+
+@given(start=st.sampled_from("a*&!%@`#-?"), lines=st.lists(prose, min_size=1, max_size=3))
+def test_any_prose_is_a_description_as_it_stands(tmp_path, start, lines):
+    written = start + "\n  ".join(f"{line}." for line in lines)
+    skill = read_skill(put(tmp_path / "SKILL.md", f"---\nname: a\ndescription: {written}\n---\n"))
+    assert skill.description == " ".join(written.split())
+
+
+@given(
+    st.lists(prose | st.sampled_from(["\n", "\n  ", "tools: ", "name: ", "model: ", "\0", "\x85"]))
+)
+def test_any_front_matter_makes_a_role_or_is_named_as_bad(tmp_path, parts):
+    path = put(tmp_path / "a.md", f"---\ndescription: d\n{''.join(parts)}\n---\n")
+    try:
+        role, _ = read_role(path, ())
+    except BadDocument:
+        return
+    assert all(isinstance(name, str) for name in (role.name, role.description, *(role.tools or ())))

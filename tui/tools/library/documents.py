@@ -1,11 +1,11 @@
 """Markdown files with front matter, as people really write them."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
 
+from tui.runtime.frozen import frozen
 from tui.runtime.text import decode
 
 MAX_DOCUMENT_BYTES = 256 * 1024
@@ -23,7 +23,7 @@ class BadDocument(Exception):
     """Says what is wrong with one file, and how to mend it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Document:
     fields: dict[str, Any]
     body: str
@@ -48,7 +48,10 @@ def named(folder: Path, name: str) -> Path | None:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        status = path.stat()
+        if not S_ISREG(status.st_mode):
+            raise BadDocument("it is not a file")
+        if status.st_size > MAX_DOCUMENT_BYTES:
             raise BadDocument(f"it is over {MAX_DOCUMENT_BYTES // 1024} KiB. Shorten it")
         return decode(path.read_bytes())
     except OSError as error:

@@ -65,7 +65,7 @@ class Library:
 
     def has_guidance_left(self, agent_id: str, path: Path) -> bool:
         """Cheap: it looks only at `path`, which has just been used."""
-        folder = path if os.path.isdir(path) else path.parent  # noqa: PTH112
+        folder = path if os.path.isdir(path) else path.parent  # noqa: PTH112 (never raises)
         return self._workspace.root in folder.parents and (agent_id, folder) not in self._given
 
     def forget_guidance(self) -> None:
@@ -107,7 +107,7 @@ class Library:
                 yield role
 
     def _stays_in(self, path: Path, folder: Path) -> bool:
-        real = path.resolve()
+        real = Path(os.path.realpath(path))  # `resolve` raises on a loop of links
         if real.is_relative_to(folder) and not is_secret(real):
             return True
         self._note(path, "skipped: it links out of the project, or to a secret file")
@@ -126,6 +126,5 @@ class Library:
             return None
 
     def _note(self, path: Path, problem: str) -> None:
-        self.problems.append(
-            f"{self._workspace.show(path)}: {problem.rstrip('.')}.".replace("?.", "?")
-        )
+        stop = "" if problem.endswith("?") else "."
+        self.problems.append(f"{self._workspace.show(path)}: {problem}{stop}")

@@ -1,6 +1,5 @@
 """Role agents: a named prompt with its own tool list."""
 
-import difflib
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -35,9 +34,8 @@ def read_role(path: Path, tool_names: Collection[str]) -> tuple[Role, list[str]]
     """The role, and those of its tools that don't exist."""
     document = read_document(path)
     for field in document.fields:
-        # Left unnoticed, a misspelt `tools` would give the role every tool.
-        if field not in _FIELDS and (near := difflib.get_close_matches(field, _FIELDS, 1, 0.55)):
-            raise BadDocument(f"it has a field {field}. Did you mean {near[0]}?")
+        if field not in _FIELDS:
+            _check_harmless(field)
     name = tidy_name(document.text("name") or path.stem)
     if name == MAIN:
         raise BadDocument(f"{MAIN} is the name of the default agent. Choose another")
@@ -62,3 +60,13 @@ def read_role(path: Path, tool_names: Collection[str]) -> tuple[Role, list[str]]
         None if model.lower() in ("", "inherit") else model,
     )
     return role, unknown
+
+
+def _check_harmless(field: str) -> None:
+    """Left unnoticed, a misspelt `tools` or a list of forbidden ones would give every tool."""
+    from difflib import get_close_matches
+
+    if near := get_close_matches(field, _FIELDS, 1, 0.55):
+        raise BadDocument(f"it has a field {field}. Did you mean {near[0]}?")
+    if "tool" in field:
+        raise BadDocument(f"koda doesn't read {field}. List what the role may use under tools")

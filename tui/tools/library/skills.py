@@ -1,14 +1,15 @@
 """Skills in the Agent Skills format. A skill is text for the model; it never grants anything."""
 
+import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 from anyio import to_thread
 
 from tui.runtime.config.trust import SHARED_SKILL_FOLDERS
+from tui.runtime.frozen import frozen
 from tui.runtime.results import ToolResult
 from tui.runtime.tool import Action, CallContext, Reach, Tool, ToolError
 from tui.tools.builtin import Arguments, builtin
@@ -20,7 +21,7 @@ MAX_DESCRIPTION_CHARS = 1024
 MAX_FILES_LISTED = 50
 
 
-@dataclass(frozen=True)
+@frozen
 class Skill:
     name: str
     description: str
@@ -30,14 +31,20 @@ class Skill:
     def instructions(self) -> str:
         """Blocking. The body, and where to find the files that it may refer to."""
         folder = self.path.parent
-        others = (p for p in folder.rglob("[!.]*") if p != self.path and p.is_file())
-        files = sorted(str(path.relative_to(folder)) for path in islice(others, MAX_FILES_LISTED))
+        others = (path for path in _unhidden(folder) if path != self.path)
+        files = [str(path.relative_to(folder)) for path in islice(others, MAX_FILES_LISTED)]
         listed = f"\n\nThis skill's files, in {folder}: {', '.join(files)}" if files else ""
         return f"Follow the {self.name} skill:\n\n{self.body}{listed}"
 
     def prompt(self, request: str) -> str:
         """Blocking. What `/NAME request` sends."""
         return "\n\n".join(filter(None, (self.instructions(), request.strip())))
+
+
+def _unhidden(top: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(top):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 
 def tidy_name(name: str) -> str:
