@@ -48,6 +48,13 @@ async def wheel(ui, text, notches):
         await ui._post(mouse(kind, at, 0))
 
 
+async def drag_over(ui, text):
+    x, y = await place_of(ui, text)
+    end = (x + len(text) - 1, y)
+    await ui._post(mouse(events.MouseDown, (x, y)), mouse(events.MouseMove, end))
+    await ui._post(mouse(events.MouseUp, end))
+
+
 async def push(ui, screen):
     results = []
     ui.app.call_later(ui.app.push_screen, screen, results.append)
@@ -148,9 +155,7 @@ async def test_a_double_click_does_not_answer_the_choice_that_it_opens(console):
 async def test_text_dragged_over_in_a_dialog_is_copied(console):
     ui = await console()
     await push(ui, numbered(1))
-    x, y = await place_of(ui, "about number")
-    await ui._post(mouse(events.MouseDown, (x, y)), mouse(events.MouseMove, (x + 11, y)))
-    await ui._post(mouse(events.MouseUp, (x + 11, y)))
+    await drag_over(ui, "about number")
     await ui.until(lambda: ui.app.clipboard == "about number", "the copy")
 
 
@@ -168,6 +173,8 @@ async def test_a_click_on_a_changed_file_does_not_scroll_past_its_start(console,
     await ui.see("line 0.")
     await wheel(ui, "line 5.", 3)
     await ui.gone("line 0.")
+    await drag_over(ui, "line 12.")
+    await ui.until(lambda: ui.app.clipboard.startswith("line 12"), "the copy")
 
 
 async def test_only_the_main_button_answers_a_question(console):
@@ -177,6 +184,17 @@ async def test_only_the_main_button_answers_a_question(console):
     await click(ui, YES.label, button=3)
     await click(ui, f"{NO.key}  {NO.label}")
     assert await asking == Answer(NO.key)
+
+
+async def test_a_preview_is_scrolled_and_copied_from_without_an_answer(console):
+    ui = await console()
+    asking = ask(ui, preview="".join(f"step {n}.\n" for n in range(99)))
+    await ui.armed()
+    await wheel(ui, "step 3.", 10)
+    await ui.see("↑ 20 above")
+    await drag_over(ui, "step 25.")
+    await ui.until(lambda: ui.app.clipboard.startswith("step 25"), "the copy")
+    assert not asking.done()
 
 
 async def test_no_click_answers_a_question_that_has_only_just_appeared(console, monkeypatch):

@@ -1,4 +1,9 @@
-from tui.screens.picker import Item, Picker
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tui.screens.picker import Item, Picker, _matching
+
+WORDS = st.text("abAß ", max_size=5)
 
 
 async def opened(ui, picker):
@@ -60,3 +65,30 @@ async def test_with_no_colour_the_highlight_is_in_reverse_video(console, monkeyp
     rows = [line.strip("│ ") for line in ui.text.splitlines()]
     styles = [ui.app.screen.get_style_at(4, rows.index(name)) for name in ("first", "second")]
     assert [bool(style.reverse) for style in styles] == [True, False]
+
+
+async def test_a_start_far_down_a_list_that_loads_late_is_in_view(console):
+    ui = await console()
+    await opened(ui, picker := Picker("Items", start=90))
+    ui.app.call_later(picker.set_items, [Item(n, f"item {n}.") for n in range(100)])
+    await ui.see("item 90.")
+
+
+async def test_the_next_items_detail_is_shown_from_its_start(console):
+    ui = await console()
+    items = [Item(n, n, detail="\n".join(f"{n}{line}." for line in range(99))) for n in "ab"]
+    await opened(ui, Picker("Items", items))
+    await ui.press("shift+down")
+    await ui.gone("a0.")
+    await ui.press("down")
+    await ui.see("b0.")
+
+
+@given(st.lists(st.tuples(WORDS, WORDS)), WORDS)
+def test_a_search_keeps_what_holds_every_word_with_matching_names_first(texts, query):
+    def holds(text):
+        return all(word in text.casefold() for word in query.casefold().split())
+
+    items = [Item(pair, pair[0], keywords=pair[1]) for pair in texts]
+    expected = sorted((p for p in texts if holds(" ".join(p))), key=lambda p: not holds(p[0]))
+    assert [item.value for item in _matching(items, query)] == expected

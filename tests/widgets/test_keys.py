@@ -1,6 +1,8 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from tui.widgets.keys import ACTIONS, Keys
+from tui.widgets.keys import ACTIONS, NO_KEY, Keys, printed
 
 
 def test_no_default_key_has_two_actions():
@@ -38,3 +40,17 @@ def test_a_fault_is_named_and_leaves_the_other_keys_working(table, fault):
     [said] = keys.bind(table)
     assert fault in said
     assert keys.action("shift+tab") == "plan"
+
+
+PARTS = ["ctrl", "Alt", "shift", "+", "+", ",", " ", "esc", "f2", "enter", "a", "C", "/", "é", "\0"]
+WRITTEN = st.lists(st.sampled_from(PARTS) | st.text(max_size=3), max_size=5).map("".join)
+
+
+@given(st.dictionaries(st.sampled_from([*ACTIONS, "pane.key", "nothing"]), WRITTEN, max_size=4))
+def test_no_table_takes_a_typed_character_or_silently_leaves_an_action_without_a_key(table):
+    keys = Keys()
+    faults = " ".join(keys.bind(table, ["pane.key"]))
+    assert not any(map(keys.action, ("a", "C", "é", "space", "slash", "comma", "plus")))
+    for action in ACTIONS:
+        assert keys.label(action, most=9) != NO_KEY or f"{action} has no key" in faults
+    assert all(printed(key) for bound in keys.keymap.values() for key in bound.split(","))

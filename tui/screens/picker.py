@@ -157,8 +157,10 @@ class Picker(Dialog[T]):
             self.highlight(self.current)
 
     def _go_to(self, index: int) -> None:
+        before = self.current
         self._list.go_to(index)
-        self._pane.scroll_home(animate=False, immediate=True)
+        if self.current is not before:
+            self._pane.scroll_home(animate=False, immediate=True)
         self._show_current()
 
     def action_move(self, step: int) -> None:

@@ -56,12 +56,13 @@ async def _export(chat: ChatScreen, path: str) -> None:
     chat.notice(f"Saved the conversation as {shorten_home(written)}")
 
 
-def _copy(chat: ChatScreen, which: str) -> None:
+async def _copy(chat: ChatScreen, which: str) -> None:
     if not which:
         if not (reply := chat.transcript.last_reply()):
             raise KodaError("There is no reply to copy yet.")
         return chat.app.copy_to_clipboard(reply)
-    blocks = {str(n): code for n, code in enumerate(chat.transcript.code_blocks(), 1)}
+    parsed = await asyncio.to_thread(chat.transcript.code_blocks)
+    blocks = {str(n): code for n, code in enumerate(parsed, 1)}
     if not blocks:
         raise KodaError("No reply has a code block yet. /copy alone copies the last reply.")
     if (code := blocks.get(str(len(blocks)) if which.lower() == "code" else which)) is None:

@@ -32,6 +32,7 @@ class Listing(ScrollView, can_focus=False):
         """`instead` is shown when there are no rows."""
         self._count, self._instead = count, instead
         self.virtual_size = Size(0, count or len(instead))
+        self._refresh_scrollbars()  # at once: with no scrollbar yet, Textual refuses to scroll
         self.refresh()
 
     def go_to(self, index: int) -> None:

@@ -67,3 +67,12 @@ def test_any_schema_can_be_drawn_and_typed_into(fields, keys):
     values = press(form, [*keys, "send"])
     assert values is None or set(values) <= set(fields)
     assert 1 <= len(form.rows(36, 5, active=True)) <= 5
+
+
+@given(st.dictionaries(WORDS, JSON), st.lists(st.integers(-1, 6)))
+def test_any_row_of_any_form_can_be_clicked(fields, clicks):
+    form = Form({"properties": fields})
+    for row in clicks:
+        shown = form.rows(36, 5, active=True)
+        if form.click(row) is not None:
+            assert shown[row].plain.strip("› ") == "Send"
