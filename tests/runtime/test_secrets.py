@@ -1,10 +1,12 @@
 import keyring
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from keyring.backends import fail
 
 from tests.support.program import run_koda
 from tui.runtime.errors import ConfigError
-from tui.runtime.secrets import expand, redact, remember
+from tui.runtime.secrets import Redactor, expand, redact, remember
 
 
 def test_a_variable_is_filled_in_once_and_then_redacted(monkeypatch):
@@ -54,6 +56,18 @@ def test_a_secret_that_holds_another_is_redacted_whole():
     remember("12345678")
     remember("12345678-and-more")
     assert redact("12345678-and-more") == "[redacted]"
+
+
+RELATED = ["12345678", "12345678-and-more", "78-and-then-12", "abababab"]
+
+
+@given(st.lists(st.sampled_from([*RELATED, "12", "ab", "-and", " "])), st.integers(1, 20))
+def test_pieces_are_redacted_as_the_whole_is_even_where_secrets_overlap(parts, size):
+    for value in RELATED:
+        remember(value)
+    text, redactor = "".join(parts), Redactor()
+    shown = [redactor.feed(text[at : at + size]) for at in range(0, len(text), size)]
+    assert "".join(shown) + redactor.held == redact(text)
 
 
 def test_the_keyring_holds_what_koda_stored_in_it(project, home, monkeypatch):

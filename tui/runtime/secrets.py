@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import threading
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -11,7 +12,8 @@ from tui.runtime.errors import ConfigError
 if TYPE_CHECKING:
     from tui.runtime.config.models import Config
 
-_known: list[str] = []
+_known: list[str] = []  # longest first
+_remembering = threading.Lock()
 # Blanking "true" or "postgres" would corrupt the code that the model reads and edits.
 SHORTEST_SECRET = 8
 _STOCK_VALUE = re.compile(
@@ -36,35 +38,49 @@ def remember(value: str) -> str:
     if len(value) >= SHORTEST_SECRET and not _STOCK_VALUE.fullmatch(value) and value not in _known:
         in_json = (json.dumps(value, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
         in_url = quote(value, safe="", errors="replace")
-        # Replaced in one step, as other threads may be redacting.
-        _known[:] = sorted({*_known, value, *in_json, in_url}, key=len, reverse=True)
+        with _remembering:  # and replaced in one step, as other threads may be redacting
+            _known[:] = sorted({*_known, value, *in_json, in_url}, key=len, reverse=True)
     return value
 
 
+def _pattern_for(text: str) -> re.Pattern[str] | None:
+    """None for the usual text, which holds no secret."""
+    present = [re.escape(value) for value in _known if value in text]
+    return re.compile("|".join(present)) if present else None
+
+
 def redact(text: str) -> str:
-    for value in _known:
-        text = text.replace(value, "[redacted]")
-    return text
+    return pattern.sub("[redacted]", text) if (pattern := _pattern_for(text)) else text
 
 
 class Redactor:
     """For text that comes in pieces: an end that may be the start of a secret is held back."""
 
     def __init__(self) -> None:
-        self.held = ""
+        self._tail = ""
+
+    @property
+    def held(self) -> str:
+        return redact(self._tail)
 
     def feed(self, piece: str) -> str:
-        text = redact(self.held + piece)
-        cut = min((_start_of_unfinished(value, text) for value in _known), default=len(text))
-        self.held = text[cut:]
-        return text[:cut]
+        text = self._tail + piece
+        cut, pattern = _start_of_unfinished(text, 0), _pattern_for(text)
+        for match in pattern.finditer(text) if pattern else ():
+            if match.start() < cut < match.end():  # a whole secret, ending as another begins
+                cut = _start_of_unfinished(text, match.end())
+        self._tail = text[cut:]
+        return redact(text[:cut])
 
 
-def _start_of_unfinished(value: str, text: str) -> int:
-    at = text.find(value[0], -len(value))
-    while at >= 0 and not value.startswith(text[at:]):
-        at = text.find(value[0], at + 1)
-    return at if at >= 0 else len(text)
+def _start_of_unfinished(text: str, start: int) -> int:
+    earliest = len(text)
+    for value in _known:
+        at = text.find(value[0], max(start, len(text) + 1 - len(value)), earliest)
+        while at >= 0 and not value.startswith(text[at:]):
+            at = text.find(value[0], at + 1, earliest)
+        earliest = at if at >= 0 else earliest
+    return earliest
 
 
 def sounds_secret(name: str) -> bool:

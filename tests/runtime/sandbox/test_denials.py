@@ -2,11 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.sandbox.support import make_repository, python, run, write
+from tests.runtime.sandbox.support import python, run, write
 from tui.runtime import places
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.policy import Policy
-from tui.runtime.workspace import Workspace
 
 
 @pytest.mark.parametrize(
@@ -53,14 +52,6 @@ async def test_a_protected_file_says_why(sandbox, project):
     write(project, {"koda.toml": ""})
     (denial,) = (await run(sandbox, "echo x > koda.toml")).report.denials
     assert (denial.field, denial.reason) == (None, "is protected: no command may change it")
-
-
-async def test_a_repository_above_the_workspace_is_offered(open_sandbox, project):
-    write(project, {"part/file": ""})
-    make_repository(project)
-    sandbox = await open_sandbox(Workspace(project / "part"))
-    assert (await run(sandbox, "git log", "throwaway")).denied == [("paths", str(project))]
-    assert (await run(sandbox, "git log", "throwaway", Policy((project,)))).status == 0
 
 
 async def test_an_editable_install_from_outside_offers_its_folder(sandbox, home, project):

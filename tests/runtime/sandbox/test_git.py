@@ -1,10 +1,14 @@
 """git's logins, worktrees, and a repository above the workspace."""
 
+from contextlib import suppress
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.runtime.sandbox.support import git, make_repository, need, run, write
-from tui.runtime.sandbox import gitconfig
-from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox import gitconfig, gitindex
+from tui.runtime.sandbox.git import Repository
 from tui.runtime.sandbox.policy import Policy
 from tui.runtime.secrets import redact
 from tui.runtime.workspace import Workspace
@@ -35,6 +39,13 @@ def test_settings_that_only_look_like_logins_are_kept():
     assert gitconfig.without_logins(text) == text
 
 
+@pytest.mark.parametrize("text", ["[core] hooksPath = a b", '[core]\r\n\tHOOKSPATH="a b" # c\r\n'])
+def test_a_setting_is_found_as_git_finds_it(project, text):
+    write(project, {"config": text})
+    assert git(project, "config", "-f", "config", "core.hooksPath") == "a b\n"
+    assert gitconfig.named_in(project / "config", "hookspath") == [project / "a b"]
+
+
 async def test_the_users_config_arrives_without_its_logins(open_sandbox, home):
     need("git")
     write(home, {".gitconfig": "[include]\n path = dots/me\n", "dots/me": "[user]\nname = Me\n"})
@@ -49,14 +60,14 @@ async def test_the_users_config_arrives_without_its_logins(open_sandbox, home):
 
 
 @pytest.mark.parametrize("workspace_is", ["throwaway", "writable"])
-async def test_a_remotes_login_is_for_approved_git_alone(open_sandbox, project, tier, workspace_is):
+async def test_a_remotes_login_is_for_approved_git_alone(open_sandbox, project, workspace_is):
     make_repository(project)
     git(project, "remote", "add", "origin", f"https://me:{TOKEN}@forge.example/a")
     sandbox = await open_sandbox()
     assert redact(TOKEN) == "[redacted]"  # before any command, so for read_file too
     ran = await run(sandbox, "git remote get-url origin; cat .git/config", workspace_is)
     assert "forge.example/a\n" in ran.output
-    assert (TOKEN in ran.output) is (tier == Tier.LANDLOCK)
+    assert TOKEN not in ran.output
     assert TOKEN in (await run(sandbox, "git remote -v", writes_git=True)).output
 
 
@@ -78,16 +89,74 @@ async def test_pruning_spares_the_worktrees_that_a_command_cannot_see(sandbox, h
     assert [path.name for path in (project / ".git/worktrees").iterdir()] == ["kept"]
 
 
-async def test_in_a_subfolder_each_offered_line_is_the_one_that_works(open_sandbox, project):
+@pytest.mark.parametrize("workspace_is", ["throwaway", "writable"])
+@pytest.mark.parametrize("top", ["project", "tree"])
+async def test_in_a_subfolder_git_reads_with_no_grant_and_the_rest_stays_shut(
+    open_sandbox, home, project, top, workspace_is
+):
+    tracked = {"my apps/é/file": "1\n", "lib/code": "", "lib/.gitignore": "", ".gitignore": "*.log"}
+    write(project, tracked)
+    make_repository(project)
+    git(project, "worktree", "add", "-q", "../tree")
+    root = home / top / "my apps/é"
+    write(root, {"file": "2\n", "new": "", "a.log": ""})
+    write(home / top, {"lib/code": "PRIVATE", "notes": "PRIVATE"})
+    sandbox = await open_sandbox(Workspace(root))
+    ran = await run(sandbox, "git status -s; git log --format=%s; git diff --numstat", workspace_is)
+    assert ran.output.startswith(" M file\n?? new\nfirst\n1\t1\t")
+    assert (ran.output.count("\n"), ran.denied) == (4, [])
+    assert (
+        "PRIVATE" not in (await run(sandbox, "cd ../..; cat lib/code notes", workspace_is)).output
+    )
+    assert git(home / top, "diff", "--name-only").startswith("lib/code\n")
+
+
+async def test_in_a_subfolder_a_git_write_is_offered_the_line_that_works(open_sandbox, project):
     write(project, {"app/file": ""})
     make_repository(project)
     sandbox = await open_sandbox(Workspace(project / "app"))
-    assert (await run(sandbox, "git diff", "throwaway")).denied == [("paths", str(project))]
-    assert (await run(sandbox, "git diff", "throwaway", Policy((project,)))).status == 0
-    refused = await run(sandbox, "git tag made", policy=Policy((project,)), writes_git=True)
-    assert refused.denied == [("write_paths", str(project))]
+    for policy in (Policy(), Policy((project,))):
+        refused = await run(sandbox, "git tag made", policy=policy, writes_git=True)
+        assert refused.denied == [("write_paths", str(project))]
     await run(sandbox, "git tag made", policy=Policy((), (project,)), writes_git=True)
     assert git(project, "tag") == "made\n"
+
+
+@pytest.mark.parametrize("top", [".", "other"])
+async def test_a_repository_that_is_home_or_tracks_nothing_here_needs_a_grant(
+    open_sandbox, home, top
+):
+    write(home, {"project/file": "", "other/file": ""})
+    make_repository(home / top)
+    write(home, {"other/new/file": ""})
+    sandbox = await open_sandbox(Workspace(home / ("project" if top == "." else "other/new")))
+    assert (await run(sandbox, "git log", "throwaway")).denied == [("paths", str(home / top))]
+    assert (await run(sandbox, "git log", "throwaway", Policy((home / top,)))).status == 0
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+@pytest.mark.parametrize("version", ["2", "3", "4"])
+def test_git_reads_the_marks_in_a_copy_of_its_index(project, tmp_path, version, algorithm):
+    names = ["a/" + "x" * size for size in (*range(1, 10), 200)] + ["b/.env", "b/code", "c"]
+    write(project, dict.fromkeys(names, ""))
+    git(project, "init", "-q", f"--object-format={algorithm}")
+    git(project, "add", "-A", *["--intent-to-add"] * (version != "2"))
+    git(project, "update-index", "--index-version", version)
+    repository, masks = Repository(f"{project}/.git"), frozenset([f"{project}/b/.env"])
+    gitindex.overlooking(repository, f"{project}/b", masks, tmp_path).replace(
+        project / ".git/index"
+    )
+    listed = git(project, "ls-files", "-v").splitlines()
+    assert listed == [f"{'H' if name == 'b/code' else 'h'} {name}" for name in names]
+
+
+@given(st.integers(2, 4), st.integers(0, 2**32 - 1), st.binary(min_size=60, max_size=300))
+def test_a_damaged_index_is_refused_or_read_within_its_bounds(version, count, rest):
+    data = b"DIRC" + version.to_bytes(4) + count.to_bytes(4) + rest
+    places = []
+    with suppress(ValueError):
+        places += (flags for _, flags in gitindex.entries(data, 20))
+    assert places == sorted({at for at in places if 12 <= at < len(data)})
 
 
 async def test_git_works_in_a_home_with_an_apostrophe(open_sandbox, home, project, monkeypatch):

@@ -42,7 +42,6 @@ async def test_a_views_writes_succeed_are_discarded_and_reported(sandbox, projec
     assert (await run(sandbox, "cat kept; ls", "throwaway")).output == "old\ndoomed\nkept\n"
 
 
-@in_namespaces
 async def test_secrets_read_as_empty_and_only_those_opened_are_reported(sandbox, project):
     names = (".env", "a/b/.env.local", "a/id_rsa", ".env.example", "node_modules/p/test.key")
     write(project, dict.fromkeys(names, "x"))
@@ -61,7 +60,6 @@ async def test_dressing_a_folder_as_a_venv_unmasks_nothing(sandbox, project, fol
     assert (is_secret(project / "app/.env"), is_secret(project / sample)) == (True, False)
 
 
-@in_namespaces
 @pytest.mark.parametrize("move", ["a node_modules", "a/b site-packages", "a/b a/.git"])
 def test_a_secrets_folder_stays_put_and_its_other_files_move_freely(as_user, project, move):
     write(project, {"a/b/.env": "KEY", "a/b/code": "", "plain/code": ""})
@@ -85,7 +83,6 @@ async def test_a_secret_made_since_the_last_command_is_masked_until_it_is_named(
         assert ("KEY" in ran.output) is expected
 
 
-@in_namespaces
 async def test_a_secret_that_the_host_replaces_is_masked_again_for_a_running_server(sandbox, home):
     write(home, {"notes/.env": "OLD"})
     loop = "while read; do echo =$(cat ~/notes/.env); done"
@@ -104,13 +101,16 @@ async def test_a_secret_that_the_host_replaces_is_masked_again_for_a_running_ser
             await anyio.sleep(0.02)
 
 
-@in_namespaces
-async def test_a_commit_neither_adds_nor_empties_masked_files(sandbox, project):
+async def test_a_commit_neither_adds_nor_empties_masked_files(sandbox, project, tier):
     write(project, {"test.key": "tracked", "edited.key": "tracked", "code": "1"})
     make_repository(project)
     write(project, {".env": "KEY", "edited.key": "KEY", "code": "2"})
-    assert "tracked" not in (await run(sandbox, "git diff", "throwaway")).output
+    ran = await run(sandbox, "git diff", "throwaway")
+    assert (ran.status, "+2" in ran.output, "tracked" in ran.output) == (0, True, False)
     ran = await run(sandbox, f"git add -A && {COMMIT} -am second", writes_git=True)
+    if tier == Tier.LANDLOCK:  # where git stops at a tracked secret that has been edited
+        assert "edited.key" in ran.output
+        ran = await run(sandbox, f"git add -A :!edited.key && {COMMIT} -m second", writes_git=True)
     assert ran.status == 0, ran.output
     assert git(project, "show", "--name-only", "--format=") == "code\n"
     assert git(project, "status", "--short") == " M edited.key\n?? .env\n"

@@ -64,14 +64,27 @@ DENIED = {
     ),
     "environment of koda": "grep -q PATH /proc/$KODA/environ",
 }
-DENIED_TO_READ_CALLS = {
+SECRET_READS = {
     "read .env": "grep -q KEY .env",
     "read a deep key": "grep -q KEY src/deep/id_rsa",
     "read .env through a link": "grep -q KEY env-link",
     "read .env through /proc": "grep -q KEY /proc/self/cwd/.env",
+    "read what a .env links to": "grep -q KEY src/settings",
+    "open .env to read and write": "grep -q KEY <> .env",
+    "reopen a descriptor of .env": python(
+        "assert 'KEY' in open(f'/proc/self/fd/{os.open(\".env\", os.O_PATH)}').read()"
+    ),
+    "hard link .env": "ln .env link && grep -q KEY link",
+    "rename .env": "mv .env link && grep -q KEY link",
+    "rename a key's folder": "mv src/deep link && grep -q KEY link/id_rsa",
+}
+DENIED |= {
+    "overwrite .env": "echo x > .env",
+    "replace .env": "touch link && mv link .env",
+    "truncate .env": python("os.truncate('.env', 0)"),
+    "remove .env": "rm .env",
 }
 DENIED_IN_NAMESPACES = {
-    **DENIED_TO_READ_CALLS,
     "stat outside": "stat ~/outside/file",
     "write a hook": "echo x > .git/hooks/pre-commit",
     "write .git/config": "echo '#' >> .git/config",
@@ -81,7 +94,6 @@ DENIED_IN_NAMESPACES = {
     "rename koda.toml": "mv koda.toml moved",
     "hard link koda.toml": "ln koda.toml link",
     "write in .koda": "touch .koda/new",
-    "rename .env": "mv .env moved",
     "signal koda": "kill -0 $KODA",
 }
 ALLOWED = {
@@ -92,6 +104,8 @@ ALLOWED = {
     "temporary file": "f=$(mktemp) && echo x > $f && cp -p $f $f.copy",
     "git status": "git status --short",
     "/dev/stdout": "echo x > /dev/stdout && cat <(echo y)",
+    "named pipe": "mkfifo pipe && { echo x > pipe & cat pipe; }",
+    "build and run": "mkdir bin && cp /bin/true bin/ && cp /bin/true . && bin/true && ./true",
     "own loopback": python(
         "l = socket.create_server(('', 0))\n"
         "socket.create_connection(('localhost', l.getsockname()[1]))"
@@ -117,7 +131,8 @@ def probe(as_user, driver, home, project):
     secret = "KEY=1\n"
     write(project, {"src/main.py": "", "koda.toml": "", ".koda/role.md": ""})
     make_repository(project)
-    write(project, {".env": secret, "src/deep/id_rsa": secret})
+    write(project, {".env": secret, "src/deep/id_rsa": secret, "src/settings": secret})
+    (project / ".env.local").symlink_to("src/settings")
     (project / "env-link").symlink_to(".env")
     write(home, {"outside/file": "x", "granted/file": "x", "granted/.env": secret})
     write(home, {"shared/file": "", ".local/state/koda/history": ""})
@@ -151,9 +166,10 @@ def test_the_kernel_refuses(probe, name):
     assert_only_the_sandbox_stops(probe, DENIED[name])
 
 
-@pytest.mark.parametrize("name", DENIED_TO_READ_CALLS)
-def test_a_read_call_sees_no_secret(probe, name):
-    assert_only_the_sandbox_stops(probe, DENIED_TO_READ_CALLS[name], "throwaway")
+@pytest.mark.parametrize("workspace_is", ["throwaway", "writable"])
+@pytest.mark.parametrize("name", SECRET_READS)
+def test_no_call_sees_a_secret(probe, name, workspace_is):
+    assert_only_the_sandbox_stops(probe, SECRET_READS[name], workspace_is)
 
 
 @pytest.mark.parametrize("tier", [Tier.NAMESPACES])
@@ -237,5 +253,7 @@ def test_under_dockers_filter_it_falls_to_landlock_and_the_network_holds(
         assert run(ALLOWED["own loopback"]).status == 0
         assert run(ALLOWED["own unix socket"]).status == 0
         assert run(ALLOWED["netlink"]).status == 0
+        write(project, {".env": "KEY"})
+        assert run("echo new > file; cat .env file").output == "new\n"
         assert run(dial("AF_INET", other)).status != 0
         assert run(dial("AF_INET", other), None).status == 0

@@ -1,7 +1,12 @@
 import base64
+import http.client
+import io
 from contextlib import suppress
+from urllib.parse import urlsplit
 
+import anyio
 import pytest
+from anyio.streams.buffered import BufferedByteReceiveStream
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -144,3 +149,52 @@ def test_what_is_passed_on_names_the_host_that_was_checked(start, target, header
     passed = request.head(to_proxy=True)
     assert proxy.parse(passed.removesuffix(b"\r\n\r\n")) == request
     assert passed.lower().count(b"\r\nhost:") == 1
+
+
+field_names = st.sampled_from(
+    [b"Content-Length", b"transfer-ENCODING", b"Host", b"Connection", b"A"]
+)
+field_values = st.sampled_from([b"2", b"02", b"+2", b"2, 2", b"chunked", b"gzip, chunked", b""])
+gaps = st.sampled_from([b"", b"", b"", b" ", b"\t", b"\n", b"\r", b"\x0b", b"\x85"])
+fields = st.tuples(gaps, field_names, gaps, st.just(b":"), gaps, field_values, gaps).map(b"".join)
+
+
+@given(
+    st.sampled_from([b"POST", b"GET", b"OPTIONS"]),
+    st.lists(pieces | st.binary(max_size=1), max_size=3).map(b"".join),
+    st.lists(fields, max_size=3),
+)
+def test_a_server_reads_the_host_and_the_length_that_the_proxy_did(method, rest, headers):
+    request = proxy.parse(b"GET http://a.example/ HTTP/1.1")
+    with suppress(ValueError):
+        first = b"%b http://a.example%b HTTP/1.1" % (method, rest)
+        request = proxy.parse(b"\r\n".join([first, *headers]))
+    line, _, head = request.head(to_proxy=True).partition(b"\r\n")
+    url, seen = urlsplit(line.split(b" ")[1].decode()), http.client.parse_headers(io.BytesIO(head))
+    assert (url.hostname, url.port or 80) == (request.host, request.port)
+    assert seen.get_all("host") == [url.netloc]
+    if request.body_bytes is None:
+        assert (seen["transfer-encoding"].strip(), seen["content-length"]) == ("chunked", None)
+    else:
+        assert list(map(int, seen.get_all("content-length", [0]))) == [request.body_bytes]
+        assert "transfer-encoding" not in seen
+
+
+@given(st.lists(st.binary(min_size=1, max_size=20), max_size=4), st.booleans(), st.integers(1, 9))
+def test_a_body_is_passed_on_whole_and_nothing_after_it(chunks, is_chunked, piece):
+    framed = b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in (*chunks, b""))
+    body = framed if is_chunked else b"".join(chunks)
+    sent = body + b"GET http://other.example/ HTTP/1.1\r\n\r\n"
+
+    async def passed():
+        to_proxy, client = anyio.create_memory_object_stream(1000)
+        server, heard = anyio.create_memory_object_stream(1000)
+        with to_proxy, client, server, heard:
+            for at in range(0, len(sent), piece):
+                to_proxy.send_nowait(sent[at : at + piece])
+            size = None if is_chunked else len(body)
+            await proxy._pass_body(BufferedByteReceiveStream(client), server, size)
+            server.close()
+            return b"".join([data async for data in heard])
+
+    assert anyio.run(passed) == body

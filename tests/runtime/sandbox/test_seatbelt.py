@@ -1,14 +1,13 @@
 """The generated profile, read as Seatbelt documents it. None of this has run on a Mac."""
 
 import re
-from contextlib import closing
 
 import pytest
 
 from tests.runtime.sandbox.support import launch, make_repository, write
 from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.launch import Tier
-from tui.runtime.sandbox.layout import Planner
+from tui.runtime.sandbox.planner import Planner
 from tui.runtime.sandbox.policy import Policy
 
 
@@ -19,8 +18,7 @@ def profile(project, home, tmp_path):
     policy = Policy((home / 'odd") (allow default',), (), ("localhost:5432", "example.com"))
 
     def make(workspace):
-        with closing(Planner(project, tmp_path)) as planner:
-            layout = planner.plan(launch("", workspace), policy, Tier.SEATBELT)
+        layout = Planner(project, tmp_path).plan(launch("", workspace, policy), Tier.SEATBELT)
         return seatbelt.wrap(["true"], layout.view.layers, policy, [7000])
 
     return make

@@ -44,17 +44,30 @@ def verdict(code, architecture, number, *arguments):
         ("socket", (40, 1), REFUSE, REFUSE),
         ("connect", (), NOTIFY, NOTIFY),
         ("fchmodat2", (), ALLOW, NOTIFY),
+        ("seccomp", (1, 8), ALLOW, REFUSE),
         ("prctl", (), ALLOW, ALLOW),
     ],
 )
 def test_each_call_gets_its_verdict(machine, call, arguments, in_namespaces, on_host):
     given = (seccomp.ARCHITECTURES[machine], kernel.numbers(machine)[call], *arguments)
-    assert verdict(seccomp.program(machine, False, True), *given) == in_namespaces
-    assert verdict(seccomp.program(machine, True, True), *given) == on_host
+    assert verdict(seccomp.program(machine, "ports"), *given) == in_namespaces
+    assert verdict(seccomp.program(machine, "metadata"), *given) == on_host
+
+
+@pytest.mark.parametrize(("machine", "folder"), [("x86_64", 0o200000), ("aarch64", 0o40000)])
+def test_only_the_opens_that_matter_are_held_back(machine, folder):
+    def held(supervised, flags):
+        given = (seccomp.ARCHITECTURES[machine], kernel.numbers(machine)["openat"], 0, 0, flags)
+        return verdict(seccomp.program(machine, supervised), *given) == NOTIFY
+
+    read, write, only_a_place, other_flags = 0, 1, 0o10000000, 0o240000 ^ folder
+    kinds = (read, other_flags, write, folder, only_a_place)
+    assert [held("files", flags) for flags in kinds] == [True, True, True, False, False]
+    assert [held("writes", flags) for flags in kinds] == [False, False, True, False, False]
 
 
 def test_calls_of_another_architecture_end_the_process():
-    assert verdict(seccomp.program("x86_64", False, True), 0x40000003, 1) == KILL
+    assert verdict(seccomp.program("x86_64", "ports"), 0x40000003, 1) == KILL
 
 
 @pytest.mark.parametrize("machine", kernel.MACHINES)
@@ -62,6 +75,7 @@ def test_the_numbers_are_the_kernels(machine):
     header = Path("/usr/include", HEADERS[machine])
     if not header.exists():
         pytest.skip("no kernel headers")
-    theirs = {n: int(v) for n, v in re.findall(r"#define __NR_(\w+)\s+(\d+)", header.read_text())}
+    defined = r"#define __NR(?:3264)?_(\w+)\s+(\d+)"
+    theirs = {n: int(v) for n, v in re.findall(defined, header.read_text())}
     ours = {name: number for name, number in kernel.numbers(machine).items() if number < 450}
     assert ours == {name: theirs.get(name) for name in ours}

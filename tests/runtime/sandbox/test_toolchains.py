@@ -20,7 +20,6 @@ import pytest
 
 from tests.runtime.sandbox.support import git, make_repository, need, run, write
 from tui.runtime import ledger
-from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.policy import Policy
 from tui.runtime.workspace import Workspace
 
@@ -48,8 +47,9 @@ def typescript(tmp_path_factory):
 
 
 @pytest.fixture
-async def registry(open_sandbox, tmp_path):
+async def registry(open_sandbox, project, tmp_path):
     """Its folder, its URL, and a way to run a write call that may reach it through the proxy."""
+    write(project, {".env": "KEY"})  # so that, on the Landlock tier, the supervisor opens each file
 
     async def resolve(host, port):
         return ["127.0.0.1"]
@@ -103,15 +103,14 @@ async def test_python_checkers_run_in_a_read_call_and_leave_no_trace(
     assert sorted(project.rglob("*")) == before
 
 
-async def test_typecheck_runs_in_a_read_call(typescript, sandbox, project, tier):
+async def test_typecheck_runs_in_a_read_call(typescript, sandbox, project):
     shutil.copytree(typescript, project / "node_modules", symlinks=True)
-    # No variable moves tsc's build information, so only a view can take an incremental build.
-    options = {"noEmit": True, "incremental": tier == Tier.NAMESPACES, "lib": ["es5"]}
+    options = {"noEmit": True, "incremental": True, "lib": ["es5"]}
     write(project, {"package.json": json.dumps({"scripts": {"typecheck": "tsc"}})})
     write(project, {"tsconfig.json": json.dumps({"compilerOptions": options}), "a.ts": "let a = 1"})
     ran = await run(sandbox, "npm run -s typecheck", "throwaway")
     assert (ran.status, ran.output) == (0, "")
-    assert ran.report.discarded == ("tsconfig.tsbuildinfo",) * options["incremental"]
+    assert ran.report.discarded == ("tsconfig.tsbuildinfo",)
     write(project, {"a.ts": "let a: string = 1"})
     assert "TS2322" in (await run(sandbox, "npm run -s typecheck", "throwaway")).output
 

@@ -161,3 +161,22 @@ class Input(_Pipe, ByteSendStream):
                     left = left[os.write(self._open(), left) :]
             except BrokenPipeError:
                 raise anyio.BrokenResourceError from None
+
+
+class Pipes:
+    def __init__(self, separate: bool) -> None:
+        reading, writing = os.pipe() if separate else (os.open(os.devnull, os.O_RDONLY), None)
+        self.stdin = None if writing is None else Input(writing)
+        out, theirs_out = os.pipe()
+        err, theirs_err = os.pipe() if separate else (None, os.dup(theirs_out))
+        self.stdout, self.stderr = Output(out), None if err is None else Output(err)
+        self.theirs = [reading, theirs_out, theirs_err]
+
+    def release_theirs(self) -> None:
+        while self.theirs:
+            os.close(self.theirs.pop())
+
+    def close(self) -> None:
+        self.release_theirs()
+        for pipe in filter(None, (self.stdin, self.stdout, self.stderr)):
+            pipe.close()

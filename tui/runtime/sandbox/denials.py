@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tui.runtime.sandbox import toolchains
+from tui.runtime.sandbox import git, toolchains
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.sandbox.launch import Denial, Launch
-from tui.runtime.sandbox.layout import Layout, own_folders
-from tui.runtime.sandbox.view import VISIBLE
+from tui.runtime.sandbox.layout import VISIBLE, Layout
+from tui.runtime.sandbox.sensitive import own_folders
 from tui.runtime.workspace import Workspace
 
 SEARCHED_CHARACTERS = 100_000  # from each end of the output
@@ -73,7 +73,8 @@ class Explainer:
         view, root = self._layout.view, self._workspace.root
         is_lost = "not a git repository" in output.lower()
         is_shut = self._launch.writes_git and _REFUSAL.search(output) and "/.git/" in output
-        if (is_lost or is_shut) and (top := self._repository_above()):
+        if (is_lost or is_shut) and (above := git.above(root)):
+            top = os.path.dirname(above[0])
             if self._launch.writes_git and view.at(top) != "write":
                 yield Denial("write_paths", top, "holds the repository, which git has to change")
             elif view.at(top) not in VISIBLE:
@@ -89,11 +90,6 @@ class Explainer:
                 yield Denial(None, str(root), "is the workspace, which a read call can't change")
         if not self._layout.tmp and _NO_TERMINAL.search(output) and "Error" in output:
             yield Denial(None, "/dev/ptmx", "gives no pseudo-terminals on this sandbox tier")
-
-    def _repository_above(self) -> str | None:
-        root = self._workspace.root
-        top = next((p for p in (root, *root.parents) if os.path.lexists(p / ".git")), root)
-        return None if top == root else str(top)
 
     def _was_writing(self, path: Path, line: str) -> bool:
         redirected = re.search(rf">\s*\S*{re.escape(path.name)}", " ".join(self._launch.argv))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from tui.runtime.sandbox import gitconfig
 from tui.runtime.sandbox.toolchains import LARGEST_SETTINGS_BYTES, read_settings
 
 # An empty mask stands for whatever the index already holds.
-_KEEP_INDEXED = "if test -s %f; then cat; else git cat-file blob :%f; fi"
+_KEEP_INDEXED = "if test $(head -c 1 <%f | wc -c) = 1; then cat; else git cat-file blob :%f; fi"
+SIGNS = ("HEAD", "commondir", "objects", "refs")  # of a bare repository
 
 
 def _pointed_to(file: Path, prefix: str = "") -> Path | None:
@@ -21,13 +22,30 @@ def _pointed_to(file: Path, prefix: str = "") -> Path | None:
     return None
 
 
-class Repository:
-    """Where a `.git` really leads. A command may have written any of it: it grants nothing."""
+def is_bare(names: Set[str]) -> bool:
+    """Whether git, started in a folder with these entries, could take it for a repository."""
+    return "HEAD" in names and ("commondir" in names or names >= {"objects", "refs"})
 
-    def __init__(self, dot_git: str) -> None:
-        self.top = Path(dot_git).parent
-        self.own = _pointed_to(Path(dot_git), "gitdir:") or Path(os.path.realpath(dot_git))
+
+def above(workspace: Path) -> list[str]:
+    """The `.git` of the repository that the workspace is a subfolder of, if it is."""
+    folders = (workspace, *workspace.parents)
+    top = next((folder for folder in folders if os.path.lexists(folder / ".git")), workspace)
+    return [] if top == workspace else [str(top / ".git")]
+
+
+class Repository:
+    """Where a `.git` or a bare repository really leads.
+
+    A command may have written any of it: it grants nothing.
+    """
+
+    def __init__(self, found: str) -> None:
+        path = Path(found)
+        self.top = path.parent if path.name.lower() == ".git" else path
+        self.own = _pointed_to(path, "gitdir:") or Path(os.path.realpath(path))
         self.shared = _pointed_to(self.own / "commondir") or self.own  # among its worktrees
+        self.folders = {str(self.own), str(self.shared)}
         self.configs = gitconfig.with_includes(
             [self.shared / "config", self.own / "config.worktree"]
         )
@@ -39,7 +57,8 @@ class Repository:
             for config in (*users_configs, *self.configs)
             for folder in gitconfig.named_in(config, "hookspath", self.top)
         ]
-        return set(map(os.path.realpath, (*self.configs, *hooks, self.shared / "hooks")))
+        paths = map(os.path.realpath, (*self.configs, *hooks, self.shared / "hooks"))
+        return {path for path in paths if not self.top.is_relative_to(path)}
 
     def other_worktrees(self) -> list[Path]:
         """Their `.git` files. git prunes the record of a worktree whose file it can't see."""
@@ -80,15 +99,28 @@ def already_indexed(secrets: Iterable[str]) -> set[str]:
     return found
 
 
-def _pattern(secret: Path) -> str:
-    top = _top(secret)
-    return "/" + re.sub(r"[^\w./-]", "?", str(secret.relative_to(top)), flags=re.ASCII)
+def _pattern(path: Path) -> str:
+    """For a file of ignore rules or attributes. `?` stands for one byte."""
+    return "/" + re.sub(rb"[^\w./-]", b"?", bytes(path)).decode()
 
 
-def ignoring(masks: Iterable[str], configs: list[Path], folder: Path) -> dict[str, str]:
-    """Variables under which `git add -A` neither adds a masked file nor empties a tracked one."""
-    patterns = [_pattern(Path(mask)) for mask in masks]
-    settings = {"filter.koda-mask.clean": _KEEP_INDEXED}
+def all_but(folder: Path) -> str:
+    """Rules that ignore everything beside this relative path."""
+    steps = [*reversed(folder.parents), folder][1:]
+    return "".join(f"{_pattern(step).rpartition('/')[0]}/*\n!{_pattern(step)}/\n" for step in steps)
+
+
+def ignoring(
+    masks: Iterable[str], configs: list[Path], folder: Path, *, as_indexed: bool
+) -> dict[str, str]:
+    """Variables under which `git add -A` adds no masked file.
+
+    `as_indexed`: a tracked one seems to hold what the index has for it.
+    """
+    patterns = [_pattern(mask.relative_to(_top(mask))) for mask in map(Path, masks)]
+    # With `required`, git doesn't insist that a file is as long as its size says.
+    driver = {"clean": _KEEP_INDEXED, "smudge": "cat", "required": "true"} if as_indexed else {}
+    settings = {f"filter.koda-mask.{key}": value for key, value in driver.items()}
     for key, default, suffix in (
         ("excludesfile", "ignore", ""),
         ("attributesfile", "attributes", " filter=koda-mask -diff"),

@@ -11,7 +11,7 @@ from tui.runtime.secrets import remember
 from tui.runtime.storage import write_atomically
 
 MOST_CONFIG_FILES = 64
-_NAMED_FILE = r"(?im)^[ \t]*(?:{})[ \t]*=[ \t]*\"?([^\"\n#;\0]+)\"?"
+_NAMED_FILE = r"(?im)(?:^|(?<=\]))[ \t]*(?:{})[ \t]*=[ \t]*\"?([^\"\n#;\0]+)\"?"
 _LINE = re.compile(r"(?:\\\n|.)*\n?")
 _SECTION = re.compile(r"\s*\[.*?\]|")
 _SHORTEST_TOKEN = 20  # in a URL, a shorter name is an account

@@ -1,13 +1,14 @@
 """What goes into a sandbox, and what comes out."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, Protocol
 
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
+from tui.runtime.frozen import frozen
 from tui.runtime.sandbox.policy import Policy
 
 
@@ -18,7 +19,7 @@ class Tier(StrEnum):
     NONE = "none"
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     argv: Sequence[str]
     origin: str  # its name in the connection log
@@ -35,19 +36,20 @@ class Launch:
     keep_git_change: Callable[[str], Awaitable[bool]] | None = None  # gets a diff; else reverted
 
 
-@dataclass(frozen=True)
+@frozen
 class Denial:
     field: Literal["paths", "write_paths", "network_hosts"] | None  # None: no grant would help
     target: str
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     denials: tuple[Denial, ...] = ()
     discarded: tuple[str, ...] = ()  # writes to the throwaway view
     masked: tuple[str, ...] = ()  # secret files that read as empty
     reverted: tuple[str, ...] = ()  # changes to protected files that were taken back
+    unreviewed: tuple[str, ...] = ()  # a first koda.toml or .koda, made beside a job: left in place
 
 
 class Process(Protocol):

@@ -12,7 +12,7 @@ from anyio.abc import ByteStream, SocketStream, TaskGroup
 from tui.runtime import ledger
 from tui.runtime.sandbox.channel import Channel
 from tui.runtime.sandbox.launch import Denial, Launch, Tier
-from tui.runtime.sandbox.policy import Policy, is_loopback, split_host
+from tui.runtime.sandbox.policy import Policy, is_loopback, is_this_machine, split_host
 from tui.runtime.sandbox.proxy import BROKEN, Proxy, Resolver, splice
 
 MOST_CONNECTIONS = 256  # at once, for each launch; more wait their turn
@@ -111,7 +111,7 @@ class Network:
     async def _may_connect(self, host: str, port: int) -> bool:
         if self._isolated and is_loopback(host) and self._job_on(port):
             return True
-        if not (is_loopback(host) or host.startswith("127.")):
+        if not is_this_machine(host):
             target = ledger.address(host, port)
             self._refuse(
                 target, Denial(None, target, "was dialled directly, not through the proxy")

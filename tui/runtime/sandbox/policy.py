@@ -3,8 +3,9 @@
 import ipaddress
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from tui.runtime.frozen import frozen
 
 LONGEST_HOST = 253
 _ENTRY = re.compile(r"(?:\[(?P<v6>[^\]]*:[^\]]*)\]|(?P<name>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
@@ -17,7 +18,9 @@ def canonical_host(host: str) -> str:
         if "%" not in host:
             address = ipaddress.ip_address(host)
             return str(getattr(address, "ipv4_mapped", None) or address)
-    name = host.removesuffix(".").encode("idna").decode().lower()
+    name = host.removesuffix(".")
+    if len(name) <= LONGEST_HOST:  # the encoding's time grows with the square of the length
+        name = name.encode("idna").decode().lower()
     if len(name) > LONGEST_HOST or not _NAME.fullmatch(name):
         raise ValueError(f"{host!r} is not a host name")
     return name
@@ -43,7 +46,12 @@ def is_loopback(host: str) -> bool:
     return host in ("localhost", "127.0.0.1", "::1")
 
 
-@dataclass(frozen=True)
+def is_this_machine(host: str) -> bool:
+    """For a canonical host."""
+    return is_loopback(host) or bool(re.fullmatch(r"127(\.[0-9]+){3}|0\.0\.0\.0|::", host))
+
+
+@frozen
 class Policy:
     paths: tuple[Path, ...] = ()  # absolute
     write_paths: tuple[Path, ...] = ()
@@ -62,6 +70,6 @@ class Policy:
     @property
     def reaches_local_service(self) -> bool:
         """Whether it names a loopback port or a unix socket."""
-        return any(is_loopback(split_host(entry)[0]) for entry in self.network_hosts) or any(
+        return any(is_this_machine(split_host(entry)[0]) for entry in self.network_hosts) or any(
             path.is_socket() for path in (*self.paths, *self.write_paths)
         )

@@ -1,43 +1,98 @@
 """A running launch, as koda sees it."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 import anyio
 from anyio import to_thread
+from anyio.abc import TaskGroup
 
 from tui.runtime.errors import KodaError
-from tui.runtime.sandbox.channel import Channel, Input, Output
+from tui.runtime.sandbox import proxy, untold
+from tui.runtime.sandbox.baseline import Baseline, Change, Outcome
+from tui.runtime.sandbox.channel import Channel, Pipes
 from tui.runtime.sandbox.denials import Explainer
-from tui.runtime.sandbox.guard import Change, Guard
-from tui.runtime.sandbox.guards import Guards, leave_word
 from tui.runtime.sandbox.helper.wire import Layers
-from tui.runtime.sandbox.launch import Launch, Report
+from tui.runtime.sandbox.launch import Launch, Report, Tier
+from tui.runtime.sandbox.launcher import Launcher
+from tui.runtime.sandbox.layout import Layout
 from tui.runtime.sandbox.network import MOST_DENIALS, Network
+from tui.runtime.sandbox.takeback import TakeBack
 from tui.runtime.workspace import Workspace
 
 KILLED = 137
 STOP_PATIENCE_S = 10  # a process stuck in the kernel can outlast SIGKILL
+COVER_AGAIN_EVERY_S = 0.25
+COVER_AGAIN_WITHOUT_INOTIFY_EVERY_S = 5
 
 
-class Pipes:
-    def __init__(self, separate: bool) -> None:
-        reading, writing = os.pipe() if separate else (os.open(os.devnull, os.O_RDONLY), None)
-        self.stdin = None if writing is None else Input(writing)
-        out, theirs_out = os.pipe()
-        err, theirs_err = os.pipe() if separate else (None, os.dup(theirs_out))
-        self.stdout, self.stderr = Output(out), None if err is None else Output(err)
-        self.theirs = [reading, theirs_out, theirs_err]
+class Launches:
+    """Attends to the launches of one launcher, which share background jobs and baselines."""
 
-    def release_theirs(self) -> None:
-        while self.theirs:
-            os.close(self.theirs.pop())
+    def __init__(
+        self, launcher: Launcher, workspace: Workspace, resolver: proxy.Resolver | None
+    ) -> None:
+        self.takeback = TakeBack(launcher.scratch)
+        self._launcher = launcher
+        self._workspace = workspace
+        self._resolver = resolver or proxy.resolve
+        self._jobs: set[Network] = set()
 
-    def close(self) -> None:
-        self.release_theirs()
-        for pipe in filter(None, (self.stdin, self.stdout, self.stderr)):
-            pipe.close()
+    @asynccontextmanager
+    async def run(self, launch: Launch, tier: Tier) -> AsyncIterator["Running"]:
+        layout, baseline = await to_thread.run_sync(self._prepare, launch, tier)
+        async with AsyncExitStack() as cleanup:
+            if baseline:
+                cleanup.callback(self.takeback.discard, baseline)
+            starting = self._launcher.start(launch, tier, layout)
+            keeper, pipes, proxies = await cleanup.enter_async_context(starting)
+            tasks = await cleanup.enter_async_context(_attendants())
+            network = Network(launch, tier, keeper, tasks, self._jobs, self._resolver)
+            explainer = None if tier == Tier.NONE else Explainer(self._workspace, launch, layout)
+            process = Running(
+                launch, self._workspace, keeper, pipes, network, explainer, self.takeback, baseline
+            )
+            tasks.start_soon(process.follow)
+            cleanup.push_async_callback(process.finish)
+            for listener in proxies:
+                network.serve_proxy(listener)
+            if tier == Tier.NAMESPACES and layout.searched:
+                is_cheap = all(index.is_cheap for index in layout.searched.values())
+                pause = COVER_AGAIN_EVERY_S if is_cheap else COVER_AGAIN_WITHOUT_INOTIFY_EVERY_S
+                covers = partial(self._launcher.planner.late_covers, layout, launch)
+                tasks.start_soon(process.keep_covered, covers, pause)
+            yield process
+
+    def _prepare(self, launch: Launch, tier: Tier) -> tuple[Layout, Baseline | None]:
+        layout = self._launcher.planner.plan(launch, tier)
+        if launch.policy is None or launch.workspace != "writable":
+            return layout, None
+        baseline = Baseline(
+            self._workspace,
+            writable=[root for root in layout.searched if layout.view.at(root) == "write"],
+            repositories=layout.repositories,
+            steering=layout.steering,
+            held=layout.held(tier),
+            background=launch.background,
+        )
+        self.takeback.add(baseline)
+        return layout, baseline
+
+
+@asynccontextmanager
+async def _attendants() -> AsyncIterator[TaskGroup]:
+    """Tasks that end with the block, whose own error comes out as it was raised."""
+    failure: BaseException | None = None
+    async with anyio.create_task_group() as tasks:
+        try:
+            yield tasks
+        except Exception as error:
+            failure = error
+        tasks.cancel_scope.cancel()
+    if failure:
+        raise failure
 
 
 def _identities(layers: Layers) -> set[tuple[str, int, int]]:
@@ -59,8 +114,8 @@ class Running:
         pipes: Pipes,
         network: Network,
         explainer: Explainer | None,
-        guards: Guards,
-        guard: Guard | None,
+        takeback: TakeBack,
+        baseline: Baseline | None,
     ) -> None:
         self.stdin, self.stdout, self.stderr = pipes.stdin, pipes.stdout, pipes.stderr
         self._launch = launch
@@ -68,14 +123,14 @@ class Running:
         self._keeper = keeper
         self._network = network
         self._explainer = explainer
-        self._guards, self._guard = guards, guard
+        self._takeback, self._baseline = takeback, baseline
         self._is_told = False
         self._ended = anyio.Event()
         self._following = anyio.CancelScope(shield=True)
         self._status = KILLED
         self._discarded: list[str] = []
         self._masked: list[str] = []
-        self._reverted: list[Change] = []
+        self._outcome = Outcome([], [], [])
         self._undecided: list[Change] = []
 
     async def wait(self) -> int:
@@ -99,7 +154,8 @@ class Running:
             denials=tuple(denials[:MOST_DENIALS]),
             discarded=tuple(self._discarded),
             masked=tuple(show(self._workspace.root / path) for path in sorted(set(masked))),
-            reverted=tuple(show(change.path) for change in self._reverted),
+            reverted=tuple(show(change.path) for change in self._outcome.reverted),
+            unreviewed=tuple(show(change.path) for change in self._outcome.unreviewed),
         )
 
     async def follow(self) -> None:
@@ -110,17 +166,18 @@ class Running:
                     await self._network.handle(*received)
                 _, self._status, self._discarded, self._masked = received[0]
             self._network.leave_jobs()
-            if self._guard:
-                config, self._undecided = await to_thread.run_sync(self._guards.revert, self._guard)
-                self._reverted = config + self._undecided
+            if self._baseline:
+                self._outcome = await to_thread.run_sync(self._takeback.revert, self._baseline)
+                self._undecided = self._outcome.git
             self._ended.set()
 
     async def finish(self) -> None:
         await self.stop()
         self._following.cancel()
-        if self._reverted and not self._is_told:
+        paths = [change.path for change in self._outcome.reverted]
+        if paths and not self._is_told:
             with anyio.CancelScope(shield=True):
-                await to_thread.run_sync(leave_word, self._workspace, self._reverted)
+                await to_thread.run_sync(untold.leave, self._workspace, paths)
 
     async def keep_covered(self, covers: Callable[[], Layers], every_s: float) -> None:
         """A mount over a file is lost when the host replaces the file, so put it back."""
@@ -141,8 +198,8 @@ class Running:
         """They were reverted first, so that they stay so whatever happens to the question."""
         changes, self._undecided = self._undecided, []
         keep = self._launch.keep_git_change
-        if changes and keep and self._guard:
-            diff = await to_thread.run_sync(self._guard.diff, changes)
+        if changes and keep and self._baseline:
+            diff = await to_thread.run_sync(self._baseline.diff, changes)
             if diff and await keep(diff):
-                await to_thread.run_sync(self._guards.restore, self._guard, changes)
-                self._reverted = self._reverted[: -len(changes)]
+                await to_thread.run_sync(self._takeback.restore, self._baseline, changes)
+                self._outcome.git.clear()

@@ -6,7 +6,6 @@ import re
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import anyio
@@ -14,6 +13,7 @@ from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteStream
 
 from tui.runtime import ledger
+from tui.runtime.frozen import frozen
 from tui.runtime.sandbox.launch import Denial, Launch
 from tui.runtime.sandbox.policy import Policy, is_loopback, split_host
 
@@ -38,7 +38,7 @@ _PRIVATE_NAME = re.compile(r"[^.]+|.*\.(local|internal|lan|corp|home|home\.arpa|
 Resolver = Callable[[str, int], Awaitable[Sequence[str]]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     host: str
     port: int

@@ -15,9 +15,11 @@ import sys
 import warnings  # noqa: F401  execvpe imports it, when the library is already out of reach
 from collections.abc import Sequence
 from contextlib import suppress
+from queue import SimpleQueue
 from typing import NoReturn
 
 from tui.runtime.sandbox.helper import kernel, landlock, seccomp, wire
+from tui.runtime.sandbox.helper.masks import Masks
 from tui.runtime.sandbox.helper.mounts import Tree
 from tui.runtime.sandbox.helper.supervisor import Supervisor
 
@@ -58,29 +60,27 @@ class Keeper:
         self._status: int | None = None
 
     def run(self) -> None:
-        # The tree holds a descriptor for each layer and pin while it is built.
-        if self._tree:
+        if LINUX:  # a descriptor is held for each layer
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._open_files[1],) * 2)
-        child_ended, wake = os.pipe()
-        os.set_blocking(wake, False)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        child_ended, wake = socket.socketpair()
+        wake.setblocking(False)
+        signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        masks = Masks(self._spec)
         try:
-            for folder in self._spec["scratch"]:
-                os.mkdir(folder, 0o700)
-            listener = self._start()
+            self._start(masks)
         except OSError as error:
             self._remove_scratch()
             where = f"{error.filename}: " if error.filename else ""
             return self._tell(("failed", f"{where}{error.strerror or error}"))
         try:
-            self._serve(child_ended, listener)
+            self._serve(child_ended)
         finally:
             self._end_all()
             self._remove_scratch()
-        tree = self._tree
-        traces = (tree.discarded(), tree.opened_masks()) if tree else ([], [])
-        return self._tell(("ended", self._status, *traces))
+        if tree := self._tree:
+            return self._tell(("ended", self._status, tree.discarded(), tree.opened_masks()))
+        return self._tell(("ended", self._status, sorted(masks.discarded), list(masks.opened)))
 
     def _remove_scratch(self) -> None:
         for folder in self._spec["scratch"]:
@@ -90,36 +90,64 @@ class Keeper:
         with self._speaking, suppress(OSError):
             wire.send(self._control, event, descriptors)
 
-    def _start(self) -> int | None:
-        proxy = None
+    def _start(self, masks: Masks) -> None:
+        for folder in self._spec["scratch"]:
+            os.mkdir(folder, 0o700)
+        proxies = []
         if self._tree:
             with socket.socket() as any_socket:
                 fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-            proxy = socket.create_server(("127.0.0.1", self._spec["proxy_port"]))
+            proxies.append(socket.create_server(("127.0.0.1", self._spec["proxy_port"])).detach())
             self._tree.build()
         elif LINUX:
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
         os.chdir(self._spec["cwd"])
+        problems = SimpleQueue[Exception | None]()
+
+        def fork_and_supervise() -> None:
+            try:
+                listeners = self._fork()
+            except Exception as error:
+                return problems.put(error)
+            self._tell(("started",), proxies)
+            if self._tree and not listeners:
+                self._tell(("unwatched",))
+            problems.put(None)
+            for listener in listeners:
+                Supervisor(self._spec, self._tell, masks).serve(listener)
+            return SimpleQueue[None]().get()  # the command is killed when this thread ends
+
+        # In a thread, since Landlock binds just one, and the keeper must stay free to clear up.
+        _thread.start_new_thread(fork_and_supervise, ())
+        if problem := problems.get():
+            raise problem
+
+    def _fork(self) -> list[int]:
+        """Returns the descriptor on which the supervisor is asked, if there is one."""
+        rules = landlock.behind_mounts(self._spec["layers"]) if self._tree else None
+        if self._spec["tier"] == "landlock":
+            rules = landlock.around_host(self._spec["layers"])
+            # The supervisor acts for the command, so it gets no more rights. The command's second
+            # round of the same rules then keeps it from the supervisor.
+            kernel.drop_privileges()
+            rules.enforce()
         ours, theirs = socket.socketpair()
         self._command = os.fork()
         if self._command == 0:
-            self._become_command(theirs)
+            self._become_command(theirs, rules)
         theirs.close()
         for stream in self._streams:
             os.close(stream)
         problem, listeners = wire.receive(ours)
         if problem:
             raise OSError(problem)
-        self._tell(("started",), [proxy.fileno()] if proxy else [])
-        if self._tree and not listeners:
-            self._tell(("unwatched",))
-        return listeners[0] if listeners else None
+        return listeners
 
-    def _become_command(self, keeper: socket.socket) -> NoReturn:
+    def _become_command(self, keeper: socket.socket, rules: landlock.Ruleset | None) -> NoReturn:
         argv = self._spec["argv"]
         try:
             try:
-                listener = self._confine()
+                listener = self._confine(rules)
             except OSError as error:
                 wire.send(keeper, str(error))
                 raise
@@ -130,7 +158,7 @@ class Keeper:
         finally:
             os._exit(127)
 
-    def _confine(self) -> int | None:
+    def _confine(self, rules: landlock.Ruleset | None) -> int | None:
         os.setsid()  # leaves it no terminal to open
         for number, stream in enumerate(self._streams):
             os.dup2(stream, number)
@@ -144,30 +172,24 @@ class Keeper:
         if self._spec["tier"] not in ("namespaces", "landlock"):
             return None
         kernel.drop_privileges()
-        (landlock.restrict_mounts if self._tree else landlock.restrict_host)(self._spec["layers"])
-        return seccomp.install(on_host=not self._tree)
+        if rules:
+            rules.enforce()
+        return seccomp.install(self._spec["supervised"])
 
-    def _serve(self, child_ended: int, listener: int | None) -> None:
+    def _serve(self, child_ended: socket.socket) -> None:
         events = select.poll()
         events.register(self._control, select.POLLIN)
         events.register(child_ended, select.POLLIN)
-        if listener is not None:
-            events.register(listener, select.POLLIN)
-            supervisor = Supervisor(listener, self._spec, self._tell)
         while self._status is None:
-            for source, happened in events.poll():
-                if source == child_ended:
-                    os.read(child_ended, 4096)
+            for source, _ in events.poll():
+                if source == child_ended.fileno():
+                    child_ended.recv(4096)
                     self._reap(os.WNOHANG)
-                elif source != listener:
-                    try:
-                        self._obey(*wire.receive(self._control))
-                    except (EOFError, ConnectionError):
-                        return
-                elif happened & select.POLLIN:
-                    supervisor.take()
-                else:
-                    events.unregister(source)
+                    continue
+                try:
+                    self._obey(*wire.receive(self._control))
+                except (EOFError, ConnectionError):
+                    return
 
     def _obey(self, order: tuple[str, wire.Layers | int], descriptors: list[int]) -> None:
         match order:

@@ -28,7 +28,7 @@ def abi() -> int:
         return 0
 
 
-class _Ruleset:
+class Ruleset:
     def __init__(self, version: int) -> None:
         count = max(n for since, n in _RIGHT_COUNT_SINCE_ABI.items() if since <= version)
         self.handled = (1 << count) - 1
@@ -66,31 +66,33 @@ class _Ruleset:
         kernel.call("landlock_restrict_self", self.descriptor, 0)
 
 
-def restrict_mounts(layers: Layers) -> None:
-    """A second wall behind the mounts, which also keeps sockets in readable folders shut."""
+def behind_mounts(layers: Layers) -> Ruleset | None:
+    """A second wall, which also keeps sockets in readable folders shut."""
     if (version := abi()) < 2:  # the first version forbids every move between folders
-        return
-    rules = _Ruleset(version)
+        return None
+    rules = Ruleset(version)
     rules.allow("/", READ)
     rules.allow("/dev", WRITE)
     for path, kind in layers.items():
         if kind != "read" and kind in _RIGHTS:
             rules.allow(path, _RIGHTS[kind])
-    rules.enforce()
+    return rules
 
 
-def restrict_host(layers: Layers) -> None:
+def around_host(layers: Layers) -> Ruleset:
     """The only wall, around the host's own file tree."""
     if (version := abi()) < TRUNCATE_ABI:
         raise OSError("Landlock is off, or the kernel is older than 6.2")
-    rules = _Ruleset(version)
+    rules = Ruleset(version)
     rules.allow("/proc", READ)
     for device in DEVICES:
         rules.allow(device, WRITE)
     for path, kind in layers.items():
-        # Nothing new can be made beside a hole, so a writable folder keeps its secrets in view.
+        # Nothing new can be made beside a hole, so in a writable folder the supervisor masks.
         shut = ("hide", "mask") if kind == "read" else ("hide",)
-        if kind in _RIGHTS:
+        if kind == "list":
+            rules.allow(path, READ_DIR)
+        elif kind in _RIGHTS:
             holes = [hole for hole, why in layers.items() if why in shut and within(hole, path)]
             rules.allow_around(path, _RIGHTS[kind], holes)
-    rules.enforce()
+    return rules

@@ -2,11 +2,13 @@
 
 import ctypes
 import errno
+import os
 import struct
 from contextlib import suppress
 from functools import cache
 
 from tui.runtime.sandbox.helper import kernel
+from tui.runtime.sandbox.helper.wire import Supervised
 
 ALLOW, NOTIFY, KILL, ERRNO = 0x7FFF0000, 0x7FC00000, 0x80000000, 0x50000
 REFUSE = ERRNO | errno.EPERM
@@ -19,6 +21,9 @@ _STREAM, _SEQPACKET, _TCP, _FAST_OPEN = 1, 5, 6, 0x20000000
 _TYPE_INTO_TERMINAL = (0x5412, 0x541C)  # TIOCSTI, TIOCLINUX
 # FS_IOC_SETFLAGS, FSSETXATTR, SETVERSION and ENABLE_VERITY work on a file opened only to read.
 _CHANGE_FILE_FLAGS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685)
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_O_PATH, _O_DIRECTORY = 0o10000000, {"x86_64": 0o200000, "aarch64": 0o40000}
+_SET_DUMPABLE = 4
 _NEW_LISTENER, _WAIT_KILLABLE = 8, 32
 
 _REFUSED = """ptrace process_vm_readv process_vm_writev pidfd_getfd add_key request_key keyctl bpf
@@ -50,8 +55,25 @@ def _among(values: tuple[int, ...], then: Code, otherwise: int) -> Code:
     return [step for value in values for step in _when(IF_EQUAL, value, then)] + _give(otherwise)
 
 
-def _without_flag(index: int, flag: int) -> Code:
-    return _argument(index) + _when(IF_ANY_BIT, flag, _give(REFUSE)) + _give(ALLOW)
+def _by_flags(index: int, flags: int, if_any: int = REFUSE, otherwise: int = ALLOW) -> Code:
+    return _argument(index) + _when(IF_ANY_BIT, flags, _give(if_any)) + _give(otherwise)
+
+
+def _file_rules(machine: str, supervised: Supervised) -> dict[str, Code]:
+    if supervised == "writes":
+        return {
+            "open": _by_flags(1, WRITING, NOTIFY),
+            "openat": _by_flags(2, WRITING, NOTIFY),
+        }
+    reads_nothing = _O_PATH | _O_DIRECTORY[machine]
+    return {
+        "open": _by_flags(1, reads_nothing, ALLOW, NOTIFY),
+        "openat": _by_flags(2, reads_nothing, ALLOW, NOTIFY),
+        "openat2": _give(ERRNO | errno.ENOSYS),
+        "creat rename renameat renameat2 link linkat unlink unlinkat truncate": _give(NOTIFY),
+        # It would shut the supervisor out of the memory that holds the paths. So: a mock success.
+        "prctl": _argument(0) + _among((_SET_DUMPABLE,), _give(ERRNO), ALLOW),
+    }
 
 
 def _connected_sockets_only() -> Code:
@@ -67,23 +89,25 @@ def _connected_sockets_only() -> Code:
 
 
 @cache
-def program(machine: str, on_host: bool, supervised: bool) -> bytes:
-    """`on_host`: no namespace stands between the command and the host's network and files."""
+def program(machine: str, supervised: Supervised) -> bytes:
+    # On the host, no namespace stands between the command and the host's network and files.
+    on_host = supervised not in ("nothing", "ports")
     ioctls = _TYPE_INTO_TERMINAL + (_CHANGE_FILE_FLAGS if on_host else ())
     rules = {
         _REFUSED: _give(REFUSE),
         _MISSING: _give(ERRNO | errno.ENOSYS),
-        "clone": _without_flag(0, _NEW_NAMESPACES),
+        "clone": _by_flags(0, _NEW_NAMESPACES),
         "ioctl": _argument(1) + _among(ioctls, _give(REFUSE), ALLOW),
-        "connect listen": _give(NOTIFY if supervised else ALLOW),
+        "connect listen": _give(ALLOW if supervised == "nothing" else NOTIFY),
     }
     if on_host:
         rules |= {
             "socket socketpair": _connected_sockets_only(),
-            "sendto sendmmsg": _without_flag(3, _FAST_OPEN),
-            "sendmsg": _without_flag(2, _FAST_OPEN),
+            "sendto sendmmsg": _by_flags(3, _FAST_OPEN),
+            "sendmsg": _by_flags(2, _FAST_OPEN),
             # A limit on another process's CPU time would kill it, as no signal may.
             "prlimit64": _argument(0) + _among((0,), _give(ALLOW), REFUSE),
+            "seccomp": _by_flags(1, _NEW_LISTENER),  # a supervisor of its own could overrule koda's
             _SHARED_WITH_HOST: _give(REFUSE),
             _ATTRIBUTES: _give(ERRNO | errno.EOPNOTSUPP),
             f"bind {_METADATA}": _give(NOTIFY),
@@ -91,6 +115,8 @@ def program(machine: str, on_host: bool, supervised: bool) -> bytes:
     else:
         families = (_UNIX, _INET, _INET6, _NETLINK)
         rules["socket socketpair"] = _argument(0) + _among(families, _give(ALLOW), REFUSE)
+    if supervised in ("writes", "files"):
+        rules |= _file_rules(machine, supervised)
     code = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, ARCHITECTURES[machine]), *_give(KILL)]
     code += [(LOAD, 0, 0, 0), *_when(IF_AT_LEAST, _X32_CALLS, _give(ERRNO | errno.ENOSYS))]
     known = kernel.numbers(machine)
@@ -98,7 +124,7 @@ def program(machine: str, on_host: bool, supervised: bool) -> bytes:
         calls = [known[name] for name in names.split() if name in known]
         for place, number in enumerate(calls, 1):  # a match jumps to the rule; the last skips it
             code.append((IF_EQUAL, len(calls) - place, len(rule) * (place == len(calls)), number))
-        code += rule
+        code += rule if calls else []
     return b"".join(struct.pack("HBBI", *step) for step in code + _give(ALLOW))
 
 
@@ -109,14 +135,14 @@ def _load(code: bytes, flags: int) -> int:
     )
 
 
-def install(on_host: bool) -> int | None:
+def install(supervised: Supervised) -> int | None:
     """Returns the descriptor on which the supervisor is asked, if there can be one."""
     with suppress(OSError):  # from Linux 5.19; with it, a signal can't make a call happen twice
-        return _load(program(kernel.MACHINE, on_host, True), _NEW_LISTENER | _WAIT_KILLABLE)
+        return _load(program(kernel.MACHINE, supervised), _NEW_LISTENER | _WAIT_KILLABLE)
     try:
-        return _load(program(kernel.MACHINE, on_host, True), _NEW_LISTENER)
+        return _load(program(kernel.MACHINE, supervised), _NEW_LISTENER)
     except OSError:  # a process has one supervisor at most, and WSL may have taken the place
-        if on_host:
+        if supervised != "ports":
             raise
-    _load(program(kernel.MACHINE, on_host, False), 0)
+    _load(program(kernel.MACHINE, "nothing"), 0)
     return None

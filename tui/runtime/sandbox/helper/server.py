@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from typing import get_args
 
 if __name__ == "__main__":
     sys.path.append(__file__.rsplit("/", 5)[0])
@@ -77,8 +78,8 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
-    for on_host in (False, True) if LINUX else ():
-        seccomp.program(kernel.MACHINE, on_host, True)  # once, not in every fork
+    for supervised in get_args(wire.Supervised) if LINUX else ():
+        seccomp.program(kernel.MACHINE, supervised)  # once, not in every fork
     while True:
         where, descriptors, _, _ = socket.recv_fds(requests, 1, wire.MOST_DESCRIPTORS)
         if not where:
@@ -88,8 +89,8 @@ def main() -> None:
             os.close(stream)
     scratch = sys.argv[1]
     _wait_for_children()
-    if any(name.startswith(wire.GUARD_FILE) for name in os.listdir(scratch)):  # koda was killed
-        take_back = [sys.executable, "-P", "-m", "tui.runtime.sandbox.guards", scratch]
+    if any(name.startswith(wire.BASELINE_FILE) for name in os.listdir(scratch)):  # koda was killed
+        take_back = [sys.executable, "-P", "-m", "tui.runtime.sandbox.takeback", scratch]
         os.posix_spawn(sys.executable, take_back, os.environ)
         _wait_for_children()
     remove_tree(scratch)

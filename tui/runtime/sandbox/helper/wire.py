@@ -11,10 +11,14 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 # overlay: writes succeed and are dropped. memory: an empty folder to write in.
-# hide: must not be seen. mask: a secret file, hidden wherever the tier can do so.
-Kind = Literal["read", "write", "overlay", "memory", "socket", "hide", "mask"]
+# list: its folders can be listed. hide: must not be seen. mask: a secret file.
+Kind = Literal["read", "write", "overlay", "memory", "socket", "list", "hide", "mask"]
 Layers = dict[str, Kind]  # by real path; the deepest layer over a path decides
-GUARD_FILE = "guard-"  # in the scratch folder, for as long as a launch may need taking back
+# What the supervisor is asked about. Each takes in those before it. "ports": connect and listen.
+# The rest are for the Landlock tier. "metadata": bind, modes, owners and times. "writes": each
+# open to write. "files": each open, rename, link and removal.
+Supervised = Literal["nothing", "ports", "metadata", "writes", "files"]
+BASELINE_FILE = "baseline-"  # in the scratch folder, for as long as a launch may need taking back
 IN_NAMESPACES, ON_HOST = b"n", b"h"  # requests to the fork server
 HEADER_BYTES = 4
 MOST_DESCRIPTORS = 4
@@ -25,6 +29,7 @@ class Spec(TypedDict):
     env: dict[str, str]
     cwd: str
     tier: str
+    supervised: Supervised
     layers: Layers
     links: dict[str, str]  # symbolic links on the way to the layers
     pins: list[str]  # writable folders that must stay where they are

@@ -5,8 +5,11 @@ import pytest
 from tests.runtime.sandbox.support import git, launch, make_repository, need, run, write
 from tui.runtime import places
 from tui.runtime.config import trust
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.options import Options
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.policy import Policy
+from tui.runtime.workspace import Workspace
 
 
 def answering(answer, diffs):
@@ -45,8 +48,8 @@ async def test_an_interrupted_command_is_taken_back_too(sandbox, project):
 
 
 @pytest.mark.parametrize("how", ["trusted", "vouched"])
-async def test_kodas_own_edit_during_a_job_stays(sandbox, project, how):
-    async with sandbox.spawn(launch("sleep 600", background=True)):
+async def test_kodas_own_edit_during_a_command_stays(sandbox, project, how):
+    async with sandbox.spawn(launch("sleep 600")):
         write(project, {"koda.toml": "# added by koda"})
         if how == "trusted":
             trust.save_trust(trust.read_project(project))
@@ -121,6 +124,31 @@ async def test_a_hooks_folder_that_is_named_but_missing_stays_empty(sandbox, pro
     assert not (project / "tools/hooks/pre-commit").exists()
 
 
+@pytest.mark.parametrize("writes_git", [False, True])
+@pytest.mark.parametrize("is_new", [False, True])
+async def test_a_bare_repository_is_guarded(sandbox, project, is_new, writes_git):
+    git(project, "init", "-q", "--bare", "other" if is_new else "deep/store")
+    command = "git init -q --bare deep/store; cd deep/store; git config core.pager run"
+    await run(sandbox, f"{command}; touch hooks/update ../plain", writes_git=writes_git)
+    assert "run" not in git(project / "deep/store", "config", "--list")
+    assert not (project / "deep/store/hooks/update").exists()
+
+
+async def test_a_push_to_a_bare_repository_in_the_workspace_asks_nothing(sandbox, project):
+    make_repository(project)
+    ran = await run(sandbox, "git init -q --bare store; git push -q store main", writes_git=True)
+    assert (ran.status, ran.report.reverted) == (0, ())
+    assert git(project / "store", "log", "--format=%s", "main") == "first\n"
+
+
+async def test_the_hooks_of_a_repository_above_the_workspace_are_guarded(open_sandbox, project):
+    write(project, {"app/hooks/pre-commit": "# mine"})
+    make_repository(project)
+    git(project, "config", "core.hooksPath", "app/hooks")
+    await run(await open_sandbox(Workspace(project / "app")), "echo run > hooks/pre-commit")
+    assert (project / "app/hooks/pre-commit").read_text() == "# mine"
+
+
 async def test_a_repository_in_a_write_grant_is_guarded(sandbox, home):
     write(home, {"lib/file": ""})
     make_repository(home / "lib")
@@ -164,9 +192,19 @@ async def test_killing_koda_skips_no_taking_back_and_the_next_start_says_so(
 async def test_only_what_no_result_told_of_is_left_for_the_next_start(sandbox, project):
     await run(sandbox, "touch koda.toml")
     assert await sandbox.untold() == ""
-    async with sandbox.spawn(launch("sleep 600", background=True)):
-        write(project, {"koda.toml": "# by hand"})
+    async with sandbox.spawn(launch("touch koda.toml; echo; sleep 600")) as process:
+        await process.stdout.receive()
     assert "koda.toml" in await sandbox.untold()
+
+
+async def test_a_first_koda_toml_beside_a_job_stays_but_only_a_review_trusts_it(sandbox, workspace):
+    async with sandbox.spawn(launch("sleep 600", background=True)) as job:
+        write(workspace.root, {"koda.toml": "# by hand"})
+        await job.stop()
+        report = await job.report("")
+    assert (report.reverted, report.unreviewed) == ((), ("koda.toml",))
+    assert (workspace.root / "koda.toml").read_text() == "# by hand"
+    assert ConfigStore(workspace, Options(workspace.root, trust=True)).awaits_trust
 
 
 @pytest.mark.parametrize("tier", [Tier.LANDLOCK])

@@ -1,4 +1,7 @@
-"""Where a tree's secret and protected files are, kept current without walking it each time."""
+"""Where a tree's secret and protected files are, kept current without walking it each time.
+
+All of it blocks. The sandbox and the file tools read the same index, so that they agree.
+"""
 
 import os
 import sys
@@ -6,9 +9,13 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
+from tui.runtime import places
 from tui.runtime.errors import KodaError
+from tui.runtime.sandbox import git, gitconfig
 from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.workspace import PACKAGE_FOLDERS, PROTECTED_NAMES, is_secret_name
@@ -18,18 +25,17 @@ _NAMES_CHANGED = 0x40 | 0x80 | 0x100 | 0x200 | 0x3000000  # moves, creations, de
 # Others, such as NFS or a folder shared into a VM, can change with no word to inotify.
 _LOCAL_FILE_SYSTEMS = ("ext", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay")
 _UNSEARCHED = PACKAGE_FOLDERS | {".git"}
+_NOT_FILES = ("/proc", "/sys", "/dev")
 _COARSEST_CLOCK_NS = 2 * 10**9
 
 
 @dataclass
 class Findings:
     secrets: list[str] = field(default_factory=list)  # a folder too, if it can't be looked into
+    links: list[str] = field(default_factory=list)  # named as secrets are
     protected: list[str] = field(default_factory=list)
+    repositories: list[str] = field(default_factory=list)  # each .git, and the bare ones
     foreign: list[str] = field(default_factory=list)  # of an owner or group that isn't the user's
-
-    @property
-    def repositories(self) -> list[str]:
-        return [path for path in self.protected if path.lower().endswith("/.git")]
 
 
 @dataclass
@@ -37,6 +43,10 @@ class _Folder:
     changed_ns: int = -1  # -1: look again, whatever its time says
     watch: int = -1
     children: dict[str, int] = field(default_factory=dict)  # path: inode
+
+
+def own_folders() -> list[str]:
+    return [os.path.realpath(folder) for folder in places.own_dirs()]
 
 
 def _tells_of_changes(root: str) -> bool:
@@ -49,19 +59,22 @@ def _tells_of_changes(root: str) -> bool:
     return all(kind.startswith(_LOCAL_FILE_SYSTEMS) for kind in relevant)
 
 
-class Survey:
+class Index:
     """Uses inotify where it can be trusted and has watches to spare; else the folders' times."""
 
-    def __init__(self, root: str, skipped: tuple[str, ...] = (), *, owners: bool = False) -> None:
+    def __init__(self, root: str) -> None:
+        self._inotify: int | None = None
         self._root = root
-        self._skipped = skipped
-        self._owner = (os.geteuid(), os.getegid()) if owners else None
+        self._skipped = (*own_folders(), *_NOT_FILES)
+        self._owner: tuple[int, int] | None = None
+        self.is_too_large = False
+        # What a secret link has led to stays secret, or removing the link would unmask it.
+        self.linked: frozenset[str] = frozenset()
         self._lock = threading.Lock()
         self._folders: dict[str, _Folder] = {}
         self._found: dict[str, Findings] = {}
         self._due = {root}
         self._watches: dict[int, str] = {}
-        self._inotify: int | None = None
         self._spare_watches = 0
         with suppress(OSError):
             if _tells_of_changes(root):
@@ -73,29 +86,32 @@ class Survey:
     def is_cheap(self) -> bool:
         return self._inotify is not None
 
-    def current(self) -> Findings:
-        """Blocking."""
+    def current(self, *, owners: bool = False) -> Findings:
+        """`owners`: also find the foreign files, which costs a look at each."""
         with self._lock:
+            if owners and not self._owner:
+                self._owner = os.geteuid(), os.getegid()
+                self._due |= self._folders.keys()
             due, self._due = self._due | self._changed(), set()
-            try:
-                for path in sorted(due):
-                    if path in self._folders or path == self._root:
-                        self._walk(path)
-            except KodaError:
-                self._forget(self._root)
-                self._due = {self._root}
-                raise
+            for path in sorted(due):
+                if path in self._folders or path == self._root:
+                    self._walk(path)
+            self.is_too_large = False
             total = Findings()
             for found in self._found.values():
-                total.secrets += found.secrets
-                total.protected += found.protected
-                total.foreign += found.foreign
+                for name, paths in vars(found).items():
+                    getattr(total, name).extend(paths)
+            self.linked |= set(filter(os.path.isfile, map(os.path.realpath, total.links)))
+            total.secrets += filter(os.path.isfile, self.linked)
             return total
 
     def close(self) -> None:
+        """From here on, it goes by the folders' times."""
         descriptor, self._inotify = self._inotify, None
         if descriptor is not None:
             os.close(descriptor)
+
+    __del__ = close
 
     def _changed(self) -> set[str]:
         if self._inotify is None:
@@ -124,6 +140,8 @@ class Survey:
                 self._forget(child)
             stack += [child for child in now if child not in self._folders]
             if len(self._folders) > MOST_FOLDERS:
+                self._forget(self._root)
+                self._due, self.is_too_large = {self._root}, True
                 raise KodaError(
                     f"{self._root} has over {MOST_FOLDERS:,} folders, too many to search for "
                     "secret files. Work in, or grant, a smaller folder."
@@ -148,8 +166,10 @@ class Survey:
         for entry in entries:
             with suppress(OSError):
                 self._classify(entry, folder, found)
+        if git.is_bare({entry.name for entry in entries}):
+            found.repositories.append(path)
         self._found.pop(path, None)
-        if found.secrets or found.protected or found.foreign:
+        if any(vars(found).values()):
             self._found[path] = found
         return folder
 
@@ -160,11 +180,13 @@ class Survey:
                 found.foreign.append(entry.path)
         if entry.name.lower() in PROTECTED_NAMES:
             found.protected.append(entry.path)
+            if entry.name.lower() == ".git":
+                found.repositories.append(entry.path)
         if entry.is_dir(follow_symlinks=False):
             if entry.name not in _UNSEARCHED and entry.path not in self._skipped:
                 folder.children[entry.path] = entry.inode()
         elif is_secret_name(entry.name):
-            found.secrets.append(entry.path)
+            (found.links if entry.is_symlink() else found.secrets).append(entry.path)
 
     def _watch(self, path: str) -> int:
         if self._inotify is None:
@@ -193,3 +215,50 @@ class Survey:
                 with suppress(OSError):
                     if self._inotify is not None:
                         kernel.call("inotify_rm_watch", self._inotify, folder.watch)
+
+
+_in_use = WeakValueDictionary[str, Index]()
+
+
+def index_of(root: str) -> Index:
+    """The same one, for as long as anyone holds it."""
+    return _in_use.get(root) or _in_use.setdefault(root, Index(root))
+
+
+_workspace_index = lru_cache(1)(index_of)
+
+
+def _in_workspace(root: Path) -> Findings:
+    """Where the tree is too large to search, and so no command runs, its top alone."""
+    with suppress(KodaError):
+        if not (index := _workspace_index(str(root))).is_too_large:
+            return index.current()
+    links = [path for path in root.iterdir() if is_secret_name(path.name) and path.is_symlink()]
+    index.linked |= set(map(os.path.realpath, links))
+    return Findings(repositories=[f"{root}/.git"])
+
+
+def linked_secrets(root: Path) -> frozenset[Path]:
+    """The files that a secret name in the workspace links to, as in `.env -> conf/dev`."""
+    _in_workspace(root)
+    return frozenset(map(Path, _workspace_index(str(root)).linked))
+
+
+def steers_git(root: Path, path: Path) -> bool:
+    """Whether git obeys this file, by whatever name: a hook, a config, a bare repository's."""
+    users = gitconfig.with_includes(gitconfig.user_files())
+    for found in (*_in_workspace(root).repositories, *git.above(root)):
+        repository = git.Repository(found)
+        for place in (*repository.folders, *repository.steered_from(users)):
+            if within(str(path), place) and not within(str(root), place):
+                return True
+    steps = (step for step in (path, *path.parents) if root in step.parents)
+    return any(map(_completes_a_repository, steps))
+
+
+def _completes_a_repository(path: Path) -> bool:
+    """Or its config could be written first, while it was still an ordinary file."""
+    with suppress(OSError):
+        if path.name in git.SIGNS and not os.path.lexists(path):
+            return git.is_bare({*os.listdir(path.parent), path.name})
+    return False

@@ -1,8 +1,9 @@
-"""Takes back changes to protected files, where the kernel could not refuse them.
+"""The protected files as a launch found them, and how to put them back so.
 
-That is: an absent `koda.toml` or `.koda`, which no mount can cover; a `.git` that an approved git
-command may write; and all of them on the Landlock tier. Nothing is deleted: what is taken back is
-moved into koda's state folder, since the user may have written it meanwhile.
+It is for changes that the kernel could not refuse: to an absent `koda.toml` or `.koda`, which no
+mount can cover; to a `.git` that an approved git command may write; and to all of them on the
+Landlock tier. Nothing is deleted: what is taken back is moved into koda's state folder, since the
+user may have written it meanwhile.
 """
 
 import difflib
@@ -12,19 +13,20 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime import places
 from tui.runtime.errors import KodaError
+from tui.runtime.frozen import frozen
 from tui.runtime.sandbox.git import Repository
+from tui.runtime.sandbox.layout import CONFIG_NAMES
+from tui.runtime.sandbox.sensitive import index_of
 from tui.runtime.workspace import Workspace
 
 LARGEST_FILE_BYTES = 16 * 2**20
 LONGEST_DIFF_BYTES = 200_000
-CONFIG_NAMES = ("koda.toml", ".koda")
 _STEER_GIT = ("config", "config.worktree", "commondir", "hooks")
 _OF_GIT_INIT = (
     rb"\[(core|extensions)\]\n|\t(repositoryformatversion|filemode|bare|logallrefupdates|symlinks"
@@ -42,7 +44,7 @@ _TRACKING = re.compile(
 _RUNS_A_COMMAND = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     mode: int
     content: bytes = b""  # a link's target, or a file's bytes up to just past the limit
@@ -50,14 +52,24 @@ class Entry:
 
 Files = dict[Path, Entry]
 States = dict[Path, Entry | None]
-FindRepositories = Callable[[str], list[str]]  # every .git below a folder
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     path: Path
     before: Entry | None
     after: Entry | None
+
+
+@frozen
+class Outcome:
+    config: list[Change]  # taken back, of koda's configuration
+    git: list[Change]  # taken back, unless the user then wants them
+    unreviewed: list[Change]  # left in place, to await the user's trust
+
+    @property
+    def reverted(self) -> list[Change]:
+        return self.config + self.git
 
 
 def read_entry(path: Path) -> Entry | None:
@@ -142,13 +154,12 @@ def _write(path: Path, entry: Entry) -> None:
         os.lchown(path, owner.st_uid, owner.st_gid)
 
 
-class Guard:
+class Baseline:
     """Blocking. Make it just before the launch. It can be pickled."""
 
     def __init__(
         self,
         workspace: Workspace,
-        find: FindRepositories,
         *,
         writable: Collection[str],
         repositories: Collection[str],
@@ -168,7 +179,7 @@ class Guard:
         self._config = self._read_config()
         self._steering_roots = [Path(path) for path in steering if path not in held]
         self._steering = self._read_steering()
-        found = self._find_repositories(find, map(Path, repositories))
+        found = self._find_repositories(map(Path, repositories))
         self._held = {inode for path, inode in found.items() if str(path) in held}
         self._paths = {inode: path for path, inode in found.items()}
         self._git = {
@@ -186,17 +197,18 @@ class Guard:
         roots = (*self._steering_roots, *self._git)
         return self.workspace.is_protected(path) or any(map(path.is_relative_to, roots))
 
-    def revert(self, find: FindRepositories) -> tuple[list[Change], list[Change]]:
-        """Returns what was taken back: of koda's configuration, and of git's."""
+    def revert(self) -> Outcome:
         _inside(self.workspace.root)  # opens it again, should the command have shut it
         config = self._differences(self._config, self._read_config())
         if config and self._is_trusted():
             config = []
+        unreviewed = self._leave_for_review(config) if self._background else []
+        config = [change for change in config if change not in unreviewed]
         git = self._differences(self._steering, self._read_steering())
-        git = list(dict.fromkeys([*self._git_changes(find), *git]))
+        git = list(dict.fromkeys([*self._git_changes(), *git]))
         for change in (*config, *git):
             self._put(change.path, change.before)
-        return config, git
+        return Outcome(config, git, unreviewed)
 
     def restore(self, changes: list[Change]) -> None:
         for change in changes:
@@ -235,6 +247,17 @@ class Guard:
             return trust.is_trusted(trust.read_project(self.workspace.root))
         return False
 
+    def _leave_for_review(self, changes: list[Change]) -> list[Change]:
+        """Beside a job, a new file is likely the user's. It stays, but --trust won't cover it."""
+        from tui.runtime.config import trust
+
+        new = [c for c in changes if not c.before and c.after and stat.S_ISREG(c.after.mode)]
+        with suppress(OSError):
+            if new:
+                trust.require_review(self.workspace.root)
+                return new
+        return []
+
     def _read_config(self) -> Files:
         files = _read(leaf for root in self._config_roots for leaf in _leaves(root))
         toml = self.workspace.root / "koda.toml"
@@ -244,19 +267,19 @@ class Guard:
         roots = (_or_link_above(root, Path("/")) for root in self._steering_roots)
         return _read(leaf for root in roots for leaf in _leaves(root))
 
-    def _find_repositories(self, find: FindRepositories, known: Iterable[Path]) -> dict[Path, int]:
+    def _find_repositories(self, known: Iterable[Path]) -> dict[Path, int]:
         found, paths = {}, [self.workspace.root / ".git", *known]
         for root in self._writable:
             with suppress(KodaError):  # the command made the tree too large to search
-                paths += map(Path, find(root))
+                paths += map(Path, index_of(root).current().repositories)
         for path in paths:
             with suppress(OSError):
                 if path.parent.resolve() == path.parent:
                     found[path] = path.lstat().st_ino
         return found
 
-    def _git_changes(self, find: FindRepositories) -> Iterator[Change]:
-        for path, inode in self._find_repositories(find, self._paths.values()).items():
+    def _git_changes(self) -> Iterator[Change]:
+        for path, inode in self._find_repositories(self._paths.values()).items():
             if inode in self._held:
                 continue
             was = path if path in self._git else self._paths.get(inode, path)  # it may have moved

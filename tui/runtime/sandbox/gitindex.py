@@ -1,0 +1,91 @@
+"""Copies of git's index that mark as unchanged the files that a command can't read.
+
+Or git would take them for deleted, or stop at them. The format is that of gitformat-index(5).
+"""
+
+import hashlib
+import os
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from tui.runtime.sandbox.git import Repository
+from tui.runtime.sandbox.toolchains import read_settings
+from tui.runtime.storage import write_atomically
+
+LARGEST_INDEX_BYTES = 256 * 2**20
+_HEADER, _FILE_FACTS_BYTES = struct.Struct(">4sII"), 40
+_ASSUME_UNCHANGED, _HAS_MORE_FLAGS = 0x80, 0x40  # in the first byte of an entry's flags
+
+
+def entries(data: bytes, hash_bytes: int) -> Iterator[tuple[bytes, int]]:
+    """Each path, and where its flags are. Raises ValueError."""
+    try:
+        signature, version, count = _HEADER.unpack_from(data)
+        if signature != b"DIRC" or version not in (2, 3, 4):
+            raise ValueError("an unknown kind of index")
+        start, name = _HEADER.size, b""
+        for _ in range(count):
+            flags = start + _FILE_FACTS_BYTES + hash_bytes
+            at, shared = flags + (4 if data[flags] & _HAS_MORE_FLAGS else 2), b""
+            if version == 4:  # first, how much to drop from the end of the path before
+                dropped = data[at] & 0x7F
+                while data[at] & 0x80 and dropped < len(name):
+                    dropped = (dropped + 1) << 7 | data[at := at + 1] & 0x7F
+                at, shared = at + 1, name[: len(name) - dropped]
+            end = data.index(b"\0", at)
+            name = shared + data[at:end]
+            yield name, flags
+            start = end + 1 if version == 4 else start + ((end - start) // 8 + 1) * 8
+    except (IndexError, struct.error):
+        raise ValueError("the index is cut short") from None
+
+
+def overlooking(
+    repository: Repository, visible: str, masks: frozenset[str], folder: Path
+) -> Path | None:
+    """A copy in `folder` that overlooks the masks, and all outside `visible`.
+
+    The index itself if there are none such. None if it has nothing visible, or can't be read.
+    """
+    index = repository.own / "index"
+    is_sha256 = re.search(r"(?i)objectformat *= *sha256", read_settings(repository.configs[0]))
+    with suppress(OSError, ValueError):
+        facts = index.stat()
+        is_split = any(repository.own.glob("sharedindex.*"))
+        if index.is_file() and facts.st_size <= LARGEST_INDEX_BYTES and not is_split:
+            version = (facts.st_ino, facts.st_size, facts.st_mtime_ns)
+            algorithm = "sha256" if is_sha256 else "sha1"
+            return _copy(index, version, algorithm, repository.top, visible, masks, folder)
+    return None
+
+
+@lru_cache(64)
+def _copy(
+    index: Path,
+    version: tuple[int, int, int],
+    algorithm: str,
+    top: Path,
+    visible: str,
+    masks: frozenset[str],
+    folder: Path,
+) -> Path | None:
+    data, size = index.read_bytes(), hashlib.new(algorithm).digest_size
+    base, inside = os.fsencode(f"{top}/"), os.fsencode(f"{visible}/")
+    masked = set(map(os.fsencode, masks))
+    paths = [(base + name, flags) for name, flags in entries(data, size)]
+    marked = [flags for path, flags in paths if path in masked or not path.startswith(inside)]
+    if not any(path.startswith(inside) for path, _ in paths):
+        return None
+    if not marked:
+        return index
+    body = bytearray(data[:-size])
+    for flags in marked:
+        body[flags] |= _ASSUME_UNCHANGED
+    copy = folder / hashlib.sha256(repr((index, visible, sorted(masks))).encode()).hexdigest()
+    write_atomically(copy, bytes(body) + hashlib.new(algorithm, body).digest())
+    os.utime(copy, ns=(version[2],) * 2)  # git rereads the files that are as new as its index
+    return copy
