@@ -104,19 +104,13 @@ def edited(text: str, change: Callable[["TOMLDocument"], None]) -> str:
     document = tomlkit.parse("".join(map("".join, sections)))
     change(document)
 
-    top, *tables = _sections(document.as_string())
-    kept, new, number = {0: _joined(top)}, len(sections), 0
-    for header, *rest in tables:
-        if tag := [*_NUMBERED.finditer(header)]:
-            number = int(tag[0][1])
-            kept[number] = _joined([header[: tag[0].start()] + "\n", *rest])
-        else:
-            number = number if len([*_keys(header)]) > 1 else new  # [a.b] stays with its [[a]]
-            kept[number] = kept.get(number, "") + "\n" + _joined([header, *rest])
+    new = len(sections)
+    kept = _by_number(document.as_string(), new)
     if kept[0] and not sections[0]:  # the first setting goes under the file's opening comment
-        opening, gap, rest_of_it = (remarks[0] + "\n" * (new == 1)).rpartition("\n\n")
+        has_tables = len(sections) > 1
+        opening, gap, of_table = (remarks[0] + ("" if has_tables else "\n")).rpartition("\n\n")
         kept[0] = (opening + gap).lstrip("\n") + kept[0]
-        remarks[0] = "\n" * (new > 1) + rest_of_it.lstrip("\n")
+        remarks[0] = "\n" + of_table.lstrip("\n") if has_tables else ""
 
     result = ""
     for number, remark in enumerate(remarks):
@@ -127,6 +121,20 @@ def edited(text: str, change: Callable[["TOMLDocument"], None]) -> str:
     if tomllib.loads(result) != document.unwrap():
         raise ValueError("the result would mean something else")
     return result
+
+
+def _by_number(text: str, new: int) -> dict[int, str]:
+    """Each section's text, less its number. Those that have none are together under `new`."""
+    top, *tables = _sections(text)
+    found, number = {0: _joined(top)}, 0
+    for header, *rest in tables:
+        if tag := _NUMBERED.search(header):
+            number = int(tag[1])
+            found[number] = _joined([header[: tag.start()] + "\n", *rest])
+        else:
+            number = number if len([*_keys(header)]) > 1 else new  # [a.b] stays with its [[a]]
+            found[number] = found.get(number, "") + "\n" + _joined([header, *rest])
+    return found
 
 
 def _joined(statements: Sequence[str]) -> str:
