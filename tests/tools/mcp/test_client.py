@@ -59,13 +59,20 @@ async def test_a_tool_with_an_endless_definition_is_left_out(served, monkeypatch
     monkeypatch.setattr(client, "LONGEST_DEFINITION", 1000)
     agent = await served("echo", "count", flags=["--describe=" + "x" * 1000])
     assert offered(agent) == ["mcp__test__count"]
+    assert "echo (its definition is over 1,000 characters)" in agent.notices
+
+
+async def test_too_long_a_list_is_refused_clearly(koda, monkeypatch):
+    monkeypatch.setattr(client, "LONGEST_LIST", 10_000)
+    agent = await koda(entry("--many=100", "--paged", grant={"tools": ["echo"]}))
+    await until(lambda: "it lists over 10,000 characters of tools" in agent.notices)
 
 
 async def test_a_schema_that_is_not_json_leaves_out_only_its_tool(served):
     schema = '{"type": "object", "properties": {"n": {"maximum": Infinity}}}'
     agent = await served("echo", "count", flags=[f"--schema={schema}"])
     assert offered(agent) == ["mcp__test__count"]
-    assert "echo is left out" in agent.koda.toolbox.servers.connections["test"].tail.text()
+    assert "echo (its schema holds NaN or Infinity)" in agent.notices
 
 
 async def test_a_flood_on_stderr_and_a_banner_on_stdout_do_no_harm(served):

@@ -57,6 +57,7 @@ async def counted(agent):
     ("tool", "arguments", "said"),
     [
         ("crash", {}, "it exited with status 1. Its last words: Error: out of cheese."),
+        ("raw", {"text": '{"result":' + "[" * 20_000}, "it sent a message nested over 200 deep."),
         ("hang_up", {}, "it closed its output."),
         ("flood", {"text": "x"}, "it sent a message over"),
     ],
@@ -111,7 +112,7 @@ async def test_the_clock_stands_still_until_the_last_form_is_answered(local, mod
 @pytest.mark.parametrize("result", ["5", '{"deep": ' + "[" * 300 + "]" * 300 + "}"], ids=range(2))
 async def test_an_answer_that_cannot_be_read_fails_at_once(local, result):
     answer = f'{{"jsonrpc": "2.0", "id": ID, "result": {result}}}'
-    assert "its answer can't be read" in await failure(local, "raw", text=answer)
+    assert "is not JSON-RPC, or is nested over 200 deep" in await failure(local, "raw", text=answer)
     assert json.loads((await counted(local)).text)["calls"] == 2
 
 

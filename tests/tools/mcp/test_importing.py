@@ -143,7 +143,9 @@ PROGRAMS = ["npx", "uvx", "sh", "/bin/sh", "~x", "~/", "./x", "\0", "é" * 200, 
 OTHERS = ["-c", "--from", "https://a.example", "http://[", "${env:A}", "${input:1}"]
 WORDS = st.sampled_from(PROGRAMS + OTHERS) | st.text()
 VALUES = st.recursive(
-    WORDS | st.sampled_from([None, 1]), lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner)
+    WORDS | st.sampled_from([None, 1]),
+    lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner),
+    max_leaves=6,
 )
 COMMANDS = st.fixed_dictionaries(
     {"command": st.sampled_from(PROGRAMS)},

@@ -220,3 +220,8 @@ def test_a_secret_written_among_the_arguments_is_not_shown(make, args):
     shown = planned("~/tools/bin/node", *args, "--keyspace", "analytics").show(Policy())
     assert "sesame" not in shown
     assert "analytics" in shown
+
+
+def test_a_package_list_that_is_no_file_is_not_read(make, home):
+    make("venv/bin/python3", "venv/pyvenv.cfg", "venv/lib/python3/site-packages/a.pth/inside")
+    assert "venv/lib" in program(home, "~/venv/bin/python3")

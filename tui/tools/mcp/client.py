@@ -33,6 +33,7 @@ from tui.tools.mcp.tail import Tail
 START_TIMEOUT_S = 60  # or the server's `timeout_s`, if that is shorter
 MOST_TOOLS = 2_000
 LONGEST_DEFINITION = 200_000  # characters
+LONGEST_LIST = 16_000_000  # characters, of all definitions
 MOST_FORMS = 20  # in one call
 MOST_FORM_FIELDS = 50
 RELISTEN_PAUSE_S = 5
@@ -57,6 +58,7 @@ class Link:
         self._stale = anyio.Event()
         self._fault = ""  # why it can't go on, if a call has found that out
         self._questions_open = 0
+        self.left_out: dict[str, str] = {}  # the listed tools that can't be offered, and why
         self.closed = anyio.Event()  # set by its owner, once it has dealt with the end
 
     @property
@@ -145,17 +147,20 @@ class Link:
 
     async def _list(self) -> dict[str, Json]:
         tools: dict[str, Json] = {}
-        cursor = None
+        cursor, total, self.left_out = None, 0, {}
         if self._client.server_capabilities.tools is None:
             return tools
         for _ in range(MOST_TOOLS):
             page = await self._client.list_tools(cursor=cursor)
             for tool in page.tools:
                 try:
-                    tools.setdefault(tool.name, _definition(tool))
+                    total += _size(tool.name, definition := _definition(tool))
+                    tools.setdefault(tool.name, definition)
                 except KodaError as error:
-                    self._tail.add(f"koda: {one_line(tool.name)} is left out: {error}\n".encode())
-            if len(tools) > MOST_TOOLS:
+                    self.left_out[one_line(tool.name)] = str(error)
+            if total > LONGEST_LIST:
+                raise KodaError(f"it lists over {LONGEST_LIST:,} characters of tools")
+            if len(tools) + len(self.left_out) > MOST_TOOLS:
                 break
             if (cursor := page.next_cursor) is None:
                 return tools
@@ -253,17 +258,21 @@ async def _assume_complete(message: Any, call_next: Any) -> Json:
 
 
 def _definition(tool: types.Tool) -> Json:
-    """Raises KodaError if a provider would refuse every request that held it."""
     definition = {
         "description": tool.description or tool.title or "",
         "inputSchema": tool.input_schema,
         "outputSchema": tool.output_schema,
         "readOnlyHint": tool.annotations and tool.annotations.read_only_hint,
     }
+    return {key: value for key, value in definition.items() if value is not None}
+
+
+def _size(name: str, definition: Json) -> int:
+    """Raises KodaError if a provider would refuse every request that held this tool."""
     try:
-        size = len(json.dumps([tool.name, definition], ensure_ascii=False, allow_nan=False))
+        size = len(json.dumps([name, definition], ensure_ascii=False, allow_nan=False))
     except ValueError:
-        raise KodaError("its schema holds NaN or Infinity, which JSON does not allow") from None
+        raise KodaError("its schema holds NaN or Infinity") from None
     if size > LONGEST_DEFINITION:
         raise KodaError(f"its definition is over {LONGEST_DEFINITION:,} characters")
-    return {key: value for key, value in definition.items() if value is not None}
+    return size

@@ -141,7 +141,7 @@ class Connection:
                 self._link, self.protocol, self.problem = link, link.protocol, ""
                 self._become("running")
                 while True:
-                    self._tell_of_doubts()
+                    self._tell_of_doubts(link.left_out)
                     await self._take(await link.changed_tools())
                     self._host.changed()
                     await anyio.sleep(RELIST_PAUSE_S)
@@ -260,9 +260,9 @@ class Connection:
         is_own = self.server.command == OWN_COMMAND
         self.listing = await to_thread.run_sync(lambda: self.pins.saw(listed, trusted=is_own))
 
-    def _tell_of_doubts(self) -> None:
+    def _tell_of_doubts(self, left_out: dict[str, str]) -> None:
         withheld = self.listing.withheld(self.grant.tools)
-        doubts = {f"{one_line(tool, 64)} ({why})" for tool, why in withheld.items()}
+        doubts = {f"{one_line(t, 64)} ({left_out.get(t, why)})" for t, why in withheld.items()}
         if doubts - self._told:
             listed = one_line(", ".join(sorted(doubts)), 400)
             self._notice(f"has granted tools that are withheld: {listed}. Review them in /mcp.")

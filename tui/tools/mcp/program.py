@@ -128,7 +128,8 @@ def _python_packages(python: Path) -> Iterator[Path]:
         yield from _folders(prefix / "lib", python.resolve().name)
     # An editable install names a whole project, of which only the modules are the program.
     for listing in sorted(prefix.glob(f"lib/{python.resolve().name}*/site-packages/*.pth")):
-        for line in listing.read_text(errors="replace").splitlines():
+        # This is read before a project is trusted, so it might be a link to an endless device.
+        for line in listing.read_text(errors="replace").splitlines() if is_file(listing) else ():
             if line.startswith("/"):
                 modules = [*Path(line).glob("*.py"), *Path(line).glob("*/__init__.py")]
                 for module in sorted(modules):

@@ -5,6 +5,7 @@ Every launch imports this module, so it imports the rest of the folder only once
 
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import anyio
@@ -69,6 +70,8 @@ class Servers:
 
     async def run(self) -> None:
         """Hosts the servers until it is cancelled."""
+        if any(grant.tools for grant in self._store.config.grant):
+            await to_thread.run_sync(import_module, "tui.tools.mcp.offered")  # off the event loop
         try:
             async with anyio.create_task_group() as self._tasks:
                 self._follow()

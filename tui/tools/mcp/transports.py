@@ -31,6 +31,7 @@ GRACE_S = 1  # for a server to save its state once its input has closed
 EXIT_PATIENCE_S = 3  # for its exit status, once its output has closed
 _PARSED_IN_THREAD_FROM = 256 * 1024
 _TOO_LARGE = f"it sent a message over {LARGEST_MESSAGE // 2**20} MB"
+_TOO_DEEP = "nested over 200 deep"  # the limit of pydantic's parser
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 Streams = tuple[Any, Any]
@@ -99,14 +100,18 @@ def _parse(line: bytes) -> SessionMessage | None:
         value = json.loads(line.decode("utf-8-sig", errors="replace"))
         # JSON can spell half of a surrogate pair, for which the SDK would drop the whole message.
         whole = json.dumps(value, ensure_ascii=False).encode(errors="replace")
-    except (ValueError, RecursionError):
+    except ValueError:
         return None
+    except RecursionError:
+        raise KodaError(f"it sent a message {_TOO_DEEP}") from None
     with suppress(ValueError):
         return SessionMessage(jsonrpc_message_adapter.validate_json(whole, by_name=False))
     match value:
         case {"jsonrpc": _, "id": int(number)} if "method" not in value:
             # Or its call would wait until the timeout.
-            error = ErrorData(code=PARSE_ERROR, message="its answer can't be read as JSON-RPC")
+            error = ErrorData(
+                code=PARSE_ERROR, message=f"its answer is not JSON-RPC, or is {_TOO_DEEP}"
+            )
             return SessionMessage(JSONRPCError(jsonrpc="2.0", id=int(number), error=error))
     return None
 
