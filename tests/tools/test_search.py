@@ -113,16 +113,38 @@ async def test_matches_in_binaries_do_not_crowd_out_those_in_text(grep, project)
     assert await grep("hit") == ["z:1:hit"]
 
 
+async def test_a_file_over_the_limit_is_named_and_the_rest_are_searched(grep, project):
+    plant(project, {"image": "hit\n" * 5000, "z": "hit"})
+    os.truncate(project / "image", searching.MAX_SEARCHED_BYTES + 1)
+    note = "[Not searched, as over 256 MiB: image. Use run_command.]"
+    assert await grep("hit") == ["z:1:hit", note]
+    assert (await grep("hit", path="image"))[1:] == [note]
+
+
+async def test_ripgrep_is_given_a_folder_only_if_all_its_files_may_be_read(
+    workspace, project, home, monkeypatch
+):
+    names = ["all/a", "all/deeper/.env", "secret/a", "secret/.env", "ignored/a", "ignored/b.log"]
+    plant(project, dict.fromkeys([*names, "tree/a", "tree/.git"], "") | {".ignore": "*.log"})
+    plant(home, {"bin/rg": f'#!/bin/sh\necho "$@" > {home}/given\n'})
+    (home / "bin/rg").chmod(0o755)
+    monkeypatch.setenv("PATH", str(home / "bin"))
+    await run_tool(SEARCH, workspace, pattern="hit")
+    flags, given = (home / "given").read_text().split(" hit ")
+    assert "--max-depth=1" in flags
+    assert given.split() == ["./", "./all/", "./ignored/a", "./secret/a", "./tree/a"]
+
+
 async def test_a_file_swapped_for_a_link_during_a_search_is_not_shown(
     grep, project, home, monkeypatch
 ):
     plant(home, {"project/d/f": "hit", "project/g": "hit", "other/f": "hit outside"})
     files = matching.Matcher.files
 
-    async def swapping(matcher, paths):
+    async def swapping(matcher, batch):
         (project / "d").rename(project / "old")
         (project / "d").symlink_to(home / "other")
-        return await files(matcher, paths)
+        return await files(matcher, batch)
 
     monkeypatch.setattr(matching.Matcher, "files", swapping)
     assert await grep("hit") == ["g:1:hit"]

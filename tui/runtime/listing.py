@@ -8,17 +8,17 @@ from pathlib import Path
 from tui.runtime.ignores import Ignores
 
 MAX_LISTED_FILES = 1_000_000
-Entries = dict[str, os.DirEntry[str]]
+Entry = os.DirEntry[str]
 
 
 def list_files(root: Path) -> list[str]:
     """Relative paths of files and links, hidden ones included. Blocking."""
-    paths = (prefix + entry.name for prefix, files in walk(root) for entry in files)
+    paths = (prefix + entry.name for prefix, files, _ in walk(root) for entry in files)
     return list(islice(paths, MAX_LISTED_FILES))
 
 
-def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
-    """Each folder from `start` down, as "" or "a/b/", with its files in order of name.
+def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[Entry], bool]]:
+    """Each folder from `start` down, as "" or "a/b/", its files by name, and whether that is all.
 
     Links are listed and never followed. Installed packages count as ignored. `start` itself is
     entered even if it is ignored.
@@ -35,17 +35,18 @@ def walk(root: Path, start: Path | None = None) -> Iterator[tuple[str, list[os.D
         if prefix != first and "pyvenv.cfg" in entries:
             continue
         ignores = ignores.entering(base, prefix, entries)
-        entries.pop(".git", None)
-        files, folders = [], []
+        files, folders, is_whole = [], [], True
         for name in sorted(entries):
             entry = entries[name]
-            if not entry.is_dir(follow_symlinks=False):
-                if not ignores.hides(prefix + name, name, False):
-                    files.append(entry)
-            elif name != unwanted and not ignores.hides(prefix + name, name, True):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if name == ".git" or ignores.hides(prefix + name, name, is_folder):
+                is_whole &= is_folder
+            elif not is_folder:
+                files.append(entry)
+            elif name != unwanted:
                 folders.append((f"{prefix}{name}/", ignores))
         pending += reversed(folders)
-        yield prefix[above:], files
+        yield prefix[above:], files, is_whole
 
 
 def _descend(root: str, parts: tuple[str, ...]) -> tuple[str, Ignores]:
@@ -58,7 +59,7 @@ def _descend(root: str, parts: tuple[str, ...]) -> tuple[str, Ignores]:
     return prefix, ignores
 
 
-def _entries(root: str, prefix: str) -> Entries:
+def _entries(root: str, prefix: str) -> dict[str, Entry]:
     try:
         with os.scandir(f"{root}/{prefix}") as found:
             return {entry.name: entry for entry in found}

@@ -55,7 +55,7 @@ def _alternatives(glob: str) -> Iterator[str]:
 def find(root: Path, text: str, budget: int) -> ToolResult:
     glob = compile_glob(text, root)
     found: list[str] = []
-    for prefix, files in walk(root, _named_folder(root, text)):
+    for prefix, files, _ in walk(root, _named_folder(root, text)):
         from_thread.check_cancelled()
         found += filter(glob, (prefix + file.name for file in files))
     rows = fitting(map(quoted, found[:MAX_FOUND_FILES]), budget)

@@ -14,8 +14,8 @@ from anyio import from_thread, to_thread
 from tui.runtime import nofollow
 from tui.runtime.diffs import BINARY_PROBE_BYTES, is_binary
 from tui.runtime.errors import first_of
-from tui.runtime.listing import walk
-from tui.runtime.naming import counted, quoted
+from tui.runtime.listing import Entry, walk
+from tui.runtime.naming import counted, quoted, some
 from tui.runtime.results import ToolResult
 from tui.runtime.sandbox.sensitive import linked_secrets
 from tui.runtime.tool import CallContext, ToolError
@@ -25,6 +25,7 @@ from tui.tools.search import matching
 from tui.tools.search.finding import compile_glob
 
 MAX_MATCHES = 200
+MAX_SEARCHED_BYTES = 256 * 2**20  # a file can be one line, which is held in memory
 _BATCH_CHARS = 100_000  # of paths on one command line; macOS allows 1 MB
 _OPEN_AT_ONCE = 50  # macOS starts a process with room for 256 descriptors
 _CLASS_OR_ESCAPE = re.compile(r"\[(\\.|[^]\\\n])*\]|\\[^n]|\\n[?*]")
@@ -55,6 +56,7 @@ class _Search:
         self._matcher = matching.Matcher(pattern, self._base, matching.find_ripgrep(workspace))
         self._rows: list[str] = []
         self._searched = self._secrets = 0
+        self._too_large: list[str] = []
 
     async def run(self, budget: int) -> ToolResult:
         with anyio.move_on_after(matching.SEARCH_SECONDS) as clock:
@@ -74,6 +76,11 @@ class _Search:
             )
         if self._secrets:
             rows.append(f"[{counted(self._secrets, 'secret file')} not searched.]")
+        if self._too_large:
+            limit = f"{MAX_SEARCHED_BYTES >> 20} MiB"
+            rows.append(
+                f"[Not searched, as over {limit}: {some(self._too_large)}. Use run_command.]"
+            )
         return ToolResult("\n".join(rows), is_error=clock.cancelled_caught, outcome=outcome)
 
     async def _collect(self) -> None:
@@ -88,15 +95,15 @@ class _Search:
             except ExceptionGroup as faults:
                 raise first_of(faults) from None
 
-    async def _search(self, batch: list[str]) -> None:
-        self._searched += len(batch)
+    async def _search(self, batch: matching.Batch) -> None:
+        self._searched += sum(map(len, batch.values()))
         matched = await self._matcher.files(batch)
         while matched and (wanted := MAX_MATCHES + 1 - len(self._rows)):
             paths, matched = matched[:_OPEN_AT_ONCE], matched[_OPEN_AT_ONCE:]
             with ExitStack() as stack:
-                files = await to_thread.run_sync(self._open_texts, paths, stack)
-                for file, number, text in (await self._matcher.lines([*files], wanted))[:wanted]:
-                    self._rows.append(f"{files[file]}:{number}:{text}")
+                if files := await to_thread.run_sync(self._open_texts, paths, stack):
+                    lines = (await self._matcher.lines([*files], wanted))[:wanted]
+                    self._rows += (f"{files[file]}:{number}:{text}" for file, number, text in lines)
 
     def _open_texts(self, paths: list[str], stack: ExitStack) -> dict[int, str]:
         """Lines are shown only from files that koda has opened, so never by way of a new link."""
@@ -109,33 +116,47 @@ class _Search:
                     files[file] = quoted(self._workspace.show(path))
         return files
 
-    def _candidates(self) -> Iterator[str]:
+    def _candidates(self) -> Iterator[tuple[str, list[str]]]:
+        """The items of batches."""
         relative = str(self._start.relative_to(self._base))
         if not self._is_folder:  # the broker has permitted this very file, secret or not
-            yield relative
+            if self._is_small(relative, self._start.lstat()):
+                yield relative, [relative]
             return
         glob, below_start = self._glob, 0 if relative == "." else len(relative) + 1
-        linked = {
-            os.path.relpath(path, self._base) for path in linked_secrets(self._workspace.root)
-        }
-        for prefix, files in walk(self._base, self._start):
+        linked = {os.path.relpath(p, self._base) for p in linked_secrets(self._workspace.root)}
+
+        def is_wanted(path: str, file: Entry) -> bool:
+            if glob and not (glob(path) or (below_start and glob(path[below_start:]))):
+                return False
+            if not file.is_file(follow_symlinks=False):
+                return False
+            if path in linked or (is_secret_name(file.name) and is_secret(self._base / path)):
+                self._secrets += 1
+                return False
+            try:
+                return self._is_small(path, file.stat(follow_symlinks=False))
+            except OSError:
+                return False
+
+        for prefix, files, is_whole in walk(self._base, self._start):
             from_thread.check_cancelled()
-            for file in files:
-                path = prefix + file.name
-                if glob and not (glob(path) or (below_start and glob(path[below_start:]))):
-                    continue
-                if not file.is_file(follow_symlinks=False):
-                    continue
-                if path in linked or (is_secret_name(file.name) and is_secret(self._base / path)):
-                    self._secrets += 1
-                else:
-                    yield path
+            paths = [path for file in files if is_wanted(path := prefix + file.name, file)]
+            if paths and is_whole and len(paths) == len(files):
+                yield prefix, paths
+            else:
+                yield from ((path, [path]) for path in paths)
+
+    def _is_small(self, path: str, info: os.stat_result) -> bool:
+        if info.st_size > MAX_SEARCHED_BYTES:
+            self._too_large.append(quoted(self._workspace.show(self._base / path)))
+        return info.st_size <= MAX_SEARCHED_BYTES
 
 
-def _batch(paths: Iterator[str]) -> list[str]:
-    batch, size = [], 0
-    for path in paths:
-        batch.append(path)
-        if (size := size + len(path)) > _BATCH_CHARS:
+def _batch(items: Iterator[tuple[str, list[str]]]) -> matching.Batch:
+    batch, size = {}, 0
+    for name, paths in items:
+        batch[name] = paths
+        if (size := size + sum(map(len, paths))) > _BATCH_CHARS:
             break
     return batch
