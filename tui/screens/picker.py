@@ -50,7 +50,7 @@ def _matching(items: list[Item[T]], query: str) -> list[Item[T]]:
     for word in query.casefold().split():
         named = [item for item in named if word in item.name]
         found = [item for item in found if word in item.words]
-    return list(dict.fromkeys(named + found))
+    return list(dict.fromkeys(named + found)) if 0 < len(named) < len(found) else found
 
 
 def _cell(text: str | Content, style: str = "") -> Content:

@@ -27,9 +27,9 @@ def hint_row(hints: Sequence[Hint], width: int) -> Content:
 class Hints(Rows):
     DEFAULT_CSS = "Hints { padding: 0 2; }"
 
-    def __init__(self, hints: Sequence[Hint] = ()) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._hints = hints
+        self._hints: Sequence[Hint] = ()
         self._message = self._severity = ""
         self._timer: Timer | None = None
 
