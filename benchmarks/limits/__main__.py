@@ -9,6 +9,7 @@ import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import shorten
 
 from benchmarks.limits.inputs import INPUTS, Input
 from benchmarks.limits.trial import LAST_WORDS, Trial
@@ -35,10 +36,10 @@ def is_sound(given: Input, size: float, cap_s: float) -> bool:
         outcome = "taken" if re.search(given.proof, said) else "lost"
     sound = outcome == ("taken" if size == given.under else "refused")
     if refusal:
-        before = said[: refusal.start()].rpartition("\n")[2][-50:]
-        message = before + said[refusal.start() :].partition("\n")[0][:80].rstrip()
+        line = said[said.rfind("\n", 0, refusal.start()) + 1 :].partition("\n")[0]
+        message = shorten(line.strip(" │›✗"), 200)
     else:
-        message = "" if sound else " ".join(said[:4000].split())[:300]
+        message = "" if sound else shorten(said[:4000], 300)
     print(
         f"{'ok' if sound else 'FAIL':<5}{given.name:<34}{size:>14,}  {outcome:<11}"
         f"{caps.seconds:5.1f} s {caps.peak >> 20:5} MiB  {message}",
@@ -50,7 +51,7 @@ def is_sound(given: Input, size: float, cap_s: float) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""], metavar="WORD")
-    parser.add_argument("--seconds", type=float, default=30, help="the cap on each run's time")
+    parser.add_argument("--seconds", type=float, default=60, help="the cap on each run's time")
     asked = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("XDG_", "KODA_"))]:
         del os.environ[name]

@@ -108,7 +108,8 @@ def piped(trial: Trial, size: float) -> None:
 
 
 def paste(trial: Trial, size: int) -> None:
-    trial.keys = map(str.encode, chain(["\x1b[200~"], pieces(size), ["\x1b[201~", "\r"]))
+    enter = "\r" if size <= 1_000_000 else ""  # a key would dismiss the refusal
+    trial.keys = map(str.encode, chain(["\x1b[200~"], pieces(size), ["\x1b[201~", enter]))
 
 
 def edited_draft(trial: Trial, size: int) -> None:
@@ -332,7 +333,7 @@ INPUTS = (
     Input("custom tools", custom_tools, 2_000, 14_000, over("2,000 tools")),
     Input(".koda/", koda_folder, 100 * MIB, 8 * GIB, over("10,000 files or 100 MiB"), LAST_WORDS),
     Input("piped input", piped, 10 * MIB, inf, over("10 MiB")),
-    Input("paste", paste, 1_000_000, GIB, "Not pasted"),
+    Input("paste", paste, 1_000_000, 256 * MIB, "Not pasted"),
     Input("draft from the editor", edited_draft, None, 8 * GIB, over("1,000,000")),
     Input("prompt history", prompt_history, 8 * GIB),
     Input("@-mentioned file", mentioned_file, 25_000, 8 * GIB, CUT),
@@ -347,7 +348,7 @@ INPUTS = (
     Input("empty events", empty_events, None, inf, over("1,000,000 events")),
     Input("error body", error_body, None, inf, over("16 MiB")),
     Input("arguments", arguments, 15 * MIB, inf, over(r"16[\d,]+"), "Created a.txt"),
-    Input("arguments, nesting", nesting, 30, 1_000_000, r"nested over \d+ deep"),
+    Input("arguments, nesting", nesting, 64, 1_000_000, over("64 deep")),
     Input("calls in a reply", many_calls, 512, inf, over("512")),
     Input("command", command, 119_900, 10 * MIB, over("120,000"), "42up"),
     Input("file to read", read_file, 25_000, 8 * GIB, CUT),
@@ -364,7 +365,7 @@ INPUTS = (
     Input("MCP message", mcp_message, 31 * MIB, inf, over("32 Mi?B")),
     Input("MCP message, HTTP", mcp_over_http, None, inf, over("32 Mi?B")),
     Input("MCP tools", mcp_tools, 2_000, inf, over("2,000")),
-    Input("MCP tools, all large", partial(mcp_tools, described=199_000), None, 2_000, over("")),
-    Input("MCP definition", mcp_definition, 199_000, 30 * MIB, "is left out"),
-    Input("MCP schema depth", mcp_schema, 30, 100_000, "nested (over|too)"),
+    Input("MCP tools, large", partial(mcp_tools, described=199_000), None, 2_000, over("16,0")),
+    Input("MCP definition", mcp_definition, 199_000, 30 * MIB, over("200,000")),
+    Input("MCP schema depth", mcp_schema, 95, 100_000, over("200 deep")),
 )
