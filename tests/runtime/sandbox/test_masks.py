@@ -1,6 +1,5 @@
 """On the Landlock tier, a supervisor makes the file calls of a command with secrets in reach."""
 
-
 import pytest
 
 from tests.runtime.sandbox.support import python, run, write

@@ -13,9 +13,9 @@ import socket
 import struct
 import sys
 import warnings  # noqa: F401  execvpe imports it, when the library is already out of reach
+from _queue import SimpleQueue
 from collections.abc import Sequence
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import NoReturn
 
 from tui.runtime.sandbox.helper import kernel, landlock, seccomp, wire
@@ -29,6 +29,8 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 
 def remove_tree(folder: str) -> None:
     """Also what a command has made unreadable or read-only."""
+    with suppress(OSError):  # it is usually empty, and the import takes longer than a launch
+        return os.rmdir(folder)
     import shutil
 
     for above, names, _ in os.walk(folder):
@@ -36,7 +38,7 @@ def remove_tree(folder: str) -> None:
             with suppress(OSError):
                 if not os.path.islink(path):
                     os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    return shutil.rmtree(folder, ignore_errors=True)
 
 
 def _children() -> list[int]:
