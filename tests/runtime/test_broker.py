@@ -1,9 +1,13 @@
+import threading
+
+import anyio
 import pytest
 
 from tests.support.model import call, calls, raw_call, say
 from tui.runtime import commands, events, secrets
 from tui.runtime.messages import ToolCall
 from tui.runtime.questions import Answer
+from tui.runtime.sandbox import sensitive
 
 
 def keys(question):
@@ -255,3 +259,44 @@ async def test_the_users_own_call_is_declined_in_their_own_terms(koda):
     await agent.do(commands.RunTool(ToolCall("", "write_file", '{"path":"a","content":""}')), "n")
     assert [keys(asked.question) for asked in agent.all(events.QuestionAsked)] == ["yan"]
     assert [refused.reason for refused in agent.all(events.CallRefused)] == ["You said no."]
+
+
+@pytest.fixture
+def slow_scan(monkeypatch):
+    """Holds up the judging of an edit, as a large workspace does."""
+    begun, may_end = threading.Event(), threading.Event()
+    scan = sensitive.steers_git
+
+    def held(*arguments):
+        begun.set()
+        may_end.wait()
+        return scan(*arguments)
+
+    monkeypatch.setattr(sensitive, "steers_git", held)
+    yield begun, may_end
+    may_end.set()
+
+
+async def test_leaving_auto_mode_holds_for_the_edit_being_judged(koda, model, project, slow_scan):
+    begun, may_end = slow_scan
+    agent = await koda()
+    agent.send(commands.SetMode("auto"))
+    await agent.wait_for(events.StatusChanged, lambda status: status.mode == "auto")
+    model.script(call("write_file", **write("a")), say("OK."))
+    agent.send(commands.Prompt("Go."))
+    await anyio.to_thread.run_sync(begun.wait)
+    agent.send(commands.SetMode("ask"))
+    may_end.set()
+    await agent.wait_for((events.QuestionAsked, events.TurnFinished))
+    assert not (project / "a").exists()
+
+
+async def test_an_interrupt_does_not_wait_for_an_edit_to_be_judged(koda, model, slow_scan):
+    begun, may_end = slow_scan
+    agent = await koda()
+    model.script(call("write_file", **write("a")))
+    agent.send(commands.Prompt("Go."))
+    await anyio.to_thread.run_sync(begun.wait)
+    agent.send(commands.Interrupt())
+    assert (await agent.wait_for(events.TurnFinished)).outcome == "interrupted"
+    assert not may_end.is_set()

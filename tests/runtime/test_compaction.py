@@ -1,3 +1,5 @@
+import threading
+
 from tests.support.model import call, fail, say
 from tui.runtime import commands, events
 
@@ -119,3 +121,19 @@ async def test_tools_that_nearly_fill_the_window_do_not_compact_every_step(koda,
     for _ in range(6):
         await agent.prompt()
     assert all(request.tool_names for request in model.requests)
+
+
+async def test_plan_mode_entered_during_a_summary_holds_for_the_next_request(koda, model):
+    agent = await koda()
+    answering(model, 1000)
+    for _ in range(4):
+        await agent.prompt()
+    hold = threading.Event()
+    model.script(fail(400, "prompt is too long"), say("The summary.", hold=hold), say("A plan."))
+    agent.send(commands.Prompt("Go."))
+    await agent.wait_for(events.Progressed, lambda event: "Compacting" in event.label)
+    agent.send(commands.SetMode("plan"))
+    hold.set()
+    await agent.wait_for(events.TurnFinished)
+    assert "read_file" in model.requests[-1].tool_names
+    assert "write_file" not in model.requests[-1].tool_names

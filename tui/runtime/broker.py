@@ -170,7 +170,10 @@ class Broker:
         self._require_allowed(call, effect)
         if isinstance(effect, ReadsPath):  # the commonest, and too quick to be worth a thread
             return self.consent.judge(effect, call.agent)
-        return await to_thread.run_sync(self.consent.judge, effect, call.agent)
+        mode, judge = self._stage.mode, partial(self.consent.judge, effect, call.agent)
+        approval = await to_thread.run_sync(judge, abandon_on_cancel=True)
+        # It may have scanned the workspace, which takes long enough for the mode to change.
+        return approval if self._stage.mode == mode else await self._judge(call, effect)
 
     async def _ask(self, call: _Call, question: Question) -> Answer | None:
         return await self._stage.bus.ask(replace(question, agent=call.agent.id, call_id=call.id))

@@ -66,6 +66,7 @@ class Loop:
         if done:
             self.stage.emit(done)
             self.stage.toolbox.forget_guidance()
+        self._prepare()  # a summary takes time, in which the mode may have changed
         return done is not None
 
     def _only_progress(self, event: events.Event) -> None:
