@@ -162,3 +162,16 @@ async def test_a_subagent_is_not_said_to_lack_a_tool_that_nobody_has(koda):
     agent = await koda()
     await agent.call("delegate", task="Look.", role="Reviewer")
     assert agent.all(events.SubagentStarted)[0].withheld == ("run_command",)
+
+
+async def test_a_new_session_ends_the_old_ones_jobs_even_with_no_model_to_go_on(koda, project):
+    (project / ".koda/agents").mkdir(parents=True)
+    (project / ".koda/agents/far.md").write_text("---\ndescription: d\nmodel: work:m\n---\nHi.")
+    keyless = 'name = "work"\nbase_url = "http://127.0.0.1:9"\napi_key_env = "NOT_THERE"'
+    agent = await koda(f'model = "scripted"\n[[provider]]\n{keyless}', model=None)
+    await agent.call("run_command", "y", command="echo up; sleep 600", background=True)
+    (job,) = agent.koda.toolbox.shell.jobs.running
+    await agent.do(commands.SetRole("far"))
+    await agent.do(commands.OpenSession())
+    assert "NOT_THERE is not set" in agent.notices
+    assert job.state == "stopped"

@@ -92,9 +92,11 @@ class Session:
             return
         with anyio.CancelScope(shield=True):  # half a change of conversation is neither one
             await self._open(wanted)
-            self._connect()  # at once: whatever fails next, the model must not get the old history
-            await self.stage.toolbox.forget()
-            await self.stage.sandbox.reset()
+            try:
+                self._connect()  # first: whatever fails next, no model may get the old history
+            finally:  # the old conversation's jobs end even if this one has no model
+                await self.stage.toolbox.forget()
+                await self.stage.sandbox.reset()
 
     async def close(self) -> None:
         self.conversation.close()
