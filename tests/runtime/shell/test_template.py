@@ -357,6 +357,8 @@ printf '%s\n' {x} >> notes.md
 echo 'ls' | sh > {x}
 "$PYTHON" -m pytest {x}
 $CC -c {x}
+rg "PATH={x}" .
+echo "n={x}"; n=3; echo $((n + 1))
 eval "$(pyenv init -)"; PATH="$HOME/bin:$PATH" pytest {x}
 v={x}; trap 'rm -f -- "$v"' EXIT
 cat > {x} <<'E'␤$(text)␤E

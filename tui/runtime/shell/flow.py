@@ -28,6 +28,7 @@ _RUN_VARIABLE = re.compile(
     r"|GIT_(SSH|SSH_COMMAND|EXTERNAL_DIFF|ASKPASS|SEQUENCE_EDITOR)|PERL5OPT|RUBYOPT|MAKEFLAGS"
 )
 _SED_LINES = re.compile(r"(\$\{koda\w+\}|[\d,+$;pdq])+[pdq]")  # as in sed -n '{first},{last}p'
+_TAKE_ONLY_TEXT = (*SEARCHERS, "echo", "printf")
 _READERS = ("read", "mapfile", "readarray")
 _READ_VALUED = "-d -i -n -N -O -p -s -u"
 _AS_ARITHMETIC = "would be run as code: the shell evaluates arithmetic and array subscripts"
@@ -124,7 +125,7 @@ class Flow:
             yield source(target), self._held(values) if values else self._positional
         elif node.type in ("variable_assignment", "concatenation", "string", "expansion"):
             # Any word of that form, as env, export and their like all take one.
-            if assigned := _ASSIGNS.match(unquote(node)):
+            if (assigned := _ASSIGNS.match(unquote(node))) and not self._is_only_text(node):
                 read = self._piped_to(node) if "$(" in source(node) else set()
                 yield assigned[1], self._held([node]) | read
         elif command := self._commands.get(node):
@@ -140,6 +141,12 @@ class Flow:
                 elif name == "printf":
                     for _, word in split_options(call[1:], "-v")[0]:
                         yield word.text.removeprefix("-v"), self._in(call)
+
+    def _is_only_text(self, node: Node) -> bool:
+        command = self._commands.get(node.parent) if node.parent else None
+        if not command or node.type == "expansion" or Word(node) not in command.words:
+            return False
+        return command.words[0].program in _TAKE_ONLY_TEXT
 
     def _check_syntax(self, node: Node) -> None:
         children, text = node.children, source(node)
@@ -193,7 +200,7 @@ class Flow:
             if call[0].program == "xargs":
                 self._check_xargs(call, piped)
         # An unknown program may be a wrapper too, and `sh -c` means the same behind any of them.
-        if calls and calls[-1][0].program not in (*SEARCHERS, "echo", "printf"):
+        if calls and calls[-1][0].program not in _TAKE_ONLY_TEXT:
             for start, word in enumerate(words[1:-1], 1):
                 if programs.is_interpreter(word) and re.fullmatch(
                     r"-\w*[ce]|--eval", words[start + 1].text
