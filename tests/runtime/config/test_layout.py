@@ -156,3 +156,8 @@ def test_a_fault_is_reported_on_its_own_line(text, data):
         lines[number] = "x" + lines[number]
         with pytest.raises(ConfigError, match=rf"^/koda.toml:{number + 1}: .*no such field"):
             parse(Path("/koda.toml"), "\n".join(lines).encode())
+
+
+def test_an_editors_schema_line_stays_first(edit):
+    text = edit("#:schema ./koda.schema.json\n[shell]\n", lambda file: file.update(theme="nord"))
+    assert text == '#:schema ./koda.schema.json\ntheme = "nord"\n\n[shell]\n'

@@ -109,6 +109,8 @@ def edited(text: str, change: Callable[["TOMLDocument"], None]) -> str:
     if kept[0] and not sections[0]:  # the first setting goes under the file's opening comment
         has_tables = len(sections) > 1
         opening, gap, of_table = (remarks[0] + ("" if has_tables else "\n")).rpartition("\n\n")
+        if not gap and of_table.startswith("#:schema"):  # editors look for it on the first line
+            opening, gap, of_table = of_table.partition("\n")
         kept[0] = (opening + gap).lstrip("\n") + kept[0]
         remarks[0] = "\n" + of_table.lstrip("\n") if has_tables else ""
 
