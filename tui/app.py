@@ -63,9 +63,13 @@ class KodaApp(App[None], inherit_bindings=False):
         return self.chat
 
     def on_mount(self) -> None:
-        self.chat.call_after_refresh(self._start)
         # Textual does not repaint after `fg`, where the size is as it was.
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh(layout=True))
+
+    def post_display_hook(self) -> None:
+        # Not `call_after_refresh`, which would idle for a frame or two after this one.
+        if not self._serving and not self._batch_count and self.chat.is_mounted:
+            self._start()
 
     def _start(self) -> None:
         # Not a Textual worker: those are cancelled in a way that cuts short shielded clean-up.

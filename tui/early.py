@@ -8,7 +8,6 @@ import os
 import re
 import select
 import signal
-import sys
 import termios
 import threading
 import tty
@@ -23,7 +22,7 @@ ALTERNATE_SCREEN = "\x1b[?1049h"
 _ENTER = f"{ALTERNATE_SCREEN}\x1b[?2004h\x1b[?7l"  # with bracketed paste, and no wrapping
 _LEAVE = "\x1b[?7h\x1b[?2004l\x1b[?1049l"
 _ESCAPE_KEY = b"\x1b[27u"  # unlike a bare Esc, it can't be mistaken for Alt with the next key
-_FATAL = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FATAL = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _KEY = re.compile(
     r"\x1b\[200~(?P<paste>.*?)(?:\x1b\[201~|\Z)"
     r"|\x1b\[(?:<\d+;NaN;NaN[Mm]|[0-?]*[ -/]*[@-~]?)"  # a special key, or a report
@@ -93,8 +92,7 @@ class EarlyLine:
 
     def open(self) -> None:
         for number in _FATAL:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # the parent may have ignored it
+            signal.signal(number, self._end)
         self.modes_before, raw = termios.tcgetattr(0), termios.tcgetattr(0)
         translated = raw[tty.IFLAG] & termios.ICRNL
         raw[tty.IFLAG] &= ~(termios.IXON | termios.ICRNL | termios.INLCR | termios.IGNCR)
@@ -108,6 +106,13 @@ class EarlyLine:
         reader = threading.Thread(target=self._read, name="early-input", daemon=True)
         reader.start()
         self._reader = reader
+
+    def _end(self, number: int, _: object) -> None:
+        """Not by an exception, which Python may drop or wrap if it is raised inside an import."""
+        try:
+            self.close()
+        finally:
+            os._exit(128 + number)
 
     @staticmethod
     def _whole_lines() -> bytes:
