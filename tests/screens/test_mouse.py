@@ -113,6 +113,22 @@ async def test_a_click_on_the_composer_takes_the_keys_back_from_a_search(console
     assert ui.draft == "hello"
 
 
+async def test_a_click_on_the_composer_unmarks_the_matches_of_a_finished_search(console, model):
+    model.script(say("The needle."))
+    ui = await console()
+    await ui.turn()
+    await ui.see("The needle.")
+
+    def marked():
+        rows = ui.app.chat.transcript.render_lines(ui.app.chat.transcript.size.region)
+        return any(part.style.reverse for row in rows for part in row if "needle" in part.text)
+
+    await ui.press("ctrl+s", *"needle", "enter")
+    await ui.until(marked)
+    await click(ui, "Ask about the project")
+    await ui.until(lambda: not marked())
+
+
 async def test_in_a_list_a_click_shows_the_detail_and_a_double_click_chooses(console):
     ui = await console()
     chosen = await push(ui, numbered(100))

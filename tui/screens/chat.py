@@ -216,7 +216,7 @@ class ChatScreen(BaseScreen[None], inherit_bindings=False):
             rows.redraw()
 
     def on_descendant_focus(self) -> None:
-        if self.find.is_open and self.focused is self.composer:  # by a click
+        if self.focused is self.composer:  # a click or Tab ends a search too
             self.keyboard.to_the_composer()
         self.keyboard.show_hints()
 

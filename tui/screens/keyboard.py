@@ -51,7 +51,7 @@ class Keyboard:
         if isinstance(event, events.Key):
             taken = await self._key(event)
         elif chat.find.is_open:
-            chat.find.paste(event.text)
+            await chat.find.paste(event.text)
         else:
             self.to_the_composer()
             chat.composer.paste(event.text)
@@ -71,7 +71,7 @@ class Keyboard:
         action, character = chat.keys.action(event.key), character_of(event)
         if chat.asker and action in _NOT_WHILE_ASKING:
             return True
-        if chat.find.is_open and self._find_key(action, character):
+        if chat.find.is_open and await self._find_key(action, character):
             return True
         if not chat.composing:
             if character == "/":
@@ -86,7 +86,7 @@ class Keyboard:
             await self._act(action)
         return True
 
-    def _find_key(self, action: str, character: str | None) -> bool:
+    async def _find_key(self, action: str, character: str | None) -> bool:
         chat = self._chat
         if action == "send":
             chat.find.close()
@@ -94,15 +94,14 @@ class Keyboard:
         elif action in ("interrupt", "cancel"):
             self.to_the_composer()
         else:
-            return chat.find.key(action, character) or action == "browse"
+            return await chat.find.key(action, character) or action == "browse"
         return True
 
     def to_the_composer(self) -> None:
         chat = self._chat
-        if chat.find.is_open or not chat.composing:
-            chat.find.close()
-            chat.transcript.find("")
-            chat.set_focus(chat.composer)
+        chat.find.close()
+        chat.transcript.end_search()
+        chat.set_focus(chat.composer)
 
     async def perform(self, action: str) -> None:
         """Do as its key does, for the palette and the mouse."""

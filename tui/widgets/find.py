@@ -29,21 +29,22 @@ class FindLine(Rows):
         self._draft = None
         self.redraw()
 
-    def paste(self, text: str) -> None:
-        self.key("", one_line(text, MAX_QUERY_CHARS))
+    async def paste(self, text: str) -> None:
+        await self.key("", one_line(text, MAX_QUERY_CHARS))
 
-    def key(self, action: str, character: str | None) -> bool:
+    async def key(self, action: str, character: str | None) -> bool:
         if not self._draft:
             return False
         before = self._draft.text
         if action in ("up", "find", "history"):
-            self._found = self._transcript.find_previous()
+            self._found = await self._transcript.action_find(-1)
         elif action == "down":
-            self._found = self._transcript.find_next()
+            self._found = await self._transcript.action_find(1)
         elif not self._draft.edit(action, character):
             return False
         elif self._draft.text != before:
-            self._found = self._transcript.find(self._draft.text)
+            self.redraw()  # the letter need not wait for a long history to be read
+            self._found = await self._transcript.find(self._draft.text)
         self.redraw()
         return True
 

@@ -10,8 +10,9 @@ from tests.widgets.transcript.scenes import call, delta, numbered, prompt, reply
 from tui.runtime import events
 from tui.runtime.diffs import unified
 from tui.widgets.transcript import rows
-from tui.widgets.transcript.blocks import MAX_SHOWN_CHARS
+from tui.widgets.transcript.blocks import MAX_SHOWN_CHARS, Prompt
 from tui.widgets.transcript.reply import Reply
+from tui.widgets.transcript.viewport import Place
 
 LINES = 1_500
 LIST = numbered("- item", LINES)
@@ -128,11 +129,35 @@ async def test_a_resize_keeps_the_place_in_a_large_answer():
         assert set(middle) <= set(app.text.split())
 
 
+async def test_a_large_block_that_gets_its_rows_late_does_not_undo_a_scroll():
+    async with showing(prompt("Go"), *OTHERS["output"], reply(numbered("- later", 30))) as app:
+        app.transcript.clicked(Place(1, 0))
+        assert app.transcript.unready
+        app.transcript.action_scroll_end()
+        app.transcript.action_scroll_home()
+        await app.laid_out()
+        assert "Go" in app.text
+
+
+async def test_a_search_reads_the_history_off_the_event_loop(monkeypatch):
+    async with showing(prompt("needle"), reply(numbered("- later", 90))) as app:
+        readers = set()
+
+        def text(_):
+            readers.add(threading.current_thread())
+            return "hay"
+
+        monkeypatch.setattr(Prompt, "text", property(text))
+        assert await app.transcript.find("later 90") == (1, 1)
+        assert readers
+        assert threading.main_thread() not in readers
+
+
 @pytest.mark.parametrize("hidden", [False, True])
 async def test_search_reaches_into_a_large_block_that_has_not_been_seen(hidden):
     large = call("run_command", "seq", OUTPUT) if hidden else [reply(OUTPUT)]
     async with showing(*large, reply(numbered("- later", 30))) as app:
-        assert app.transcript.find("number 1234") == (1, 1)
+        assert await app.transcript.find("number 1234") == (1, 1)
         await app.shows("number 1234")
 
 

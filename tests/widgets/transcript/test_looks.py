@@ -92,8 +92,8 @@ async def test_cursor_matches_and_selection(snapshot):
         prompt("Why?"), thought, delta("Both `add` and its caller are wrong.\n\nAdd a test.")
     ) as app:
         await app.shows("Add a test")
-        app.transcript.find("add")
-        app.transcript.find_next()
+        await app.transcript.find("add")
+        await app.transcript.action_find(1)
         app.transcript.focus()
         await app.drag(app.locate("caller are"), app.locate(" are wrong"))
         await assert_screen(app.pilot, snapshot)

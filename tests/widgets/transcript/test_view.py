@@ -343,30 +343,30 @@ async def test_the_last_reply_and_the_last_code_are_at_hand():
 
 async def test_search_reaches_unseen_history_and_goes_round():
     async with showing(history(1000)) as app:
-        assert app.transcript.find("QUESTION 77") == (11, 11)
+        assert await app.transcript.find("QUESTION 77") == (11, 11)
         await app.shows("question 779?")
-        assert app.transcript.find_next() == (1, 11)
+        assert await app.transcript.action_find(1) == (1, 11)
         await app.shows("question 77?")
         assert app.screen.get_style_at(*app.locate("question 77?")).reverse
         app.transcript.focus()
         await app.pilot.press("N", "N")
         assert app.screen.get_style_at(*app.locate("question 778")).reverse
         assert app.screen.get_style_at(*app.locate("question 779")).underline
-        assert app.transcript.find("(nowhere") == app.transcript.find("") == (0, 0)
+        assert await app.transcript.find("(nowhere") == await app.transcript.find("") == (0, 0)
         assert not app.screen.get_style_at(*app.locate("question 778")).reverse
 
 
 async def test_search_opens_the_card_that_hides_the_match():
     async with showing(*call("run_command", "seq", numbered("line", 500))) as app:
-        assert app.transcript.find("line 250") == (1, 1)
+        assert await app.transcript.find("line 250") == (1, 1)
         await app.shows("line 250")
 
 
 async def test_search_sees_text_that_came_later():
     async with showing(reply("needle")) as app:
-        assert app.transcript.find("needle") == (1, 1)
+        assert await app.transcript.find("needle") == (1, 1)
         await app.play(reply("another needle"))
-        assert app.transcript.find_next() == (2, 2)
+        assert await app.transcript.action_find(1) == (2, 2)
 
 
 # Start-up

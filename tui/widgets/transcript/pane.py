@@ -223,7 +223,7 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         self.draw()
 
     def action_scroll_end(self) -> None:
-        self.viewport.following = True
+        self.viewport.follow()
         self.draw()
 
     # Selecting

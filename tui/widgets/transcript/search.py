@@ -23,18 +23,18 @@ class Search:
         self._starts: list[int] = []
         self._found: list[tuple[int, int]] = []
 
-    def _count(self) -> None:
-        """The last few blocks may have grown since, so they are counted again."""
-        start = max(min(self._counted, len(self._blocks)) - 20, 0)
-        self._counts = {index: found for index, found in self._counts.items() if index < start}
-        for index in range(start, len(self._blocks)):
-            if found := self._blocks[index].text.lower().count(self._needle):
-                self._counts[index] = found
-        self._counted = len(self._blocks)
+    def count(self) -> None:
+        """Blocking. The last few blocks may have grown since, so they are counted again."""
+        blocks = list(self._blocks)  # which events go on changing
+        start = max(min(self._counted, len(blocks)) - 20, 0)
+        counts = {index: found for index, found in self._counts.items() if index < start}
+        for index in range(start, len(blocks)):
+            if found := blocks[index].text.lower().count(self._needle):
+                counts[index] = found
+        self._counts, self._counted = counts, len(blocks)
 
     def step(self, distance: int) -> tuple[int, int]:
         """Moves round the matches. Returns the position, from 1, and how many there are."""
-        self._count()
         if not (total := sum(self._counts.values())):
             return 0, 0
         before = sum(found for index, found in self._counts.items() if index < self.block)

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from functools import partial
 
 from textual.binding import Binding
@@ -65,7 +64,6 @@ class Transcript(BlockPane):
         self._welcome = Welcome()
         self._conversation = Conversation(agent, self._welcome)
         super().__init__(self._conversation.blocks)
-        self._move_again: Callable[[], None] | None = None  # once a large block has its rows
         self._cursor = 0  # the block that the keys act on
         self._search: Search | None = None
         self._draw_queued = False
@@ -78,7 +76,7 @@ class Transcript(BlockPane):
         elif not self._conversation.apply(event):
             return
         if isinstance(event, events.PromptSubmitted) and not event.steering:
-            self.viewport.following = True
+            self.viewport.follow()
         if self._draw_queued or not self.is_running:
             return
         streamed = isinstance(event, _STREAMED)
@@ -99,7 +97,7 @@ class Transcript(BlockPane):
         self._conversation = Conversation(self._conversation.agent, self._welcome)
         for event in past:
             self._conversation.apply(event)
-        self._search = self._move_again = None
+        self._search = None
         self.replace(self._conversation.blocks)
 
     def _frame_is_due(self) -> None:
@@ -164,12 +162,12 @@ class Transcript(BlockPane):
         lowest = viewport.moved(Place(index, len(viewport.rows(index))), -viewport.height)
         viewport.hold(min(start, max(viewport.top, lowest)))
         self._cursor = index
-        self._move_again = None if viewport.is_ready(index) else partial(self._reveal, index)
+        viewport.move_again = None if viewport.is_ready(index) else partial(self._reveal, index)
         self.draw()
 
     def laid_out(self) -> None:
-        if move := self._move_again:
-            self._move_again = None
+        move, self.viewport.move_again = self.viewport.move_again, None
+        if move:
             move()
 
     def action_step(self, direction: int, cards_only: bool = False) -> None:
@@ -227,27 +225,24 @@ class Transcript(BlockPane):
 
     # Searching. Each returns the match's position, from 1, and how many there are.
 
-    def find(self, text: str) -> tuple[int, int]:
-        """Goes to the latest match, whatever its case. An empty text ends the search."""
+    async def find(self, text: str) -> tuple[int, int]:
+        """Goes to the latest match, whatever its case."""
         self._search = Search(text, self.viewport.blocks) if text else None
-        return self.find_previous()
+        return await self.action_find(-1)
 
-    def find_next(self) -> tuple[int, int]:
-        return self._find(1)
-
-    def find_previous(self) -> tuple[int, int]:
-        return self._find(-1)
-
-    def action_find(self, direction: int) -> None:
-        self._find(direction)
-
-    def _find(self, direction: int) -> tuple[int, int]:
+    async def action_find(self, direction: int) -> tuple[int, int]:
+        if self._search:
+            await asyncio.to_thread(self._search.count)
         position, total = self._search.step(direction) if self._search else (0, 0)
-        self._move_again = None
         if total:
             self._show_match()
         self.draw()
         return position, total
+
+    def end_search(self) -> None:
+        if self._search:
+            self._search = None
+            self.draw()
 
     def _show_match(self) -> None:
         search, viewport = self._search, self.viewport
@@ -262,5 +257,5 @@ class Transcript(BlockPane):
             viewport.hold(viewport.top)
         else:
             viewport.hold(viewport.moved(place, -(viewport.height // 2)))
-        self._move_again = None if viewport.is_ready(index) else self._show_match
+        viewport.move_again = None if viewport.is_ready(index) else self._show_match
         self.draw()

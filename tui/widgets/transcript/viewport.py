@@ -5,7 +5,7 @@ guessed heights, and correcting one must not move the text that is being read.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate, islice
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ class Viewport:
         self.width, self.height = 78, 0
         self.top = START
         self.following = False  # the last row stays in view
+        self.move_again: Callable[[], None] | None = None  # once a large block has its rows
         self._heights: list[int] = []
         self._cached: dict[Block, int] = {}  # how many rows each holds; the least recent first
         self._cached_rows = 0
@@ -62,7 +63,10 @@ class Viewport:
         return Place(index, max(row, 0))
 
     def hold(self, top: Place) -> None:
-        self.top, self.following = top, False
+        self.top, self.following, self.move_again = top, False, None
+
+    def follow(self) -> None:
+        self.following, self.move_again = True, None
 
     def frame(self, *, follows: bool) -> list[tuple[Place, Row]]:
         """The rows in view. With `follows`, reaching the end starts following it."""
