@@ -1,3 +1,4 @@
+import os
 import threading
 
 import anyio
@@ -5,6 +6,7 @@ import pytest
 
 from tests.support.model import call, calls, raw_call, say
 from tui.runtime import commands, events, secrets
+from tui.runtime.checkpoints.states import MAX_FILE_BYTES
 from tui.runtime.messages import ToolCall
 from tui.runtime.questions import Answer
 from tui.runtime.sandbox import sensitive
@@ -300,3 +302,27 @@ async def test_an_interrupt_does_not_wait_for_an_edit_to_be_judged(koda, model, 
     agent.send(commands.Interrupt())
     assert (await agent.wait_for(events.TurnFinished)).outcome == "interrupted"
     assert not may_end.is_set()
+
+
+async def test_auto_mode_asks_before_a_command_while_undo_lacks_a_file(koda, project):
+    agent = await koda()
+    if agent.runtime.status.sandbox == "none":
+        pytest.skip("with no sandbox, every command asks")
+    agent.runtime.session.set_mode("auto")
+    await agent.call("run_command", command="touch video.mp4")
+    os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
+    await agent.call("run_command", "n", command="rm video.mp4")
+    assert "undo could not bring back video.mp4" in agent.questions[-1].note
+    assert (project / "video.mp4").exists()
+    await agent.call("run_command", command="ls", access="read")
+    await agent.call("run_command", "a", command="touch a")
+    await agent.call("run_command", command="rm video.mp4")
+    assert [path.name for path in project.iterdir()] == ["a"]
+
+
+async def test_a_command_approved_by_hand_is_not_asked_about_again_for_undo(koda, project):
+    (project / "video.mp4").touch()
+    os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
+    agent = await koda()
+    await agent.call("run_command", "y", command="rm video.mp4")
+    assert len(agent.questions) == 1

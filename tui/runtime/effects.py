@@ -31,6 +31,7 @@ class RunsCommand:
     custom_tool: str = ""
     writes_git: bool = False
     unmask: tuple[GrantLine, ...] = ()  # would unmask the secret files that the command names
+    uncovered: tuple[str, ...] = ()  # what undo has no copy of; known once a checkpoint is taken
 
 
 @frozen

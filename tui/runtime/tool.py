@@ -37,7 +37,7 @@ class CallContext:
     workspace: Workspace
     budget: int  # characters of result that the model's window has room for
     output: Callable[[str], None]  # live output for the card
-    permit: Callable[[Effect], Awaitable[None]]  # for an effect found midway; raises Refusal
+    permit: Callable[[Effect], Awaitable[object]]  # for an effect found midway; raises Refusal
     ask: Ask
     emit: Emit
     delegate: Callable[[str, str | None], Awaitable[str]]  # (task, role) to the report
