@@ -27,20 +27,21 @@ class Approver:
 
     async def obtain(
         self, judge: Callable[[], Awaitable[Approval | None]], ask: Ask, *, by_user: bool
-    ) -> None:
-        """Returns once nothing is left to approve. Raises Refusal."""
+    ) -> bool:
+        """Returns once nothing is left to approve: whether the user was asked. Raises Refusal."""
         if not await judge():
-            return None
+            return False
         async with self._one_at_a_time:
             while True:
                 with anyio.CancelScope() as self._asking:
                     # Judged afresh: an "always" for the call before may have answered this one too.
                     approval = await judge()
                     if not approval or (approval.by_yes and self._stage.store.options.yes):
-                        return None
+                        return False
                     answer = await ask(_question(approval, by_user))
                     self._asking = None  # saving a grant must not call the question off
-                    return await self._follow(approval, answer, by_user)
+                    await self._follow(approval, answer, by_user)
+                    return True
 
     async def _follow(self, approval: Approval, answer: Answer | None, by_user: bool) -> None:
         match answer:

@@ -116,9 +116,10 @@ class Broker:
         if not (root := self._stage.workspace.root).is_dir():
             raise ToolError(f"The workspace {root} is gone. Restore it, or start koda elsewhere.")
         action = await tool.prepare(call.arguments, self._context(call))
-        if action.effect:
-            await self._permit(call, action.effect)
-        async with self._covering(call, action.effect):
+        approved = action.effect and await self._permit(call, action.effect)
+        async with self._covering(call, action.effect) as uncovered:
+            if uncovered and not approved and isinstance(action.effect, RunsCommand):
+                await self._permit(call, replace(action.effect, uncovered=uncovered))
             if action.effect:  # a checkpoint takes time, in which the mode may have changed
                 self._require_allowed(call, action.effect)
             self._stage.emit(events.CallStarted(call.agent.id, call.id))
@@ -162,9 +163,9 @@ class Broker:
         if self._stage.mode == "plan" and _changes_things(effect):
             raise Refusal('Plan mode changes nothing. Only access = "read" runs.')
 
-    async def _permit(self, call: _Call, effect: Effect) -> None:
+    async def _permit(self, call: _Call, effect: Effect) -> bool:
         judge = partial(self._judge, call, effect)
-        await self.approver.obtain(judge, partial(self._ask, call), by_user=not call.offered)
+        return await self.approver.obtain(judge, partial(self._ask, call), by_user=not call.offered)
 
     async def _judge(self, call: _Call, effect: Effect) -> Approval | None:
         self._require_allowed(call, effect)
@@ -178,7 +179,9 @@ class Broker:
     async def _ask(self, call: _Call, question: Question) -> Answer | None:
         return await self._stage.bus.ask(replace(question, agent=call.agent.id, call_id=call.id))
 
-    def _covering(self, call: _Call, effect: Effect | None) -> AbstractAsyncContextManager[object]:
+    def _covering(
+        self, call: _Call, effect: Effect | None
+    ) -> AbstractAsyncContextManager[tuple[str, ...]]:
         undo, root = self._stage.undo, self._stage.workspace.root
         match effect:
             case WritesFile(path):
@@ -189,11 +192,11 @@ class Broker:
             ) if policy:
                 writable = (path.resolve() for path in policy.write_paths)
                 if not any(p.is_relative_to(root) or root.is_relative_to(p) for p in writable):
-                    return nullcontext()
+                    return nullcontext(())
                 return undo.covering(call.id)
             case RunsCommand() | CallsServer():
                 return undo.covering(call.id)
-        return nullcontext()
+        return nullcontext(())
 
     async def _follow_up(self, agent: Agent, effect: ReadsPath | WritesFile) -> None:
         stage = self._stage

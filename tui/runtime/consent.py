@@ -16,6 +16,7 @@ from tui.runtime.effects import (
     WritesFile,
 )
 from tui.runtime.frozen import frozen
+from tui.runtime.naming import quoted, some
 from tui.runtime.results import GrantLine
 from tui.runtime.sandbox.policy import Policy
 from tui.runtime.stage import Stage
@@ -117,7 +118,7 @@ class Consent:
         if effect.access == "read" and (tool or policy is not None):
             return None
         if mode == "auto" and _undo_covers(effect):
-            return None
+            return self._beyond_undo(effect)
         rules: tuple[Hashable, ...]
         if tool:
             # The whole declaration, so that the answer ends when the tool is changed.
@@ -146,6 +147,17 @@ class Consent:
             save=secrets and f"Yes, and let it read {secrets} from now on",
             grants=effect.unmask,
             by_yes=policy is not None or no_sandbox,
+        )
+
+    def _beyond_undo(self, effect: RunsCommand) -> Approval | None:
+        rules = tuple(("uncovered", path) for path in effect.uncovered)
+        if self._rules.issuperset(rules):
+            return None
+        paths = some([quoted(path) for path in effect.uncovered])
+        note = f"Auto mode asks because undo could not bring back {paths}."
+        always = "run though undo doesn't cover that"
+        return Approval(
+            "Run this command?", effect.command, "bash", note, always, rules, by_yes=True
         )
 
     def _server(self, effect: CallsServer, agent: Agent) -> Approval | None:

@@ -69,8 +69,11 @@ class Undo:
     @asynccontextmanager
     async def covering(
         self, call_id: str, paths: Sequence[Path] | None = None
-    ) -> AsyncIterator[None]:
-        """Record what the block does to `paths`, which are resolved, or to the whole workspace."""
+    ) -> AsyncIterator[tuple[str, ...]]:
+        """Record what the block does to `paths`, which are resolved, or to the whole workspace.
+
+        Gives the paths that are too large to be covered.
+        """
         async with self._watch.own_work():
             try:
                 checkpoint, left_out = await self._keeper.take(paths)
@@ -79,7 +82,7 @@ class Undo:
             self._warn(left_out)
             self._emit(CheckpointTaken(call_id, checkpoint))
             try:
-                yield
+                yield tuple(left_out)
             finally:
                 with anyio.CancelScope(shield=True):
                     await self._record(call_id, checkpoint)

@@ -206,7 +206,8 @@ async def _lines(response: httpx2.Response) -> AsyncIterator[str]:
             *lines, pending = pending.split(b"\n")
             for line in lines:
                 yield line.decode(errors="replace")
-    yield pending.decode(errors="replace")
+    if pending.rstrip().endswith(b"}"):  # or else the server stopped in the middle of it
+        yield pending.decode(errors="replace")
 
 
 def _too_large() -> ProviderError:
