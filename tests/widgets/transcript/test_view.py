@@ -341,6 +341,15 @@ async def test_the_last_reply_and_the_last_code_are_at_hand():
         assert app.transcript.code_blocks() == ["a", "b"]
 
 
+async def test_the_scrollbar_stays_at_the_end_when_the_screen_is_laid_out_after_a_stream():
+    async with showing(history(1000)) as app:
+        await app.play(reply(numbered("- more", 40)))
+        app.screen.refresh(layout=True)
+        await app.play()
+        bar = app.transcript.vertical_scrollbar
+        assert bar.position + bar.window_size == bar.window_virtual_size
+
+
 async def test_search_reaches_unseen_history_and_goes_round():
     async with showing(history(1000)) as app:
         assert await app.transcript.find("QUESTION 77") == (11, 11)

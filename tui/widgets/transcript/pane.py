@@ -10,6 +10,7 @@ from textual import events
 from textual.cache import LRUCache
 from textual.geometry import Offset, Region, Size
 from textual.scroll_view import ScrollView
+from textual.scrollbar import ScrollBar
 from textual.selection import Selection
 from textual.strip import Strip
 
@@ -57,7 +58,7 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         self._frame: list[tuple[Place, Row]] = []
         self._lines: list[Line] = []
         self._drawn_size = Size()
-        self._thumb = -1
+        self._thumb: tuple[int, ...] = ()
         self._laying_out = False
         self.viewport = Viewport(blocks)
         self.viewport.following = self.FOLLOWS
@@ -136,11 +137,15 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         self.set_reactive(ScrollView.scroll_y, offset + self.scroll_y % 1)
         self.set_reactive(ScrollView.scroll_target_y, offset)
         bar = self.vertical_scrollbar
+        bar.set_reactive(ScrollBar.window_virtual_size, total)
+        bar.set_reactive(ScrollBar.window_size, height)
+        bar.set_reactive(ScrollBar.position, offset)
         # In eighths of a row, as it is drawn. At the end of a long stream it seldom changes.
-        thumb = 8 * height * height // max(total, height) if viewport.following else -1
-        if thumb < 0 or thumb != self._thumb or bar.window_size != height:
-            bar.window_virtual_size, bar.window_size, bar.position = total, height, offset
-        self._thumb = thumb
+        eighths = 8 * height * height // max(total, height)
+        thumb = (height, eighths) if viewport.following else (height, total, offset)
+        if thumb != self._thumb:
+            self._thumb = thumb
+            bar.refresh()
 
     def _strip(self, line: Line) -> Strip:
         if (strip := self._strips.get(line)) is None:
