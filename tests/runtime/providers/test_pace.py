@@ -29,3 +29,13 @@ def test_a_short_or_slow_stream_is_never_held_up(events, apart_s):
 @pytest.mark.parametrize(("fetch_s", "slowed"), [(0.0001, 1.001), (0.0005, 3), (0.003, 3)])
 def test_a_reader_that_is_behind_is_not_starved(fetch_s, slowed):
     assert read(10_000, apart_s=0, fetch_s=fetch_s)[1] < 10_000 * fetch_s * slowed
+
+
+def test_a_flood_is_not_paused_at_each_read_from_the_socket():
+    now, paused_s = 0.0, 0
+    pace = Pace(lambda: now)
+    for number in range(100_000):
+        now += 0.00001 if number % 1_000 else 0.0005
+        paused_s += pace.arrived()
+        pace.waiting()
+    assert paused_s == 0

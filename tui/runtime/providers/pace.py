@@ -6,6 +6,7 @@ from time import monotonic
 PAUSE_S = 0.024
 UNPACED_EVENTS = 100  # a short reply is never held up
 ALREADY_THERE_S = 0.0002  # an event that comes this soon was not waited for
+FLOOD_EVENTS = 250  # this many between two pauses gather by themselves
 
 
 class Pace:
@@ -24,6 +25,6 @@ class Pace:
         # A slow machine looks like waiting too. This keeps its pauses in proportion to its work.
         earned = self._since_pause * waited_s > PAUSE_S / 2
         if earned and ALREADY_THERE_S < waited_s < PAUSE_S / 4:
-            self._since_pause = 0
-            return PAUSE_S
+            gathered, self._since_pause = self._since_pause, 0
+            return PAUSE_S if gathered < FLOOD_EVENTS else 0
         return 0
