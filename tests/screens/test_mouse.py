@@ -144,7 +144,11 @@ async def test_a_list_that_is_refreshed_stays_where_the_wheel_took_it(console):
     ui = await console()
     await push(ui, picker := numbered(100))
     await wheel(ui, "item 3.", 15)
-    ui.app.call_later(picker.set_items, [Item(n, f"thing {n}.") for n in range(100)])
+    # With a detail as before: a list that changes its height goes back to the highlight.
+    things = [Item(n, f"thing {n}.", detail="about a thing") for n in range(100)]
+    ui.app.call_later(picker.set_items, things)
+    await ui.see("about a thing")
+    await ui.pilot.pause()
     await ui.see("thing 35.")
 
 
