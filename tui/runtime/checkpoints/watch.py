@@ -30,10 +30,11 @@ if TYPE_CHECKING:
 class Watch:
     def __init__(self, keeper: Callable[[], "Keeper"], emit: Emit) -> None:
         self._keeper, self._emit = keeper, emit
-        self._jobs = self._own_work = 0
+        self._jobs: set[object] = set()  # a token for each
+        self._own_work = 0
         self._stretch: CheckpointTaken | None = None
         self._recorded: set[FileChange | str] = set()  # by calls and undos, during the stretch
-        self._cutting = anyio.Lock()
+        self._cutting = anyio.Lock(fast_acquire=True)
 
     def apply(self, event: Event) -> None:
         match event:
@@ -50,13 +51,14 @@ class Watch:
     @asynccontextmanager
     async def job(self) -> AsyncIterator[None]:
         """Around the whole life of a job. Raises KodaError if no checkpoint can be saved."""
-        self._jobs += 1
+        self._jobs.add(token := object())
         try:
-            if not self._stretch:
-                await self._cut(go_on=True)
+            async with self._cutting:
+                if not self._stretch:
+                    await self._cut()
             yield
         finally:
-            self._jobs -= 1
+            self._jobs.discard(token)
             with anyio.CancelScope(shield=True):
                 await self.catch_up()
 
@@ -73,25 +75,24 @@ class Watch:
                 await self.catch_up()
 
     async def catch_up(self) -> None:
-        if (self._jobs or self._stretch) and not self._own_work:
-            with suppress(KodaError):  # the stretch goes on, and a later cut covers all of it
-                await self._cut(go_on=True)
+        async with self._cutting:  # first, as a call may begin during the wait for it
+            if (self._jobs or self._stretch) and not self._own_work:
+                with suppress(KodaError):  # the stretch goes on, and a later cut covers all of it
+                    await self._cut()
 
     async def stop(self) -> None:
-        """Before the session is left, and its jobs are ended."""
-        if self._stretch:
-            with suppress(KodaError):
-                await self._cut(go_on=False)
+        """Before the session is left. Its jobs are ended later, and are no part of the next."""
+        self._jobs.clear()
+        await self.catch_up()
 
-    async def _cut(self, *, go_on: bool) -> None:
-        async with self._cutting:
-            now, _ = await self._keeper().take(None)
-            if stretch := self._stretch:
-                found = await self._keeper().compare(stretch.checkpoint, now)
-                changes = tuple(c for c in found.changes if c not in self._recorded)
-                uncovered = tuple(u for u in found.uncovered if u not in self._recorded)
-                self._emit(FilesChanged(stretch.call_id, changes, uncovered))
-            self._stretch, self._recorded = None, set()
-            if go_on and self._jobs:
-                self._stretch = CheckpointTaken(BACKGROUND + os.urandom(4).hex(), now)
-                self._emit(self._stretch)
+    async def _cut(self) -> None:
+        now, _ = await self._keeper().take(None)
+        if stretch := self._stretch:
+            found = await self._keeper().compare(stretch.checkpoint, now)
+            changes = tuple(c for c in found.changes if c not in self._recorded)
+            uncovered = tuple(u for u in found.uncovered if u not in self._recorded)
+            self._emit(FilesChanged(stretch.call_id, changes, uncovered))
+        self._stretch, self._recorded = None, set()
+        if self._jobs:
+            self._stretch = CheckpointTaken(BACKGROUND + os.urandom(4).hex(), now)
+            self._emit(self._stretch)
