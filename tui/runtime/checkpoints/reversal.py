@@ -20,7 +20,7 @@ _EDITED = "It has been changed since the agent's call."
 _CRASHED = "koda stopped during a call, so it can't tell whether this change is the agent's."
 _BESIDE_A_JOB = "It changed while a background job ran, so the change may be the job's or yours."
 _MOVED = "It may have been moved here from a folder that undo does not cover."
-_DURING_A_COMMAND = "A file that you saved while a command ran looks like the command's work."
+_DURING_A_COMMAND = "koda can't tell a command's changes from what you saved while it ran."
 _OUT_OF_REACH = (
     "Undo does not reach what commands did to .git, installed packages, caches, large ignored "
     "folders or anything outside the workspace."
@@ -52,7 +52,7 @@ class Reversal:
         self._keeper, self._emit, self._ask, self._attended = keeper, emit, ask, attended
 
     async def undo(self, groups: Sequence[Sequence[Call]], nothing: str) -> bool:
-        """Take back the first group of calls that changed anything. False if it was called off."""
+        """Take back the first group that changed anything. False if called off, or it failed."""
         for calls in groups:
             plan = await self._plan(calls)
             if plan.changes or plan.uncovered:
@@ -115,7 +115,7 @@ class Reversal:
             if finished or (done and plan.how == "undo"):
                 self._emit(FilesRestored(plan.how, plan.turns if finished else (), done))
             self._emit(self._report(plan, done, left, faults))
-        return True
+        return finished
 
     async def _steps(self, plan: Plan) -> list[FileChange]:
         """The changes from what is really there. Any surprise is noted in the plan."""
@@ -143,12 +143,13 @@ class Reversal:
         for number, (step, why) in enumerate(doubts.items(), 1):
             if key in ("y", "n"):
                 yes = Choice("y", f"{_verb(step).capitalize()} it")
+                place = f" ({number} of {len(doubts)})" if len(doubts) > 1 else ""
                 question = Question(
-                    f"Let {how} {_verb(step)} {quoted(step.path)}?",
+                    f"Let {how} {_verb(step)} {quoted(step.path)}?{place}",
                     (yes, _LEAVE, *(_REST if number < len(doubts) else ())),
                     preview=await self._keeper.diff([step]),
                     syntax="diff",
-                    note=why if len(doubts) == 1 else f"{why} ({number} of {len(doubts)})",
+                    note=why,
                 )
                 answer = await self._ask(question)
                 key = answer.key if answer else ""
@@ -171,7 +172,7 @@ class Reversal:
         lines = [] if done else [f"{how} changed no files."]
         lines += [f"{lead} {named(items)}." for lead, items in parts.items() if items]
         if plan.by_commands and done and not self._attended:
-            lines.append(f"{_DURING_A_COMMAND} koda undo --redo brings all of it back.")
+            lines.append(f"{_DURING_A_COMMAND} To bring all of it back: koda undo --redo")
         if plan.ran_commands:
             lines.append(_OUT_OF_REACH)
         return Noticed("\n".join(lines), "warning" if left or faults or plan.uncovered else "info")
