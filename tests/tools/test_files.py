@@ -1,3 +1,4 @@
+import errno
 import os
 import re
 
@@ -258,6 +259,16 @@ async def test_an_executable_stays_executable_and_a_link_stays_a_link(workspace,
     await run_tool(EDIT, workspace, path="link", old="old", new="new")
     assert (project / "link").is_symlink()
     assert picture(project)["run"] == (0o100750, b"new")
+
+
+async def test_a_file_whose_group_cannot_be_kept_is_still_edited(workspace, project, monkeypatch):
+    def unmapped(*_):
+        raise OSError(errno.EINVAL, "as in a container, for a group from outside it")
+
+    monkeypatch.setattr(os, "fchown", unmapped)
+    plant(project, {"f": "old"})
+    await run_tool(EDIT, workspace, path="f", old="old", new="new")
+    assert (project / "f").read_text() == "new"
 
 
 async def test_an_edit_does_not_reach_a_hard_link_outside(workspace, project, home):

@@ -77,6 +77,7 @@ def replace(path: Path, data: bytes, new_mode: int = 0o666) -> None:
 def _inherit(file: int, old: os.stat_result) -> None:
     if stat.S_ISLNK(old.st_mode):
         raise LinkInTheWay
-    with suppress(PermissionError):  # only root can give a file away, but anyone can keep a group
+    # Only root can give a file away. A group can be kept, unless a container doesn't know it.
+    with suppress(OSError):
         os.fchown(file, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
     os.fchmod(file, stat.S_IMODE(old.st_mode))
