@@ -9,7 +9,7 @@ import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from tui.runtime import commands, events, gates
+from tui.runtime import commands, events, preflight
 from tui.runtime.agents import Mode
 from tui.runtime.bus import Bus
 from tui.runtime.config.store import ConfigStore
@@ -122,8 +122,8 @@ class Runtime:
         async with anyio.create_task_group() as starting:
             starting.start_soon(self._sandbox.detect)
             if self._store.options.needs_model:  # listing the tools opens nothing to anyone
-                await gates.check_folder(self._store.workspace, self._bus)
-            await gates.check_trust(self._store, self._toolbox, self._bus)
+                await preflight.check_folder(self._store.workspace, self._bus)
+            await preflight.check_trust(self._store, self._toolbox, self._bus)
         await self.session.start(tasks)
         if taken_back := await self._sandbox.untold():
             self.emit(events.Noticed(taken_back, "warning"))
@@ -192,7 +192,7 @@ class Runtime:
                 await session.open(command.id)
 
     async def _enter_auto(self) -> None:
-        if await gates.allows_auto(self._sandbox, self._bus) and self._wanted_mode == "auto":
+        if await preflight.allows_auto(self._sandbox, self._bus) and self._wanted_mode == "auto":
             self.session.set_mode("auto")
 
     async def _reload(self) -> None:
@@ -201,7 +201,7 @@ class Runtime:
         except ConfigError as error:
             raise KodaError(f"{error}\nThe settings in force are unchanged.") from None
         try:
-            await gates.check_trust(self._store, self._toolbox, self._bus)
+            await preflight.check_trust(self._store, self._toolbox, self._bus)
         finally:  # even if interrupted, as the roles and the model must follow what was loaded
             with anyio.CancelScope(shield=True):
                 await self.session.reload()
