@@ -116,10 +116,13 @@ def test_a_base_url_never_gets_another_providers_key(base_url, model, keys):
     assert connected(model, base_url=base_url).endpoint.key == ""
 
 
-@pytest.mark.parametrize("name", ["claude-opus-5", "anthropic:claude-opus-5"])
-def test_a_key_never_follows_a_change_of_model_to_another_service(name, keys):
+def test_a_key_never_follows_a_change_of_model_to_another_service(keys):
     config = Config(model="gpt-5.5", api_key_env="WORK_KEY")
-    assert connect(config, None, name).endpoint.key == "value-of-ANTHROPIC_API_KEY"
+    named = connect(config, None, "anthropic:claude-opus-5")
+    assert named.endpoint.key == "value-of-ANTHROPIC_API_KEY"
+    with pytest.raises(ConfigError, match='add base_url = "https://api'):
+        connect(config, None, "claude-opus-5")
+    assert connected("gpt-5.5", api_key_env="OPENAI_API_KEY").endpoint.key.endswith("_API_KEY")
 
 
 def test_a_local_server_that_wants_a_key_is_known_by_its_variable():

@@ -71,7 +71,14 @@ def resolve(config: Config, name: str) -> tuple[Endpoint, str]:
     elif config.base_url:
         return configured(config), name
     else:
-        endpoint, model = named(config, _infer(config, name)), name
+        provider = _infer(config, name)
+        if config.api_key_env not in (None, *PRESETS[provider].key_variables):
+            # It may be another service's key; and to use the preset's may bill another account.
+            raise ConfigError(
+                f"api_key_env needs a base_url, so that {config.api_key_env} goes to one service "
+                f'alone. For {provider}, add base_url = "{PRESETS[provider].url}".'
+            )
+        endpoint, model = named(config, provider), name
     if config.api and name == config.model and endpoint.api != "ollama":
         endpoint = replace(endpoint, api=config.api)
     return replace(endpoint, context_window=endpoint.context_window or config.context_window), model
