@@ -57,6 +57,24 @@ def test_what_a_secret_name_links_to_is_secret(project, monkeypatch, most_folder
     assert sensitive.linked_secrets(project) == {project / "conf/dev"}
 
 
+def test_without_inotify_a_later_read_checks_only_a_few_folders(project, monkeypatch):
+    monkeypatch.setattr(sensitive, "_tells_of_changes", lambda _: False)
+    monkeypatch.setattr(sensitive, "MOST_CHECKED_FOR_A_READ", 1)
+    write(project, {f"{name}/deep/dev": "" for name in "abc"})
+    a, b, c = (project / name / "deep/dev" for name in "abc")
+    (project / "a/.env").symlink_to(a)
+    assert sensitive.linked_secrets(project, b) == {a}
+    (project / "b/.env").symlink_to(b)
+    (project / "c/.env").symlink_to(c)
+    checked, check = [], sensitive.Index._is_unchanged
+    monkeypatch.setattr(
+        sensitive.Index, "_is_unchanged", lambda *given: checked.append(given[1]) or check(*given)
+    )
+    assert b in sensitive.linked_secrets(project, b)
+    assert set(checked) == {str(folder) for folder in b.parents[:3]}
+    assert sensitive.linked_secrets(project) == {a, b, c}
+
+
 async def test_removing_a_secret_link_does_not_unmask_its_file(sandbox, project):
     write(project, {"conf/dev": "KEY", "app/code": ""})
     (project / "app/.env").symlink_to("../conf/dev")

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -21,6 +22,7 @@ from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.workspace import PACKAGE_FOLDERS, PROTECTED_NAMES, is_secret_name
 
 MOST_FOLDERS = 300_000
+MOST_CHECKED_FOR_A_READ = 500  # folders, where there is no inotify
 _NAMES_CHANGED = 0x40 | 0x80 | 0x100 | 0x200 | 0x3000000  # moves, creations, deletions; no links
 # Others, such as NFS or a folder shared into a VM, can change with no word to inotify.
 _LOCAL_FILE_SYSTEMS = ("ext", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay")
@@ -86,13 +88,16 @@ class Index:
     def is_cheap(self) -> bool:
         return self._inotify is not None
 
-    def current(self, *, owners: bool = False) -> Findings:
-        """`owners`: also find the foreign files, which costs a look at each."""
+    def current(self, *, owners: bool = False, reading: Path | None = None) -> Findings:
+        """`owners`: also find the foreign files, which costs a look at each.
+
+        `reading`: without inotify, check only so many folders, and those that hold this path.
+        """
         with self._lock:
             if owners and not self._owner:
                 self._owner = os.geteuid(), os.getegid()
                 self._due |= self._folders.keys()
-            due, self._due = self._due | self._changed(), set()
+            due, self._due = self._due | self._changed(reading), set()
             for path in sorted(due):
                 if path in self._folders or path == self._root:
                     self._walk(path)
@@ -113,9 +118,12 @@ class Index:
 
     __del__ = close
 
-    def _changed(self) -> set[str]:
+    def _changed(self, reading: Path | None) -> set[str]:
         if self._inotify is None:
-            return {path for path in self._folders if not self._is_unchanged(path)}
+            paths = list(islice(self._folders, MOST_CHECKED_FOR_A_READ if reading else None))
+            if reading:
+                paths += filter(self._folders.__contains__, map(str, reading.parents))
+            return {path for path in paths if not self._is_unchanged(path)}
         watches: set[int] = set()
         with suppress(BlockingIOError):
             while True:
@@ -228,19 +236,19 @@ def index_of(root: str) -> Index:
 _workspace_index = lru_cache(1)(index_of)
 
 
-def _in_workspace(root: Path) -> Findings:
+def _in_workspace(root: Path, reading: Path | None = None) -> Findings:
     """Where the tree is too large to search, and so no command runs, its top alone."""
     with suppress(KodaError):
         if not (index := _workspace_index(str(root))).is_too_large:
-            return index.current()
+            return index.current(reading=reading)
     links = [path for path in root.iterdir() if is_secret_name(path.name) and path.is_symlink()]
     index.linked |= set(map(os.path.realpath, links))
     return Findings(repositories=[f"{root}/.git"])
 
 
-def linked_secrets(root: Path) -> frozenset[Path]:
+def linked_secrets(root: Path, reading: Path | None = None) -> frozenset[Path]:
     """The files that a secret name in the workspace links to, as in `.env -> conf/dev`."""
-    _in_workspace(root)
+    _in_workspace(root, reading)
     return frozenset(map(Path, _workspace_index(str(root)).linked))
 
 

@@ -30,7 +30,7 @@ def reach(workspace: Workspace, given: str) -> ReadsPath:
     from tui.runtime.sandbox.sensitive import linked_secrets
 
     path = locate(workspace, given)
-    secret = is_secret(workspace.root / given) or path in linked_secrets(workspace.root)
+    secret = is_secret(workspace.root / given) or path in linked_secrets(workspace.root, path)
     return ReadsPath(path, secret)
 
 
