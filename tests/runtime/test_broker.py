@@ -326,3 +326,18 @@ async def test_a_command_approved_by_hand_is_not_asked_about_again_for_undo(koda
     agent = await koda()
     await agent.call("run_command", "y", command="rm video.mp4")
     assert len(agent.questions) == 1
+
+
+@pytest.mark.parametrize("key", "yn")
+async def test_a_save_while_auto_mode_asks_is_the_users_own(koda, model, project, key):
+    (project / "video.mp4").touch()
+    os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
+    agent = await koda()
+    agent.runtime.session.set_mode("auto")
+    model.script(call("run_command", command="true"), say("OK."))
+    agent.send(commands.Prompt("Go."))
+    asked = await agent.wait_for(events.QuestionAsked)
+    (project / "mine.txt").write_text("mine\n")
+    agent.send(commands.AnswerQuestion(asked.id, Answer(key)))
+    await agent.wait_for(events.TurnFinished)
+    assert await agent.runtime.diff() == ""

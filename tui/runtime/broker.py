@@ -116,10 +116,8 @@ class Broker:
         if not (root := self._stage.workspace.root).is_dir():
             raise ToolError(f"The workspace {root} is gone. Restore it, or start koda elsewhere.")
         action = await tool.prepare(call.arguments, self._context(call))
-        approved = action.effect and await self._permit(call, action.effect)
-        async with self._covering(call, action.effect) as uncovered:
-            if uncovered and not approved and isinstance(action.effect, RunsCommand):
-                await self._permit(call, replace(action.effect, uncovered=uncovered))
+        approved = action.effect is not None and await self._permit(call, action.effect)
+        async with self._covering(call, action.effect, approved):
             if action.effect:  # a checkpoint takes time, in which the mode may have changed
                 self._require_allowed(call, action.effect)
             self._stage.emit(events.CallStarted(call.agent.id, call.id))
@@ -180,8 +178,8 @@ class Broker:
         return await self._stage.bus.ask(replace(question, agent=call.agent.id, call_id=call.id))
 
     def _covering(
-        self, call: _Call, effect: Effect | None
-    ) -> AbstractAsyncContextManager[tuple[str, ...]]:
+        self, call: _Call, effect: Effect | None, approved: bool
+    ) -> AbstractAsyncContextManager[None]:
         undo, root = self._stage.undo, self._stage.workspace.root
         match effect:
             case WritesFile(path):
@@ -192,11 +190,15 @@ class Broker:
             ) if policy:
                 writable = (path.resolve() for path in policy.write_paths)
                 if not any(p.is_relative_to(root) or root.is_relative_to(p) for p in writable):
-                    return nullcontext(())
+                    return nullcontext()
                 return undo.covering(call.id)
+            case RunsCommand() as command if not approved:  # auto mode counted on undo
+                return undo.covering(
+                    call.id, vet=lambda paths: self._permit(call, replace(command, uncovered=paths))
+                )
             case RunsCommand() | CallsServer():
                 return undo.covering(call.id)
-        return nullcontext(())
+        return nullcontext()
 
     async def _follow_up(self, agent: Agent, effect: ReadsPath | WritesFile) -> None:
         stage = self._stage

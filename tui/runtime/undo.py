@@ -1,6 +1,6 @@
 """Covers each call and each background job with checkpoints, and takes turns back."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from importlib import import_module
@@ -28,6 +28,9 @@ from tui.runtime.workspace import Workspace
 if TYPE_CHECKING:  # a first reply doesn't wait for these, or for SQLite
     from tui.runtime.checkpoints.keeper import Keeper
     from tui.runtime.checkpoints.reversal import Reversal
+
+Vet = Callable[[tuple[str, ...]], Awaitable[bool]]
+"""Is told what is too large to cover. Raises to stop the call; True if it asked the user."""
 
 
 class Undo:
@@ -68,29 +71,29 @@ class Undo:
 
     @asynccontextmanager
     async def covering(
-        self, call_id: str, paths: Sequence[Path] | None = None
-    ) -> AsyncIterator[tuple[str, ...]]:
-        """Record what the block does to `paths`, which are resolved, or to the whole workspace.
-
-        Gives the paths that are too large to be covered.
-        """
+        self, call_id: str, paths: Sequence[Path] | None = None, vet: Vet | None = None
+    ) -> AsyncIterator[None]:
+        """Record what the block does to `paths`, which are resolved, or to the whole workspace."""
         async with self._watch.own_work():
-            try:
-                checkpoint, left_out = await self._keeper.take(paths)
-            except KodaError as error:
-                raise KodaError(f"Not run, as no checkpoint could be saved: {error}.") from error
-            self._warn(left_out)
+            checkpoint, left_out = await self._take(paths)
+            if left_out and vet and await vet(left_out):
+                checkpoint, _ = await self._take(paths)  # what was saved meanwhile is the user's
             self._emit(CheckpointTaken(call_id, checkpoint))
             try:
-                yield tuple(left_out)
+                yield
             finally:
                 with anyio.CancelScope(shield=True):
                     await self._record(call_id, checkpoint)
 
-    def _warn(self, left_out: dict[str, str]) -> None:
+    async def _take(self, paths: Sequence[Path] | None) -> tuple[str, tuple[str, ...]]:
+        try:
+            checkpoint, left_out = await self._keeper.take(paths)
+        except KodaError as error:
+            raise KodaError(f"Not run, as no checkpoint could be saved: {error}.") from error
         if new := [f"{quoted(p)} ({why})" for p, why in left_out.items() if p not in self._warned]:
             self._warned.update(left_out)
             self._emit(Noticed(f"Undo does not cover {some(new)}.", "warning"))
+        return checkpoint, tuple(left_out)
 
     async def _record(self, call_id: str, checkpoint: str) -> None:
         try:
