@@ -75,3 +75,37 @@ async def test_a_path_that_changes_under_the_supervisor_shows_no_secret(sandbox,
     swapping = "while :; do ln -sfn .env link; ln -sfn plain link; done &"
     reading = python("print({open('link').read() for _ in range(2000)} <= {'', 'text'})")
     assert (await run(sandbox, f"ln -s plain link; {swapping} {reading}")).output == "True\n"
+
+
+async def test_the_supervisor_opens_none_of_its_own_private_files(sandbox, as_user, project):
+    write(project, {".env": "KEY"})
+    command = (
+        "for f in /proc/$PPID/{environ,mem,maps} /proc/$PPID/task/*/environ; do"
+        " (: < $f) 2>/dev/null && echo $f; done; grep -c ^Pid /proc/$PPID/status"
+    )
+    assert (await run(sandbox, command)).output == as_user(command).output == "1\n"
+
+
+async def test_a_command_is_itself_by_roundabout_names_too(sandbox, project):
+    write(project, {".env": "KEY"})
+    command = (
+        "ln -s /dev/stdout one; ln -s one two; echo a > two; cat //proc/self/comm;"
+        "cd /proc; cat self/comm thread-self/comm"
+    )
+    assert (await run(sandbox, command)).output.split() == ["a", "cat", "cat", "cat"]
+
+
+async def test_a_signal_ends_the_wait_for_a_fifo_and_leaves_no_reader(sandbox, project):
+    write(project, {".env": "KEY"})
+    code = """
+import signal
+os.mkfifo("pipe")
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+try:
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    open("pipe")
+except KeyboardInterrupt:
+    os.open("pipe", os.O_WRONLY | os.O_NONBLOCK)
+"""
+    assert "No such device or address" in (await run(sandbox, python(code))).output
+    assert (await run(sandbox, "cat pipe & echo a > pipe; wait")).output == "a\n"

@@ -4,8 +4,10 @@ import _thread
 import ctypes
 import errno
 import os
+import signal
 import socket
 import struct
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -13,6 +15,9 @@ from tui.runtime.sandbox.helper import kernel
 
 _RECEIVE, _ANSWER, _STILL_WAITING, _PUT_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _IN_PLACE_OF = 1
+_KEEPERS = os.O_NOCTTY | os.O_CLOEXEC
+_RESTART_OR_EINTR = 512  # ERESTARTSYS: the kernel runs the handler, then does as SA_RESTART says
+_SIGNAL_CHECK_S = 0.05
 _NAMES = {number: name for name, number in kernel.NUMBER.items()}
 _FAMILIES = {
     b"TCP\0": socket.AF_INET,
@@ -72,13 +77,50 @@ class HeldCall(ExitStack):
 
     def give(self, path: str, flags: int, mode: int = 0) -> None:
         """Open a file, and make it the call's result."""
-        descriptor = os.open(path, flags | os.O_NOCTTY, mode & 0o7777)
+        # Not os.open, which would try again after a signal.
+        descriptor = kernel.call("openat", kernel.AT_FDCWD, path, flags | _KEEPERS, mode & 0o7777)
         try:
             # In two steps, since a program can't be run while the keeper has it open to write.
             self._result = self._put(descriptor, 0, 0, flags)
         finally:
             os.close(descriptor)
         self.proceeds = False
+
+    def give_fifo(self, path: str, flags: int) -> None:
+        """Wait for its other end, for as long as the caller would have."""
+        opener, waiting, waking = _thread.get_ident(), True, _thread.allocate_lock()
+
+        def watch() -> None:
+            while waiting:
+                time.sleep(_SIGNAL_CHECK_S)
+                with waking:
+                    if waiting and self._is_signalled():
+                        signal.pthread_kill(opener, signal.SIGCHLD)  # the keeper's handler is idle
+
+        _thread.start_new_thread(watch, ())
+        try:
+            while True:
+                with suppress(InterruptedError):
+                    return self.give(path, flags)
+                if self._is_signalled():
+                    raise refusal(_RESTART_OR_EINTR)
+        finally:
+            with waking:
+                waiting = False
+
+    def _is_signalled(self) -> bool:
+        """Or gone. A held call that a signal has woken goes back to sleep, in state D."""
+        try:
+            self._check_waiting()
+            own, shared, blocked = (
+                int(self.field("status", name), 16) for name in ("SigPnd", "ShdPnd", "SigBlk")
+            )
+            return bool((own | shared) & ~blocked) and self.field("status", "State") == "D"
+        except OSError:
+            return True
+
+    def _check_waiting(self) -> None:
+        kernel.call("ioctl", self.listener, _STILL_WAITING, struct.pack("Q", self.id))
 
     def _put(self, descriptor: int, how: int, number: int, flags: int) -> int:
         request = struct.pack("QIIII", self.id, how, descriptor, number, flags & os.O_CLOEXEC)
@@ -87,7 +129,7 @@ class HeldCall(ExitStack):
     def own(self, descriptor: int) -> int:
         """Close it later; and make sure that it came from the caller, not an heir to its pid."""
         self.callback(os.close, descriptor)
-        kernel.call("ioctl", self.listener, _STILL_WAITING, struct.pack("Q", self.id))
+        self._check_waiting()
         return descriptor
 
     def read(self, address: int, size: int) -> bytes:

@@ -7,6 +7,7 @@ leaves it one thing to decide: whether the file that it holds is a masked one.
 
 import errno
 import os
+import re
 import stat
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ from tui.runtime.sandbox.helper.wire import Spec, kind_at, within
 
 _AT_SYMLINK_FOLLOW = 0x400
 _MOST_TRIES = 100
+_IN_A_PROCESS = re.compile(r"/proc/(\d+)/(?:task/\d+/)?(.+)")
+_PUBLIC_FACTS = ("stat", "statm", "status", "cmdline", "comm", "cgroup")  # what ps reads
 _BUILD_RECORD = ".tsbuildinfo"  # no variable moves it, and tsc fails if it can't write it
 
 
@@ -28,6 +31,29 @@ def _path(call: HeldCall, folder: int, address: int) -> str:
     if not (name := call.text(address)):
         raise refusal(errno.ENOENT)
     return call.locate(name, folder)
+
+
+def _through_links(call: HeldCall, path: str) -> str:
+    """Links may end at a name such as /dev/stdout, which means the caller's."""
+    step = path
+    with suppress(OSError):
+        for _ in range(_MOST_TRIES):
+            if (link := os.readlink(step)).startswith(("/dev/", "/proc/self/")):
+                return call.locate(os.fsencode(link))
+            step = os.path.join(os.path.dirname(step), link)
+    return path
+
+
+def _outside_the_keeper(call: HeldCall, path: str, target: str) -> str:
+    """The kernel lets a thread read all of its own process, whatever Landlock says."""
+    found = _IN_A_PROCESS.fullmatch(os.readlink(target))
+    if not found or not os.path.exists(f"/proc/self/task/{found[1]}"):
+        return target
+    if found[1] not in path.split("/"):  # it came by way of /proc/self, as /proc/mounts does
+        return call.open(f"{call.proc}/{found[2]}")
+    if found[2] not in _PUBLIC_FACTS:
+        raise refusal()
+    return target
 
 
 def _at_form(call: HeldCall) -> list[int]:
@@ -71,9 +97,8 @@ class Masks:
             return call.give(os.devnull, flags & ~os.O_EXCL)
         if call.proceeds:
             return None
-        with suppress(OSError):  # such as a link to /dev/stdout, which means the caller's
-            if (link := os.readlink(path)).startswith(("/dev/", "/proc/self/")):
-                path = path if flags & os.O_NOFOLLOW else call.locate(os.fsencode(link))
+        if not flags & os.O_NOFOLLOW:
+            path = _through_links(call, path)
         if not flags & os.O_CREAT:
             return self._reopen(call, path, flags)
         os.umask(int(call.field("status", "Umask"), 8))
@@ -122,6 +147,7 @@ class Masks:
     def _reopen(self, call: HeldCall, path: str, flags: int) -> None:
         """What is checked is what is opened, wherever the path leads by then."""
         target, flags = call.open(path, follow=not flags & os.O_NOFOLLOW), flags & ~os.O_NOFOLLOW
+        target = _outside_the_keeper(call, path, target)
         if masked := self._masked(target):
             if flags & WRITING:
                 raise refusal(errno.EROFS)
@@ -129,7 +155,7 @@ class Masks:
             if target == os.devnull:
                 self.opened.add(masked)
         if stat.S_ISFIFO(os.stat(target).st_mode):
-            return call.later(lambda: call.give(target, flags))  # it waits for its other end
+            return call.later(lambda: call.give_fifo(target, flags))
         return call.give(target, flags)
 
     def _movable(self, call: HeldCall, path: str) -> str:
