@@ -134,6 +134,34 @@ async def test_a_repository_that_is_home_or_tracks_nothing_here_needs_a_grant(
     assert (await run(sandbox, "git log", "throwaway", Policy((home / top,)))).status == 0
 
 
+@pytest.mark.parametrize("top", ["tree", ".config", "dotfiles"])
+async def test_the_history_of_homes_settings_needs_a_grant(open_sandbox, home, top):
+    repository = home if top == "tree" else home / top
+    write(repository, {"app/file": "", "login": "PRIVATE"})
+    make_repository(repository)
+    if top == "tree":
+        git(home, "worktree", "add", "-q", top)
+    sandbox = await open_sandbox(Workspace(home / top / "app"))
+    assert "PRIVATE" not in (await run(sandbox, "git show HEAD:login", "throwaway")).output
+
+
+async def test_in_a_subfolder_no_login_in_the_repository_is_readable(open_sandbox, home, project):
+    write(home, {"library/code": "", "project/app/file": ""})
+    make_repository(home / "library")
+    make_repository(project)
+    url = f"https://me:{TOKEN}@forge.example/a"
+    for place in ("app/inside", "beside"):
+        git(project, "-c", "protocol.file.allow=always", "submodule", "add", "../library", place)
+        git(project / place, "remote", "set-url", "origin", url)
+    git(project, "remote", "add", "origin", url)
+    git(project, "commit", "-qm", "second")
+    write(project / ".git", dict.fromkeys(["credentials", "config~", "logs/HEAD"], url))
+    write(project, {"app/inside/code": "changed"})
+    sandbox = await open_sandbox(Workspace(project / "app"))
+    ran = await run(sandbox, f"git status -s; grep -rsl {TOKEN} ../.git", "throwaway")
+    assert ran.output == " m inside\n"
+
+
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
 @pytest.mark.parametrize("version", ["2", "3", "4"])
 def test_git_reads_the_marks_in_a_copy_of_its_index(project, tmp_path, version, algorithm):
