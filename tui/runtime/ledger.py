@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from tui.runtime import places
@@ -23,8 +24,9 @@ class Connection:
     note: str = ""
 
 
-def _files() -> tuple[Path, Path]:
-    return places.state_dir() / "connections.1.jsonl", places.state_dir() / "connections.jsonl"
+@lru_cache(1)
+def _files(folder: Path) -> tuple[Path, Path]:
+    return folder / "connections.1.jsonl", folder / "connections.jsonl"
 
 
 def address(host: str, port: int) -> str:
@@ -34,9 +36,10 @@ def address(host: str, port: int) -> str:
 def record(origin: str, target: str, *, allowed: bool = True, note: str = "") -> None:
     """Append one line. A full or read-only disk must not stop the work; `koda doctor` tells."""
     entry = Connection(time.time(), origin, redact(target), allowed, redact(note))
-    older, current = _files()
+    older, current = _files(places.state_dir())
     with suppress(OSError):
-        places.private(current.parent)
+        if not current.exists():
+            places.private(current.parent)
         descriptor = os.open(current, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         try:
             os.write(descriptor, json.dumps(vars(entry)).encode() + b"\n")
@@ -48,7 +51,7 @@ def record(origin: str, target: str, *, allowed: bool = True, note: str = "") ->
 
 def read(*, newest_first: bool = False) -> Iterator[Connection]:
     step = -1 if newest_first else 1
-    for path in _files()[::step]:
+    for path in _files(places.state_dir())[::step]:
         with suppress(FileNotFoundError):
             for line in path.read_bytes().splitlines()[::step]:
                 with suppress(ValueError, TypeError):  # a line torn by a crash

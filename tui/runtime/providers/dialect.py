@@ -16,6 +16,7 @@ from tui.runtime.providers.schemas import portable
 CONVERSATIONS_KEPT = 12  # the main one and its subagents'
 OPEN_ROUNDS = 2  # the last may still grow, and the one before it holds a cache mark
 CACHE_HITS = ("prompt_cache_hit_tokens", "prompt_eval_cached_count")  # DeepSeek's and Ollama's
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 class Reader(ABC):
@@ -131,7 +132,7 @@ def woven(reply: AssistantMessage, call_type: str) -> Iterator[tuple[Json, ToolC
 
 def _dump(value: object) -> bytes:
     # A lone surrogate becomes "?": the services refuse it even when it is escaped.
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return _ENCODER.encode(value).encode(errors="replace")
 
 
 def _elements(items: list[Json]) -> bytes:

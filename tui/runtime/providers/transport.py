@@ -4,6 +4,7 @@ import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -57,8 +58,9 @@ class Transport:
         """Feed a reply to `reader`. Raises Rejection, Transient or ProviderError."""
         client, address = await self._open(), self.endpoint.address
         headers = {"content-type": "application/json", **headers}
-        url = self.endpoint.at(path)
-        request = client.build_request("POST", url, content=body, headers=headers)
+        request = client.build_request(
+            "POST", _url(self.endpoint, path), content=body, headers=headers
+        )
         try:
             with anyio.move_on_after(LONGEST_REPLY_S) as limit:
                 async with aclosing(await _send(client, request)) as response:
@@ -176,6 +178,11 @@ class Transport:
                 f"Can't set up a connection to {endpoint.address}: {_said(error)}. "
                 "Check base_url, the proxy variables and SSL_CERT_FILE."
             ) from None
+
+
+@lru_cache(16)
+def _url(endpoint: Endpoint, path: str) -> httpx2.URL:
+    return httpx2.URL(endpoint.at(path))
 
 
 async def _send(client: httpx2.AsyncClient, request: httpx2.Request) -> httpx2.Response:
