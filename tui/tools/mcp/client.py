@@ -120,8 +120,8 @@ class Link:
         try:
             with self._clock(seconds):
                 answer = await self._client.call_tool(tool, arguments, progress_callback=progressed)
-            with anyio.CancelScope(shield=True):  # it has happened, so its result must be told
-                return await anyio.to_thread.run_sync(results.convert, answer)
+                with anyio.CancelScope(shield=True):  # it has happened, so its result is told
+                    return await anyio.to_thread.run_sync(results.convert, answer)
         except SessionNotFoundError:
             self._give_up("it has dropped its session")
             raise ConnectionResetError from None
