@@ -89,77 +89,18 @@ async def test_pruning_spares_the_worktrees_that_a_command_cannot_see(sandbox, h
     assert [path.name for path in (project / ".git/worktrees").iterdir()] == ["kept"]
 
 
-@pytest.mark.parametrize("workspace_is", ["throwaway", "writable"])
-@pytest.mark.parametrize("top", ["project", "tree"])
-async def test_in_a_subfolder_git_reads_with_no_grant_and_the_rest_stays_shut(
-    open_sandbox, home, project, top, workspace_is
-):
-    tracked = {"my apps/é/file": "1\n", "lib/code": "", "lib/.gitignore": "", ".gitignore": "*.log"}
-    write(project, tracked)
-    make_repository(project)
-    git(project, "worktree", "add", "-q", "../tree")
-    root = home / top / "my apps/é"
-    write(root, {"file": "2\n", "new": "", "a.log": ""})
-    write(home / top, {"lib/code": "PRIVATE", "notes": "PRIVATE"})
-    sandbox = await open_sandbox(Workspace(root))
-    ran = await run(sandbox, "git status -s; git log --format=%s; git diff --numstat", workspace_is)
-    assert ran.output.startswith(" M file\n?? new\nfirst\n1\t1\t")
-    assert (ran.output.count("\n"), ran.denied) == (4, [])
-    assert (
-        "PRIVATE" not in (await run(sandbox, "cd ../..; cat lib/code notes", workspace_is)).output
-    )
-    assert git(home / top, "diff", "--name-only").startswith("lib/code\n")
-
-
-async def test_in_a_subfolder_a_git_write_is_offered_the_line_that_works(open_sandbox, project):
-    write(project, {"app/file": ""})
+async def test_in_a_subfolder_git_needs_a_grant_and_each_offered_line_works(open_sandbox, project):
+    write(project, {"app/file": "", "other/.env": "PRIVATE"})
     make_repository(project)
     sandbox = await open_sandbox(Workspace(project / "app"))
+    ran = await run(sandbox, "git show HEAD:other/.env", "throwaway")
+    assert ("PRIVATE" in ran.output, ran.denied) == (False, [("paths", str(project))])
+    assert (await run(sandbox, "git diff", "throwaway", Policy((project,)))).status == 0
     for policy in (Policy(), Policy((project,))):
         refused = await run(sandbox, "git tag made", policy=policy, writes_git=True)
         assert refused.denied == [("write_paths", str(project))]
     await run(sandbox, "git tag made", policy=Policy((), (project,)), writes_git=True)
     assert git(project, "tag") == "made\n"
-
-
-@pytest.mark.parametrize("top", [".", "other"])
-async def test_a_repository_that_is_home_or_tracks_nothing_here_needs_a_grant(
-    open_sandbox, home, top
-):
-    write(home, {"project/file": "", "other/file": ""})
-    make_repository(home / top)
-    write(home, {"other/new/file": ""})
-    sandbox = await open_sandbox(Workspace(home / ("project" if top == "." else "other/new")))
-    assert (await run(sandbox, "git log", "throwaway")).denied == [("paths", str(home / top))]
-    assert (await run(sandbox, "git log", "throwaway", Policy((home / top,)))).status == 0
-
-
-@pytest.mark.parametrize("top", ["tree", ".config", "dotfiles"])
-async def test_the_history_of_homes_settings_needs_a_grant(open_sandbox, home, top):
-    repository = home if top == "tree" else home / top
-    write(repository, {"app/file": "", "login": "PRIVATE"})
-    make_repository(repository)
-    if top == "tree":
-        git(home, "worktree", "add", "-q", top)
-    sandbox = await open_sandbox(Workspace(home / top / "app"))
-    assert "PRIVATE" not in (await run(sandbox, "git show HEAD:login", "throwaway")).output
-
-
-async def test_in_a_subfolder_no_login_in_the_repository_is_readable(open_sandbox, home, project):
-    write(home, {"library/code": "", "project/app/file": ""})
-    make_repository(home / "library")
-    make_repository(project)
-    url = f"https://me:{TOKEN}@forge.example/a"
-    for place in ("app/inside", "beside"):
-        git(project, "-c", "protocol.file.allow=always", "submodule", "add", "../library", place)
-        git(project / place, "remote", "set-url", "origin", url)
-    git(project, "remote", "add", "origin", url)
-    git(project, "commit", "-qm", "second")
-    write(project / ".git", dict.fromkeys(["credentials", "config~", "logs/HEAD"], url))
-    write(project, {"app/inside/code": "changed"})
-    sandbox = await open_sandbox(Workspace(project / "app"))
-    ran = await run(sandbox, f"git status -s; grep -rsl {TOKEN} ../.git", "throwaway")
-    assert ran.output == " m inside\n"
 
 
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
@@ -171,11 +112,9 @@ def test_git_reads_the_marks_in_a_copy_of_its_index(project, tmp_path, version, 
     git(project, "add", "-A", *["--intent-to-add"] * (version != "2"))
     git(project, "update-index", "--index-version", version)
     repository, masks = Repository(f"{project}/.git"), frozenset([f"{project}/b/.env"])
-    gitindex.overlooking(repository, f"{project}/b", masks, tmp_path).replace(
-        project / ".git/index"
-    )
+    gitindex.overlooking(repository, masks, tmp_path).replace(project / ".git/index")
     listed = git(project, "ls-files", "-v").splitlines()
-    assert listed == [f"{'H' if name == 'b/code' else 'h'} {name}" for name in names]
+    assert listed == [f"{'h' if name == 'b/.env' else 'H'} {name}" for name in names]
 
 
 @given(st.integers(2, 4), st.integers(0, 2**32 - 1), st.binary(min_size=60, max_size=300))

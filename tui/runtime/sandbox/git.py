@@ -104,12 +104,6 @@ def _pattern(path: Path) -> str:
     return "/" + re.sub(rb"[^\w./-]", b"?", bytes(path)).decode()
 
 
-def all_but(folder: Path) -> str:
-    """Rules that ignore everything beside this relative path."""
-    steps = [*reversed(folder.parents), folder][1:]
-    return "".join(f"{_pattern(step).rpartition('/')[0]}/*\n!{_pattern(step)}/\n" for step in steps)
-
-
 def ignoring(
     masks: Iterable[str], configs: list[Path], folder: Path, *, as_indexed: bool
 ) -> dict[str, str]:

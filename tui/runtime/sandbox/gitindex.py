@@ -1,6 +1,6 @@
-"""Copies of git's index that mark as unchanged the files that a command can't read.
+"""Copies of git's index that mark as unchanged the masked files that it tracks.
 
-Or git would take them for deleted, or stop at them. The format is that of gitformat-index(5).
+Or git would stop at them. The format is that of gitformat-index(5).
 """
 
 import hashlib
@@ -44,13 +44,8 @@ def entries(data: bytes, hash_bytes: int) -> Iterator[tuple[bytes, int]]:
         raise ValueError("the index is cut short") from None
 
 
-def overlooking(
-    repository: Repository, visible: str, masks: frozenset[str], folder: Path
-) -> Path | None:
-    """A copy in `folder` that overlooks the masks, and all outside `visible`.
-
-    The index itself if there are none such. None if it has nothing visible, or can't be read.
-    """
+def overlooking(repository: Repository, masks: frozenset[str], folder: Path) -> Path | None:
+    """A copy in `folder`. None if the index holds none of the masks, or can't be read."""
     index = repository.own / "index"
     is_sha256 = re.search(r"(?i)objectformat *= *sha256", read_settings(repository.configs[0]))
     with suppress(OSError, ValueError):
@@ -59,7 +54,7 @@ def overlooking(
         if index.is_file() and facts.st_size <= LARGEST_INDEX_BYTES and not is_split:
             version = (facts.st_ino, facts.st_size, facts.st_mtime_ns)
             algorithm = "sha256" if is_sha256 else "sha1"
-            return _copy(index, version, algorithm, repository.top, visible, masks, folder)
+            return _copy(index, version, algorithm, repository.top, masks, folder)
     return None
 
 
@@ -69,23 +64,18 @@ def _copy(
     version: tuple[int, int, int],
     algorithm: str,
     top: Path,
-    visible: str,
     masks: frozenset[str],
     folder: Path,
 ) -> Path | None:
     data, size = index.read_bytes(), hashlib.new(algorithm).digest_size
-    base, inside = os.fsencode(f"{top}/"), os.fsencode(f"{visible}/")
-    masked = set(map(os.fsencode, masks))
-    paths = [(base + name, flags) for name, flags in entries(data, size)]
-    marked = [flags for path, flags in paths if path in masked or not path.startswith(inside)]
-    if not any(path.startswith(inside) for path, _ in paths):
-        return None
+    base, masked = os.fsencode(f"{top}/"), set(map(os.fsencode, masks))
+    marked = [flags for name, flags in entries(data, size) if base + name in masked]
     if not marked:
-        return index
+        return None
     body = bytearray(data[:-size])
     for flags in marked:
         body[flags] |= _ASSUME_UNCHANGED
-    copy = folder / hashlib.sha256(repr((index, visible, sorted(masks))).encode()).hexdigest()
+    copy = folder / hashlib.sha256(repr((index, sorted(masks))).encode()).hexdigest()
     write_atomically(copy, bytes(body) + hashlib.new(algorithm, body).digest())
     os.utime(copy, ns=(version[2],) * 2)  # git rereads the files that are as new as its index
     return copy

@@ -34,7 +34,6 @@ _RULES = {
     "(allow network-bind (local unix-socket (subpath {0})))\n"
     "(deny file-write-unlink (require-all (literal {0}) (vnode-type DIRECTORY)))",
     "socket": _SOCKET,
-    "list": "(allow file-read-data (require-all (subpath {0}) (vnode-type DIRECTORY)))",
     "hide": _SHUT,
     "mask": _SHUT,
 }

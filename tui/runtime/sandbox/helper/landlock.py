@@ -90,9 +90,7 @@ def around_host(layers: Layers) -> Ruleset:
     for path, kind in layers.items():
         # Nothing new can be made beside a hole, so in a writable folder the supervisor masks.
         shut = ("hide", "mask") if kind == "read" else ("hide",)
-        if kind == "list":
-            rules.allow(path, READ_DIR)
-        elif kind in _RIGHTS:
+        if kind in _RIGHTS:
             holes = [hole for hole, why in layers.items() if why in shut and within(hole, path)]
             rules.allow_around(path, _RIGHTS[kind], holes)
     return rules

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 # overlay: writes succeed and are dropped. memory: an empty folder to write in.
-# list: its folders can be listed. hide: must not be seen. mask: a secret file.
-Kind = Literal["read", "write", "overlay", "memory", "socket", "list", "hide", "mask"]
+# hide: must not be seen. mask: a secret file.
+Kind = Literal["read", "write", "overlay", "memory", "socket", "hide", "mask"]
 Layers = dict[str, Kind]  # by real path; the deepest layer over a path decides
 # What the supervisor is asked about. Each takes in those before it. "ports": connect and listen.
 # The rest are for the Landlock tier. "metadata": bind, modes, owners and times. "writes": each
