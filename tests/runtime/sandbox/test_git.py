@@ -1,6 +1,7 @@
 """git's logins, worktrees, and a repository above the workspace."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from tests.runtime.sandbox.support import git, make_repository, need, run, write
 from tui.runtime.sandbox import gitconfig, gitindex
 from tui.runtime.sandbox.git import Repository
+from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.policy import Policy
 from tui.runtime.secrets import redact
 from tui.runtime.workspace import Workspace
@@ -101,6 +103,61 @@ async def test_in_a_subfolder_git_needs_a_grant_and_each_offered_line_works(open
         assert refused.denied == [("write_paths", str(project))]
     await run(sandbox, "git tag made", policy=Policy((), (project,)), writes_git=True)
     assert git(project, "tag") == "made\n"
+
+
+@pytest.mark.parametrize("kind", ["worktree", "submodule"])
+async def test_in_a_subfolder_one_offer_also_covers_a_history_kept_elsewhere(
+    open_sandbox, home, project, kind
+):
+    write(home, {"project/app/file": "", "outer/file": ""})
+    make_repository(project)
+    make_repository(home / "outer")
+    if kind == "worktree":
+        git(project, "worktree", "add", "-q", home / "outer/tree")
+    else:
+        git(home / "outer", "-c", "protocol.file.allow=always", "submodule", "add", project, "tree")
+    sandbox = await open_sandbox(Workspace(home / "outer/tree/app"))
+    refused = await run(sandbox, "git log", "throwaway")
+    reads = tuple(Path(path) for key, path in refused.denied if key == "paths")
+    ran = await run(sandbox, "git status -s; git log --format=%s", "throwaway", Policy(reads))
+    assert ran.output == "first\n"
+    refused = await run(sandbox, "git tag made", policy=Policy(reads), writes_git=True)
+    writes = tuple(Path(path) for key, path in refused.denied if key == "write_paths")
+    await run(sandbox, "git tag made", policy=Policy(reads, writes), writes_git=True)
+    assert git(home / "outer/tree", "tag") == "made\n"
+
+
+async def test_a_repository_of_all_of_home_is_named_but_not_offered(open_sandbox, home, project):
+    write(home, {"project/file": ""})
+    make_repository(home)
+    sandbox = await open_sandbox()
+    assert (await run(sandbox, "git log", "throwaway")).denied == [(None, str(home))]
+    assert (await run(sandbox, "git tag a", writes_git=True)).denied == [(None, str(home))]
+
+
+@pytest.mark.parametrize("workspace_is", ["throwaway", "writable"])
+@pytest.mark.parametrize("top", ["project", "tree"])
+async def test_a_tracked_secret_file_does_not_seem_changed_by_its_mask(
+    open_sandbox, home, project, top, workspace_is
+):
+    write(project, {".npmrc": "PRIVATE\n", "code": "1\n"})
+    make_repository(project)
+    git(project, "worktree", "add", "-q", "../tree")
+    write(home / top, {"code": "22\n"})
+    sandbox = await open_sandbox(Workspace(home / top))
+    ran = await run(sandbox, "git status -s; git diff --name-only; cat .npmrc", workspace_is)
+    assert ran.output == " M code\ncode\n"
+    assert git(home / top, "ls-files", "-v") == "H .npmrc\nH code\n"
+
+
+async def test_a_throwaway_view_can_stage_beside_a_tracked_secret_file(sandbox, project, tier):
+    if tier != Tier.NAMESPACES:
+        pytest.skip("only this tier has a view that can be written")
+    write(project, {".npmrc": "PRIVATE\n", "code": "1\n"})
+    make_repository(project)
+    write(project, {"code": "22\n"})
+    assert (await run(sandbox, "git add -A; git status -s", "throwaway")).output == "M  code\n"
+    assert git(project, "status", "-s") == " M code\n"
 
 
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])

@@ -35,6 +35,7 @@ _PATH = re.compile(
 )
 _PROSE = re.compile(r"(?!/).* .*|[\w.]*(error|exception|warning)|fatal", re.IGNORECASE)
 _NO_NAME_LOOKUP = re.compile(r"failure in name resolution|could not resolve host|EAI_AGAIN", re.I)
+_NO_REPOSITORY = re.compile(r"not a git repository|error opening '.*/\.git'", re.I)
 _NO_MODULE = re.compile(r"No module named '(\w+)")
 _NO_SHARED_MEMORY = re.compile(r"multiprocessing/(synchronize|shared_memory)\.py")
 _NO_TERMINAL = re.compile(r"out of pty devices|openpty|forkpty|/dev/ptmx")
@@ -71,14 +72,10 @@ class Explainer:
         if self._launch.workspace == "absent":
             return
         view, root = self._layout.view, self._workspace.root
-        is_lost = "not a git repository" in output.lower()
+        is_lost = _NO_REPOSITORY.search(output)
         is_shut = self._launch.writes_git and _REFUSAL.search(output) and "/.git/" in output
         if (is_lost or is_shut) and (above := git.above(root)):
-            top = os.path.dirname(above[0])
-            if self._launch.writes_git and view.at(top) != "write":
-                yield Denial("write_paths", top, "holds the repository, which git has to change")
-            elif view.at(top) not in VISIBLE:
-                yield Denial("paths", top, "holds the repository, and is not granted")
+            yield from self._for_repository(Path(above[0]).parent)
         for module in set(_NO_MODULE.findall(output)[:MOST_COMPLAINTS]):
             for source in toolchains.editable_sources(root, module):
                 if view.at(source) not in VISIBLE:
@@ -90,6 +87,18 @@ class Explainer:
                 yield Denial(None, str(root), "is the workspace, which a read call can't change")
         if not self._layout.tmp and _NO_TERMINAL.search(output) and "Error" in output:
             yield Denial(None, "/dev/ptmx", "gives no pseudo-terminals on this sandbox tier")
+
+    def _for_repository(self, top: Path) -> Iterator[Denial]:
+        """One that the workspace is a subfolder of. A worktree keeps its history elsewhere."""
+        view = self._layout.view
+        if Path.home().resolve().is_relative_to(top) and view.at(str(top)) not in VISIBLE:
+            yield Denial(None, str(top), "holds the repository, but is too much to offer")
+            return
+        for place in map(str, filter(None, (top, git.outside_repository(top)))):
+            if self._launch.writes_git and view.at(place) != "write":
+                yield Denial("write_paths", place, "holds the repository, which git has to change")
+            elif view.at(place) not in VISIBLE:
+                yield Denial("paths", place, "holds the repository, and is not granted")
 
     def _was_writing(self, path: Path, line: str) -> bool:
         redirected = re.search(rf">\s*\S*{re.escape(path.name)}", " ".join(self._launch.argv))

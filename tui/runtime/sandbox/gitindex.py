@@ -1,6 +1,7 @@
 """Copies of git's index that mark as unchanged the masked files that it tracks.
 
-Or git would stop at them. The format is that of gitformat-index(5).
+Or git would stop at them, or list them as changed.
+The format is that of gitformat-index(5).
 """
 
 import hashlib

@@ -34,7 +34,7 @@ class GitLayout:
                 layout.view.show(repository.other_worktrees())
             if self.launch.writes_git:  # it needs the real index and the logins
                 continue
-            if is_command and self.tier == Tier.LANDLOCK:  # where a mask keeps its file's size
+            if is_command and self.tier != Tier.SEATBELT:
                 self._overlook_masks(repository)
             for path in map(os.path.realpath, repository.configs):
                 text = read_settings(Path(path)) if layout.view.at(path) in VISIBLE else ""
@@ -67,9 +67,13 @@ class GitLayout:
             if kind == "mask" and within(path, str(repository.top))
         )
         index = str(repository.own / "index")
-        is_read = masks and self.layout.view.at(index) in VISIBLE
+        kind = self.layout.view.at(index)
+        is_read = masks and kind in VISIBLE
         if is_read and (copy := gitindex.overlooking(repository, masks, self._copies(repository))):
-            self._stand_in(index, copy)
+            if kind == "overlay":  # no layer of its own, which git could not replace
+                self.layout.stand_ins[index] = str(copy)
+            else:
+                self._stand_in(index, copy)
 
     def _copies(self, repository: git.Repository) -> Path:
         return places.private(self.scratch / places.folder_key(repository.own))

@@ -75,6 +75,7 @@ class Tree:
         self._to_seal: list[int] = []
         self._upper: int | None = None  # where writes to the workspace's view land
         self._seeded: dict[str, int] = {}
+        self._first_writes: dict[str, dict[str, int]] = {}  # each overlay's stand-ins, by name
         self._masks: dict[int, str] = {}
         self._blanks = -1
         self._opens: int | None = None
@@ -157,6 +158,11 @@ class Tree:
                     else:
                         trees[path] = _copy_of(source, self._attributes(path, kind))
                         os.close(source)
+        for path in self._stand_ins.keys() - self._layers.keys():
+            overlay = max((top for top in sources if within(path, top)), key=len, default="")
+            with suppress(FileNotFoundError):
+                stand_in = os.open(self._stand_ins[path], os.O_RDONLY)
+                self._first_writes.setdefault(overlay, {})[path[len(overlay) + 1 :]] = stand_in
         for path in self._spec["pins"]:
             with suppress(PermissionError):
                 source = kernel.open_exactly(path)
@@ -246,6 +252,10 @@ class Tree:
         is_workspace = path == self._spec["cwd"]
         if is_workspace:
             self._seed(source, upper)
+        for name, stand_in in self._first_writes.get(path, {}).items():
+            with suppress(OSError):
+                self._copy_up(stand_in, upper, name)
+            os.close(stand_in)
         options = f"lowerdir={kernel.handle(source)},upperdir={upper},workdir={work},userxattr"
         try:
             _mount("overlay", kernel.handle(_point(path)), options)

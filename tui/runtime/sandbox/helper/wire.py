@@ -33,7 +33,7 @@ class Spec(TypedDict):
     layers: Layers
     links: dict[str, str]  # symbolic links on the way to the layers
     pins: list[str]  # writable folders that must stay where they are
-    stand_ins: dict[str, str]  # for a layer, the file to show in its place
+    stand_ins: dict[str, str]  # for a layer or a path in an overlay, the file to show there
     tmp: tuple[str, Kind] | None  # the folder to show as /tmp, and how
     seeds: list[str]  # what an overlay could not copy up by itself
     read_only_env: dict[str, str]  # added if the workspace can't be overlaid
