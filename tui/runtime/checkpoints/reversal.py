@@ -111,7 +111,8 @@ class Reversal:
             done = tuple(step for step in steps if step.path not in faults)
             # What failed, or what nobody was there to decide, can be tried again.
             failed = any(s.after or faults[s.path] != NOT_EMPTY for s in steps if s.path in faults)
-            finished = not failed and (answered or bool(done))
+            can_ask_again = self._attended and plan.how == "undo"
+            finished = not failed and (answered or (bool(done) and not can_ask_again))
             if finished or (done and plan.how == "undo"):
                 self._emit(FilesRestored(plan.how, plan.turns if finished else (), done))
             self._emit(self._report(plan, done, left, faults))
