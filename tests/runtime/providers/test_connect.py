@@ -125,6 +125,21 @@ def test_a_key_never_follows_a_change_of_model_to_another_service(keys):
     assert connected("gpt-5.5", api_key_env="OPENAI_API_KEY").endpoint.key.endswith("_API_KEY")
 
 
+@pytest.mark.parametrize(
+    ("model", "variable"), [("openai:gpt-5.5", "WORK_KEY"), ("gemini-3", "GEMINI_API_KEY")]
+)
+def test_a_named_key_is_never_passed_over_for_another(model, variable, keys, monkeypatch):
+    monkeypatch.setenv("GOOGLE_API_KEY", "another-account")
+    with pytest.raises(ConfigError, match="api_key_env needs a base_url"):
+        connect(Config(model=model, api_key_env=variable), None, model)
+
+
+def test_a_gateways_key_is_not_pointed_at_the_service_behind_it(keys, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://gateway.example/v1")
+    with pytest.raises(ConfigError, match=r"add base_url as in \$OPENAI_BASE_URL\.$"):
+        connected("qwen", api_key_env="WORK_KEY")
+
+
 def test_a_local_server_that_wants_a_key_is_known_by_its_variable():
     endpoint = connected("lmstudio:m").endpoint
     assert (endpoint.key, endpoint.key_variable) == ("", "LM_API_TOKEN")

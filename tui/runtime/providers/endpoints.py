@@ -65,6 +65,8 @@ def resolve(config: Config, name: str) -> tuple[Endpoint, str]:
     if prefix.lower() in provider_names(config) and (model or not config.base_url):
         if not model:
             raise ConfigError(f"{prefix} is a provider. Name one of its models, as {prefix}:MODEL.")
+        if name == config.model and not config.base_url:
+            _refuse_another_key(config, prefix.lower())
         endpoint = named(config, prefix.lower())
         if config.base_url:  # the top-level settings describe that server, not this one
             return endpoint, model
@@ -72,16 +74,25 @@ def resolve(config: Config, name: str) -> tuple[Endpoint, str]:
         return configured(config), name
     else:
         provider = _infer(config, name)
-        if config.api_key_env not in (None, *PRESETS[provider].key_variables):
-            # It may be another service's key; and to use the preset's may bill another account.
-            raise ConfigError(
-                f"api_key_env needs a base_url, so that {config.api_key_env} goes to one service "
-                f'alone. For {provider}, add base_url = "{PRESETS[provider].url}".'
-            )
+        _refuse_another_key(config, provider)
         endpoint, model = named(config, provider), name
     if config.api and name == config.model and endpoint.api != "ollama":
         endpoint = replace(endpoint, api=config.api)
     return replace(endpoint, context_window=endpoint.context_window or config.context_window), model
+
+
+def _refuse_another_key(config: Config, provider: str) -> None:
+    """It may be another service's key; and to use the preset's may bill another account."""
+    if not config.api_key_env or any(table.name.lower() == provider for table in config.provider):
+        return
+    preset = PRESETS[provider]
+    own = (preset.key_variable,) if preset.key_variable else preset.key_variables
+    if config.api_key_env not in own:
+        address = f"as in ${preset.url_variable}" if preset.moved_to else f'= "{preset.url}"'
+        raise ConfigError(
+            f"api_key_env needs a base_url, so that {config.api_key_env} goes to one service "
+            f"alone. If it is for {provider}, add base_url {address}."
+        )
 
 
 def is_built_in(config: Config, name: str) -> bool:
