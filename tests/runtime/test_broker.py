@@ -341,3 +341,20 @@ async def test_a_save_while_auto_mode_asks_is_the_users_own(koda, model, project
     agent.send(commands.AnswerQuestion(asked.id, Answer(key)))
     await agent.wait_for(events.TurnFinished)
     assert await agent.runtime.diff() == ""
+
+
+async def test_a_save_is_the_users_own_when_a_change_of_mode_ends_the_question(
+    koda, model, project
+):
+    agent = await koda()
+    await agent.call("run_command", "a", command="true")
+    (project / "video.mp4").touch()
+    os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
+    agent.runtime.session.set_mode("auto")
+    model.script(call("run_command", command="true"), say("OK."))
+    agent.send(commands.Prompt("Go."))
+    await agent.wait_for(events.QuestionAsked)
+    (project / "mine.txt").write_text("mine\n")
+    agent.runtime.session.set_mode("ask")
+    await agent.wait_for(events.TurnFinished)
+    assert await agent.runtime.diff() == ""

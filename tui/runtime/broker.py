@@ -193,12 +193,16 @@ class Broker:
                     return nullcontext()
                 return undo.covering(call.id)
             case RunsCommand() as command if not approved:  # auto mode counted on undo
-                return undo.covering(
-                    call.id, vet=lambda paths: self._permit(call, replace(command, uncovered=paths))
-                )
+                return undo.covering(call.id, vet=partial(self._vet, call, command))
             case RunsCommand() | CallsServer():
                 return undo.covering(call.id)
         return nullcontext()
+
+    async def _vet(self, call: _Call, command: RunsCommand, uncovered: tuple[str, ...]) -> bool:
+        effect = replace(command, uncovered=uncovered)
+        if waits := bool(await self._judge(call, effect)):
+            await self._permit(call, effect)
+        return waits
 
     async def _follow_up(self, agent: Agent, effect: ReadsPath | WritesFile) -> None:
         stage = self._stage

@@ -30,7 +30,7 @@ if TYPE_CHECKING:  # a first reply doesn't wait for these, or for SQLite
     from tui.runtime.checkpoints.reversal import Reversal
 
 Vet = Callable[[tuple[str, ...]], Awaitable[bool]]
-"""Is told what is too large to cover. Raises to stop the call; True if it asked the user."""
+"""Is told what is too large to cover. Raises to stop the call; True if it waited for the user."""
 
 
 class Undo:
