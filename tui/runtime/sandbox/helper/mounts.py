@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.landlock import DEVICES
+from tui.runtime.sandbox.helper.upper import Upper
 from tui.runtime.sandbox.helper.wire import Kind, Layers, Spec, within
 
 MEMORY_LIMIT = "size=25%"  # of RAM, for a throwaway view's writes and for each in-memory folder
-MOST_DISCARDED = 1000
 _STAGE = "/tmp"  # covered only in this namespace, and only once every source is open
 _ROOT = f"{_STAGE}/root"
 _BLANKS, _PINS = "/dev/.masks", "/dev/.pins"
@@ -73,8 +73,7 @@ class Tree:
         self._stand_ins = spec["stand_ins"] | ({"/tmp": self._tmp} if self._tmp else {})
         self._pins: list[int] = []
         self._to_seal: list[int] = []
-        self._upper: int | None = None  # where writes to the workspace's view land
-        self._seeded: dict[str, int] = {}
+        self._upper: Upper | None = None  # the workspace's
         self._first_writes: dict[str, dict[str, int]] = {}  # each overlay's stand-ins, by name
         self._masks: dict[int, str] = {}
         self._blanks = -1
@@ -132,18 +131,7 @@ class Tree:
         return []
 
     def discarded(self) -> list[str]:
-        found: list[str] = []
-        if self._upper is None:
-            return found
-        with suppress(OSError):
-            for folder, _, names, descriptor in os.fwalk(dir_fd=self._upper):
-                for name in names:
-                    path = f"{folder}/{name}"[2:]
-                    if self._seeded.get(path) != os.lstat(name, dir_fd=descriptor).st_mtime_ns:
-                        found.append(path)
-                if len(found) >= MOST_DISCARDED:
-                    break
-        return sorted(found[:MOST_DISCARDED])
+        return self._upper.written() if self._upper else []
 
     def _open_sources(self) -> tuple[dict[str, int], dict[str, int]]:
         sources, trees = {}, {}
@@ -246,17 +234,16 @@ class Tree:
         return -2 - len(self._masks)
 
     def _overlay(self, path: str, source: int) -> None:
-        upper, work = f"{_STAGE}/upper{source}", f"{_STAGE}/work{source}"
-        os.mkdir(upper)
+        upper, work = Upper(f"{_STAGE}/upper{source}"), f"{_STAGE}/work{source}"
         os.mkdir(work)
         is_workspace = path == self._spec["cwd"]
         if is_workspace:
-            self._seed(source, upper)
+            upper.seed(source, self._spec["seeds"])
         for name, stand_in in self._first_writes.get(path, {}).items():
             with suppress(OSError):
-                self._copy_up(stand_in, upper, name)
+                upper.add(name, stand_in)
             os.close(stand_in)
-        options = f"lowerdir={kernel.handle(source)},upperdir={upper},workdir={work},userxattr"
+        options = f"lowerdir={kernel.handle(source)},upperdir={upper.path},workdir={work},userxattr"
         try:
             _mount("overlay", kernel.handle(_point(path)), options)
         except OSError:  # it holds other mounts, or its file system can't be a lower layer
@@ -265,28 +252,4 @@ class Tree:
                 self._spec["env"] |= self._spec["read_only_env"]
         else:
             if is_workspace:
-                self._upper = os.open(upper, os.O_RDONLY)
-
-    def _seed(self, lower: int, upper: str) -> None:
-        """Copy up in advance what has an owner or group that this namespace can't name."""
-        base = os.readlink(kernel.handle(lower))
-        for name in self._spec["seeds"]:
-            with suppress(OSError):
-                source = os.open(name, os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=lower)
-                try:
-                    if os.readlink(kernel.handle(source)) == f"{base}/{name}":
-                        self._copy_up(source, upper, name)
-                finally:
-                    os.close(source)
-
-    def _copy_up(self, source: int, upper: str, name: str) -> None:
-        facts, copy = os.fstat(source), f"{upper}/{name}"
-        if stat.S_ISDIR(facts.st_mode):
-            os.makedirs(copy, exist_ok=True)
-        elif stat.S_ISREG(facts.st_mode):
-            os.makedirs(copy.rpartition("/")[0], exist_ok=True)
-            with open(copy, "wb") as out:
-                os.sendfile(out.fileno(), source, 0, facts.st_size)
-            os.chmod(copy, facts.st_mode & 0o777)
-            os.utime(copy, ns=(facts.st_atime_ns, facts.st_mtime_ns))
-            self._seeded[name] = facts.st_mtime_ns
+                self._upper = upper
