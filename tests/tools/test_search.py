@@ -229,6 +229,13 @@ async def test_a_stray_byte_does_not_hide_its_line(grep, project):
     assert await grep(r"caf.* \\n bar") == ["f:1:caf\ufffd \\n bar"]
 
 
+async def test_a_guessed_path_is_answered_with_the_search_that_finds_it(grep, project):
+    plant(project, {"lib/a.py": "hit"})
+    with pytest.raises(ToolError, match=r'Nothing is at src/a\.py\. Search again with path "\."'):
+        await grep("hit", path="src/a.py")
+    assert await grep("hit", path=".") == ["lib/a.py:1:hit"]
+
+
 async def test_no_matches_says_how_many_files_the_glob_left(grep, project):
     plant(project, {"a.ts": "hit"})
     assert (await grep("hit", glob="*.ts,*.tsx"))[0].startswith("[No matches in 0 files.")

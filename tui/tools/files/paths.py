@@ -50,7 +50,8 @@ def open_regular(path: Path, shown: str) -> BinaryIO:
                 raise ToolError(f"{shown} is a pipe, a socket or a device. Use run_command.")
             return os.fdopen(nofollow.open_in(folder, path.name), "rb")
     except (FileNotFoundError, NotADirectoryError):
-        raise ToolError(f"No file at {shown}. Look for it with find_files.") from None
+        advice = "Look for its name with find_files, or for a word in it with search."
+        raise ToolError(f"No file at {shown}. {advice}") from None
     except nofollow.LinkInTheWay:
         raise _moved(shown) from None
 

@@ -18,6 +18,10 @@ MAX_FOUND_FILES = 500
 MAX_GLOB_ALTERNATIVES = 100
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _LEADING_FOLDERS = re.compile(r"[^*?[{!\\\0]*/")
+_NOTHING = (
+    "[No file has such a name. Ignored folders are entered only when the glob starts with them. "
+    'To find a word inside files, call search with path ".".]'
+)
 Glob = Callable[[str], object]  # true for a path that is chosen
 
 
@@ -61,8 +65,7 @@ def find(root: Path, text: str, budget: int) -> ToolResult:
     rows = fitting(map(quoted, found[:MAX_FOUND_FILES]), budget)
     if len(rows) < len(found):
         rows.append(f"[{len(found) - len(rows):,} more. Narrow the glob.]")
-    nothing = "[No files match. Ignored folders are entered only when the glob starts with them.]"
-    return ToolResult("\n".join(rows) or nothing, outcome=counted(len(found), "file"))
+    return ToolResult("\n".join(rows) or _NOTHING, outcome=counted(len(found), "file"))
 
 
 def _named_folder(root: Path, glob: str) -> Path:

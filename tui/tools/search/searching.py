@@ -49,6 +49,9 @@ class _Search:
         self._is_folder = start.is_dir()
         if self._is_folder:
             os.close(open_folder(start, workspace.show(start)))
+        elif not os.path.lexists(start):
+            advice = 'Search again with path "." to look everywhere.'
+            raise ToolError(f"Nothing is at {workspace.show(start)}. {advice}")
         else:
             open_regular(start, workspace.show(start)).close()
         outside = start if self._is_folder else start.parent
