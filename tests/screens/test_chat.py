@@ -231,3 +231,14 @@ async def test_a_crowded_screen_keeps_the_composer_and_the_status_bar(console, m
     deny(ui, *(f"host{n}.example" for n in range(5)))
     await ui.paste("draft\n" * 6 + "the end")
     await ui.until(lambda: all(part in ui.text for part in ("host0", "the end", " ASK ")))
+
+
+async def test_an_attached_file_takes_one_row_until_it_is_expanded(console, model, project):
+    (project / "notes.md").write_text("first\nthe last line\n")
+    ui = await console()
+    await ui.turn("See @notes.md now.")
+    await ui.see("read_file [by you] notes.md · 2 lines")
+    assert "the last line" in "".join(model.requests[0].user_texts)
+    assert "the last line" not in ui.text
+    await ui.press("ctrl+o")
+    await ui.see("the last line")

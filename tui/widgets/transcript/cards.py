@@ -57,7 +57,7 @@ class Card(Block):
 
     def __init__(self, call: CallOpened) -> None:
         self.call = call
-        self.quiet = call.tool in QUIET_TOOLS and not call.by_user
+        self.quiet = call.tool in QUIET_TOOLS
 
     def stream(self, text: str) -> None:
         self._live = (self._live + text)[-LIVE_OUTPUT_CHARS:]
