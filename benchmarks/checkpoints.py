@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from tempfile import mkdtemp
 
 import anyio
 
@@ -15,8 +16,16 @@ GIT = ("git", "-c", "user.name=b", "-c", "user.email=b@example.com", "-c", "gc.a
 async def measure(size: int, root: Path) -> None:
     for step in ("init", "-c core.bigFileThreshold=1 add .", "commit -qm all"):
         await anyio.run_process([*GIT, *step.split()], cwd=root)
+    os.sync()
     status = await command_ms(root, *GIT, "status")
+
+    async def into_a_new_store() -> None:
+        os.environ["XDG_DATA_HOME"] = mkdtemp(dir=root.parent)
+        await Keeper(Workspace(root), None).take(None)
+
+    first = await median_ms(into_a_new_store, runs=3)
     keeper = Keeper(Workspace(root), None)
+    await keeper.take(None)
     edited = anyio.Path(root, "package0/part0/module0.py")
 
     async def after_an_edit() -> None:
@@ -24,7 +33,7 @@ async def measure(size: int, root: Path) -> None:
         await keeper.take(None)
 
     rows = {
-        "first ever": await median_ms(lambda: keeper.take(None), runs=1),
+        "first ever": first,
         "first after a restart": await median_ms(
             lambda: Keeper(Workspace(root), None).take(None), 3
         ),

@@ -28,6 +28,7 @@ def projects() -> Iterator[tuple[int, Path]]:
                 lines = (f"def function_{number}_{n}(x):\n    return x + {n}\n" for n in range(25))
                 (folder / f"module{number}.py").write_text("".join(lines))
             (root / ".gitignore").write_text(IGNORED)
+            os.sync()  # or the kernel writes them out during the measurement
             yield size, root
 
 
