@@ -31,15 +31,15 @@ async def custom_tools(guide: Guide) -> None:
     await guide.answer("y")
     guide.caption("One approval, and the same tool checks the fix.")
     await guide.finished()
-    await guide.hold(2)
+    await guide.hold(3)
 
     await guide.enter("/tools")
     await guide.see("Subagent")
     guide.caption("/tools lists every tool: who gets it, whether it asks, and what it can reach.")
-    await guide.hold(1.8)
+    await guide.hold(2.8)
     await guide.press("down")
     await guide.see("Find TODO comments")
-    await guide.hold(1.8)
+    await guide.hold(2.8)
 
 
 def _fix_the_type_error() -> Script:
