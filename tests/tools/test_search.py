@@ -1,6 +1,7 @@
 import fnmatch
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -151,18 +152,27 @@ async def test_a_file_swapped_for_a_link_during_a_search_is_not_shown(
 
 
 def stand_ins():
-    children = psutil.Process().children()
-    return [c for c in children if c.status() != "zombie" and "grep.py" in " ".join(c.cmdline())]
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # it ended meanwhile, or is a zombie
+            if "grep.py" in " ".join(child.cmdline()):
+                found.append(child)
+    return found
 
 
-async def test_a_catastrophic_pattern_ends_on_interrupt(workspace, project):
+@pytest.mark.parametrize("pause", [0, 0.2], ids=["while it starts", "while it matches"])
+async def test_a_catastrophic_pattern_ends_on_interrupt(workspace, project, monkeypatch, pause):
+    monkeypatch.setattr(matching, "SEARCH_SECONDS", 60)  # so that its own alarm isn't the cause
     plant(project, {"f": "a" * 80})
     async with anyio.create_task_group() as group:
         group.start_soon(lambda: run_tool(SEARCH, workspace, pattern="(?=a)(a+)+b"))
         while not stand_ins():
-            await anyio.sleep(0.01)
+            await anyio.lowlevel.checkpoint()
+        await anyio.sleep(pause)
         group.cancel_scope.cancel()
-    assert not stand_ins()
+    with anyio.fail_after(20):  # asyncio kills one that is still starting, but doesn't wait for it
+        while stand_ins():
+            await anyio.sleep(0.01)
 
 
 async def test_a_catastrophic_pattern_ends_at_the_time_limit(workspace, project, monkeypatch):
