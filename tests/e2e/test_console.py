@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from tests.support.model import call, say
+from tests.support.processes import is_alive
 from tests.support.terminal import KODA, Terminal
 from tui.runtime.places import config_dir, state_dir
 
@@ -112,13 +113,6 @@ def test_being_told_to_end_ends_a_running_command_too(terminal, how):
         assert term.is_restored
     term.until(lambda: not any(map(is_alive, children)))
     assert not list(state_dir().glob("crash-*"))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_bad_configuration_ends_with_its_message_and_status_2(terminal):

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.mcp import entry
 from tests.support.model import ScriptedModel, call, calls, say
+from tests.support.processes import is_alive
 from tests.support.program import KODA, run_koda, scripted
 from tests.support.terminal import PATIENCE_S, Terminal
 from tui.runtime.places import config_dir, state_dir
@@ -123,10 +124,6 @@ def family(process):
 
 
 def assert_ended(processes):
-    def is_alive(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
     for _ in range(PATIENCE_S * 10):
         if not (left := list(filter(is_alive, processes))):
             return

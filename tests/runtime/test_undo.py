@@ -7,6 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support.files import UndoRig, file_size_limit, git, picture, plant
+from tests.support.harness import until
 from tui.runtime import commands, events
 from tui.runtime.checkpoints import scan, states
 from tui.runtime.errors import KodaError
@@ -458,9 +459,7 @@ async def start_a_job_that_deletes_on_cue(agent, project):
     script = "echo ready; until [ -e cue ]; do sleep 0.02; done; rm precious cue; sleep 600"
     await agent.call("run_command", "y", command=script, background=True)
     (project / "cue").touch()
-    with anyio.fail_after(agent.patience):
-        while (project / "cue").exists():
-            await anyio.sleep(0.02)
+    await until(lambda: not (project / "cue").exists())
 
 
 async def test_what_a_real_job_does_between_calls_is_undone(koda, project):

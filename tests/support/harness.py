@@ -13,6 +13,12 @@ from tui.runtime.questions import Answer
 PATIENCE_S = 60
 
 
+async def until(condition, within_s=PATIENCE_S):
+    with anyio.fail_after(within_s):
+        while not condition():
+            await anyio.sleep(0.02)
+
+
 class Driver:
     def __init__(self, koda: Koda, model):
         self.koda = koda

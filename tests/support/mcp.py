@@ -4,7 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-import anyio
 import tomlkit
 
 from tests.support.harness import PATIENCE_S
@@ -44,9 +43,3 @@ async def granted(agent, patience_s=PATIENCE_S):
 
 def offered(agent):
     return [name for name in agent.koda.runtime.offer().names if name.startswith("mcp__")]
-
-
-async def until(condition):
-    with anyio.fail_after(PATIENCE_S):
-        while not condition():
-            await anyio.sleep(0.02)

@@ -1,17 +1,17 @@
 import fnmatch
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.calls import run_tool
 from tests.support.files import git, plant
+from tests.support.harness import until
+from tests.support.processes import children_running
 from tui.runtime.tool import ToolError
 from tui.tools.search import SEARCH_TOOLS, matching, searching
 from tui.tools.search.finding import compile_glob
@@ -152,27 +152,31 @@ async def test_a_file_swapped_for_a_link_during_a_search_is_not_shown(
 
 
 def stand_ins():
-    found = []
-    for child in psutil.Process().children():
-        with suppress(psutil.NoSuchProcess):  # it ended meanwhile, or is a zombie
-            if "grep.py" in " ".join(child.cmdline()):
-                found.append(child)
-    return found
+    return children_running("grep.py")
 
 
-@pytest.mark.parametrize("pause", [0, 0.2], ids=["while it starts", "while it matches"])
-async def test_a_catastrophic_pattern_ends_on_interrupt(workspace, project, monkeypatch, pause):
-    monkeypatch.setattr(matching, "SEARCH_SECONDS", 60)  # so that its own alarm isn't the cause
-    plant(project, {"f": "a" * 80})
+async def interrupt_a_catastrophic_search(workspace, when):
+    plant(workspace.root, {"f": "a" * 80})
     async with anyio.create_task_group() as group:
         group.start_soon(lambda: run_tool(SEARCH, workspace, pattern="(?=a)(a+)+b"))
-        while not stand_ins():
+        while not when():
             await anyio.lowlevel.checkpoint()
-        await anyio.sleep(pause)
         group.cancel_scope.cancel()
-    with anyio.fail_after(20):  # asyncio kills one that is still starting, but doesn't wait for it
-        while stand_ins():
-            await anyio.sleep(0.01)
+
+
+async def test_a_catastrophic_pattern_ends_on_interrupt(workspace):
+    def is_matching():
+        opened = (file.path for child in stand_ins() for file in child.open_files())
+        return str(workspace.root / "f") in opened
+
+    await interrupt_a_catastrophic_search(workspace, when=is_matching)
+    assert not stand_ins()
+
+
+async def test_a_search_interrupted_while_it_starts_ends_too(workspace):
+    await interrupt_a_catastrophic_search(workspace, when=stand_ins)
+    # asyncio kills it, but doesn't wait for it. Its own alarm comes later than this.
+    await until(lambda: not stand_ins(), within_s=20)
 
 
 async def test_a_catastrophic_pattern_ends_at_the_time_limit(workspace, project, monkeypatch):

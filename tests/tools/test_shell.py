@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 from tests.support.files import git
+from tests.support.harness import until
 from tests.support.model import call, calls, say
 from tests.support.shell import Sleep, sandboxed
 from tui.runtime import commands, events
@@ -157,12 +158,6 @@ async def test_a_command_returns_without_what_it_left_running(agent, access):
 def family(sleep):
     detached = f'python3 -c \'import os; os.setsid(); os.execvp("sleep", "{sleep}".split())\''
     return f"(trap '' TERM; {sleep} & wait) & {detached} & echo begun; wait"
-
-
-async def until(condition):
-    with anyio.fail_after(60):
-        while not condition():
-            await anyio.sleep(0.02)
 
 
 @pytest.mark.parametrize("access", ["write", "full"])

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.runtime.sandbox.support import NO_GRANT, launch, processes_with, read_line, run, write
+from tests.support.processes import is_alive
 from tui.runtime import ledger, secrets
 from tui.runtime.errors import KodaError
 from tui.runtime.sandbox.launch import Launch, Tier
@@ -71,13 +72,7 @@ async def test_nothing_outlives_koda_killed_outright(
         assert os.path.isdir(scratch)  # noqa: PTH112
         driver.process.kill()
 
-    def lives(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    while any(map(lives, family)):
+    while any(map(is_alive, family)):
         await anyio.sleep(0.01)
     assert not os.path.lexists(scratch)
 

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.support.mcp import SERVER, entry, granted, offered, until
+from tests.support.harness import until
+from tests.support.mcp import SERVER, entry, granted, offered
 from tests.support.model import call, say
 from tui.runtime import commands, events
 from tui.runtime.messages import Image

@@ -12,7 +12,8 @@ import uvicorn
 from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from tests.support.mcp import entry, granted, offered, until
+from tests.support.harness import until
+from tests.support.mcp import entry, granted, offered
 from tests.support.mcp_modern import build
 from tui.runtime import commands, events, ledger, places, secrets
 from tui.runtime.questions import Answer

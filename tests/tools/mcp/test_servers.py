@@ -10,7 +10,8 @@ import anyio
 import psutil
 import pytest
 
-from tests.support.mcp import SERVER, entry, granted, offered, until
+from tests.support.harness import until
+from tests.support.mcp import SERVER, entry, granted, offered
 from tests.support.model import call, say
 from tests.support.program import KODA, run_koda, scripted
 from tui.runtime import commands, events, places

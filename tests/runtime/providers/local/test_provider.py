@@ -12,6 +12,7 @@ import httpx2
 import psutil
 import pytest
 
+from tests.support.processes import children_running
 from tui.runtime.config.models import Config
 from tui.runtime.errors import ConfigError
 from tui.runtime.messages import ToolMessage, ToolSpec, UserMessage
@@ -78,9 +79,7 @@ def favour(monkeypatch):
 
 
 def servers(parent=None):
-    children = psutil.Process(parent).children()
-    alive = (child for child in children if child.status() != psutil.STATUS_ZOMBIE)
-    return [child for child in alive if child.cmdline()[-1].endswith("local/serve.py")]
+    return children_running("local/serve.py", parent)
 
 
 def ends(process, within_s=30):
