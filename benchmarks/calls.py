@@ -14,12 +14,12 @@ from tempfile import TemporaryDirectory
 import anyio
 
 from benchmarks.trees import command_ms, median_ms
-from tui.assembly import Koda
-from tui.headless import running
-from tui.runtime import events
-from tui.runtime.commands import RunTool
-from tui.runtime.messages import ToolCall
-from tui.runtime.options import Options
+from tui.api import Koda
+from tui.cli.headless import running
+from tui.runtime.protocol import events
+from tui.runtime.protocol.commands import RunTool
+from tui.runtime.protocol.messages import ToolCall
+from tui.runtime.protocol.options import Options
 
 RUNS = 41
 TOOL = '[[tools]]\nname = "tool{}"\ndescription = "Do it."\ncommand = "true"\nmutating = false\n'

@@ -7,8 +7,8 @@ from tempfile import mkdtemp
 import anyio
 
 from benchmarks.trees import command_ms, median_ms, projects
-from tui.runtime.checkpoints.keeper import Keeper
-from tui.runtime.workspace import Workspace
+from tui.runtime.undo.snapshots import Snapshots
+from tui.runtime.workspace.workspace import Workspace
 
 GIT = ("git", "-c", "user.name=b", "-c", "user.email=b@example.com", "-c", "gc.auto=0")
 
@@ -21,25 +21,25 @@ async def measure(size: int, root: Path) -> None:
 
     async def into_a_new_store() -> None:
         os.environ["XDG_DATA_HOME"] = mkdtemp(dir=root.parent)
-        await Keeper(Workspace(root), None).take(None)
+        await Snapshots(Workspace(root), None).take(None)
 
     first = await median_ms(into_a_new_store, runs=3)
-    keeper = Keeper(Workspace(root), None)
-    await keeper.take(None)
+    snapshots = Snapshots(Workspace(root), None)
+    await snapshots.take(None)
     edited = anyio.Path(root, "package0/part0/module0.py")
 
     async def after_an_edit() -> None:
         await edited.write_bytes(os.urandom(100))
-        await keeper.take(None)
+        await snapshots.take(None)
 
     rows = {
         "first ever": first,
         "first after a restart": await median_ms(
-            lambda: Keeper(Workspace(root), None).take(None), 3
+            lambda: Snapshots(Workspace(root), None).take(None), 3
         ),
-        "warm": await median_ms(lambda: keeper.take(None)),
+        "warm": await median_ms(lambda: snapshots.take(None)),
         "warm, one file edited": await median_ms(after_an_edit),
-        "for a file tool": await median_ms(lambda: keeper.take([Path(edited)])),
+        "for a file tool": await median_ms(lambda: snapshots.take([Path(edited)])),
     }
     for label, ours in rows.items():
         beside = f"git status {status:5.0f} ms   {ours / status:5.1f}x"

@@ -9,8 +9,8 @@ from anyio import to_thread
 
 from benchmarks.trees import command_ms, median_ms, projects
 from tests.support.calls import run_tool
-from tui.runtime.listing import list_files
-from tui.runtime.workspace import Workspace
+from tui.runtime.workspace.walk import list_files
+from tui.runtime.workspace.workspace import Workspace
 from tui.tools.search import SEARCH_TOOLS
 
 RARE, COMMON = r"function_77_7\b", "return"

@@ -13,9 +13,9 @@ import anyio
 from mcp import Client, StdioServerParameters
 
 from tests.support.mcp import PYTHON, SERVER, entry
-from tui.assembly import Koda
-from tui.runtime.grants import check_arguments
-from tui.runtime.options import Options
+from tui.api import Koda
+from tui.runtime.permissions.mcp_arguments import check_arguments
+from tui.runtime.protocol.options import Options
 
 RUNS = 200
 

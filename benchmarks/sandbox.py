@@ -11,10 +11,10 @@ import anyio
 import psutil
 
 from benchmarks.trees import median_ms, projects
+from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.launch import Launch, Tier
-from tui.runtime.sandbox.policy import Policy
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.workspace import Workspace
+from tui.runtime.workspace.workspace import Workspace
 
 RUNS = 60
 BUBBLEWRAP = """bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr

@@ -9,12 +9,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.fresh import in_fresh_process
-from tui.runtime import events
-from tui.runtime.agents import MAIN
-from tui.runtime.messages import AssistantMessage, ToolCall
-from tui.runtime.options import LAST_SESSION, Options
-from tui.runtime.results import ToolResult
-from tui.runtime.workspace import Workspace
+from tui.runtime.protocol import events
+from tui.runtime.protocol.agents import MAIN
+from tui.runtime.protocol.messages import AssistantMessage, ToolCall
+from tui.runtime.protocol.options import LAST_SESSION, Options
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.workspace.workspace import Workspace
 
 CODE = "".join(f"{n}\tdef function_{n}(x): return x + {n}\n" for n in range(50))
 ANSWER = "It adds **one** to `x`:\n\n```python\ndef f(x):\n    return x + 1\n```\n\n" * 4
@@ -35,12 +35,12 @@ def turn(number: int, answer: str) -> Iterator[events.Stored]:
 
 
 def save(root: Path, turns: int) -> str:
-    from tui.runtime import sessions
+    from tui.runtime.storage import session_file
 
-    file = sessions.SessionFile(Workspace(root))
+    file = session_file.SessionFile(Workspace(root))
     for number in range(1, turns + 1):
         for event in turn(number, ANSWER if number < turns else LAST_WORDS):
-            file.add(sessions.encode(event).encode())
+            file.add(session_file.encode(event).encode())
         file.flush()
     return f"{file.path.stat().st_size / 2**20:5.1f} MiB file"
 

@@ -5,9 +5,10 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.console import console  # noqa: F401
 from tests.support.model import ScriptedModel
-from tui.runtime import events, secrets
-from tui.runtime.options import Options
-from tui.runtime.workspace import Workspace
+from tui.runtime.protocol import events
+from tui.runtime.protocol.options import Options
+from tui.runtime.util import secrets
+from tui.runtime.workspace.workspace import Workspace
 
 slow_is_fine = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", derandomize=True, max_examples=60, **slow_is_fine)
@@ -63,7 +64,7 @@ def model():
 async def koda(project, model):
     """Starts koda in `project`, with `config` as its trusted koda.toml."""
     from tests.support.harness import Driver
-    from tui.assembly import Koda
+    from tui.api import Koda
 
     started = []
 

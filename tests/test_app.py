@@ -3,7 +3,7 @@ import sys
 import threading
 
 from tui.app import build
-from tui.runtime.places import config_dir
+from tui.runtime.util.dirs import config_dir
 
 
 def slow_start():
@@ -14,7 +14,7 @@ def slow_start():
 def test_nothing_heavy_is_imported_before_the_first_frame():
     code = "import sys, tui.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pydantic", "httpx2", "tomlkit", "tree_sitter", "mcp", "tui.assembly"} & {*loaded}
+    assert not {"pydantic", "httpx2", "tomlkit", "tree_sitter", "mcp", "tui.api"} & {*loaded}
 
 
 async def test_what_is_entered_before_koda_is_ready_is_sent_in_order(console, model):
@@ -71,7 +71,7 @@ async def test_the_farewell_promises_no_resume_of_what_was_not_saved(console, mo
         raise OSError(28, "No space left on device")
 
     ui = await console()
-    monkeypatch.setattr("tui.runtime.sessions.SessionFile.flush", full)
+    monkeypatch.setattr("tui.runtime.storage.session_file.SessionFile.flush", full)
     await ui.turn()
     assert ui.app.farewell() == ["This conversation could not be saved in full."]
 

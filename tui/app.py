@@ -12,26 +12,26 @@ from textual import events as ui
 from textual.app import App
 from textual.notifications import SeverityLevel
 
-from tui.casts.recorder import Recorder
-from tui.driver import TerminalDriver
-from tui.runtime import events
-from tui.runtime.errors import KodaError, first_of
-from tui.runtime.options import Options
-from tui.screens.chat import ChatScreen
-from tui.screens.preferences import Preferences
+from tui.runtime.protocol import events
+from tui.runtime.protocol.options import Options
+from tui.runtime.util.errors import KodaError, first_of
+from tui.screens.chat.preferences import Preferences
+from tui.screens.chat.screen import ChatScreen
+from tui.terminal.driver import TerminalDriver
+from tui.terminal.recorder import Recorder
+from tui.terminal.textual_internals import paint_now
 from tui.widgets import themes
-from tui.widgets.hints import Hints
 from tui.widgets.keys import is_modifier
-from tui.widgets.painting import paint_now
+from tui.widgets.strips.hints import Hints
 
 if TYPE_CHECKING:
     from anyio import CancelScope
 
-    from tui.assembly import Koda
+    from tui.api import Koda
 
 
 def build(options: Options) -> Koda:
-    from tui.assembly import Koda
+    from tui.api import Koda
 
     return Koda(options)
 
@@ -40,7 +40,7 @@ class KodaApp(App[None], inherit_bindings=False):
     """Draws its first frame before the runtime is imported. `factory` is called in a thread."""
 
     TITLE = "koda"
-    CSS_PATH = "screens/chat.tcss"
+    CSS_PATH = "screens/chat/screen.tcss"
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(
@@ -125,7 +125,7 @@ class KodaApp(App[None], inherit_bindings=False):
             return None
         self.app_focus = True
         try:
-            for passed in self.chat.asker.sift(event) if self.chat.asker else [event]:
+            for passed in self.chat.asker.filter_input(event) if self.chat.asker else [event]:
                 await self.chat.keyboard.typeahead.put(passed)
         except KodaError as refusal:
             self.notify(str(refusal), severity="warning")

@@ -13,14 +13,14 @@ from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from tui.app import KodaApp, build
-from tui.early import LINE
-from tui.runtime.errors import KodaError, explain
-from tui.runtime.options import Options
-from tui.runtime.places import private, state_dir
-from tui.runtime.text import one_line, visible
+from tui.runtime.protocol.options import Options
+from tui.runtime.util.dirs import private, state_dir
+from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.text import one_line, visible
+from tui.terminal.early_input import LINE
 
 if TYPE_CHECKING:
-    from tui.assembly import Koda
+    from tui.api import Koda
 
 
 def run_console(options: Options, app_class: Callable[..., KodaApp] = KodaApp) -> int:
@@ -66,7 +66,7 @@ def _build_and_settle(options: Options) -> Koda:
 
 
 def _crash_line(error: BaseException) -> str:
-    from tui.runtime.secrets import redact
+    from tui.runtime.util.secrets import redact
 
     line = f"koda stopped on an internal error: {one_line(redact(explain(error)))}"
     try:

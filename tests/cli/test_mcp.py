@@ -8,8 +8,8 @@ import pytest
 from tests.support.mcp import PYTHON, SERVER
 from tests.support.program import run_koda
 from tui.cli.root import run
-from tui.runtime import places
-from tui.tools.mcp import catalog
+from tui.runtime.util import dirs
+from tui.tools.mcp.setup import catalog
 
 COMMAND = ("--", PYTHON, "-IS", str(SERVER))
 
@@ -29,7 +29,7 @@ def mcp(project, monkeypatch, capsys):
 
 
 def saved(file=None):
-    file = file or places.config_dir() / "koda.toml"
+    file = file or dirs.config_dir() / "koda.toml"
     return tomllib.loads(file.read_text()) if file.exists() else {}
 
 
@@ -88,7 +88,7 @@ def test_lists_may_be_written_with_commas_and_a_revoke_is_whole_or_refused(mcp):
 
 
 def test_comments_survive_every_edit(mcp):
-    file = places.private(places.config_dir()) / "koda.toml"
+    file = dirs.private(dirs.config_dir()) / "koda.toml"
     file.write_text(before := '# mine\nmodel = "m"  # why\n\n[shell]\ntimeout_s = 5\n')
     mcp("add", "a", *COMMAND)
     mcp("grant", "a", "--tool", "echo")

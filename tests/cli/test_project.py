@@ -1,7 +1,7 @@
 import subprocess
 
 from tests.support.program import KODA, run_koda, scripted
-from tui.runtime import sessions
+from tui.runtime.storage import session_file
 
 
 def test_trust_sees_the_settings_even_where_an_alias_turns_them_off(project):
@@ -12,7 +12,7 @@ def test_trust_sees_the_settings_even_where_an_alias_turns_them_off(project):
 
 def test_undo_says_when_part_of_the_session_could_not_be_read(project, workspace, model):
     run_koda(project, *scripted(model), "-p", "Hello.")
-    (path,) = sessions.folder_of(workspace).glob("*.jsonl")
+    (path,) = session_file.folder_of(workspace).glob("*.jsonl")
     path.write_bytes(path.read_bytes() + b'{"type":"FilesCha')
     assert "Couldn't read line" in run_koda(project, "undo").stderr
 

@@ -17,7 +17,7 @@ import pytest
 from tests.support.model import call, say
 from tests.support.processes import is_alive
 from tests.support.terminal import KODA, Terminal
-from tui.runtime.places import config_dir, state_dir
+from tui.runtime.util.dirs import config_dir, state_dir
 
 READY = " ASK "
 
@@ -127,8 +127,8 @@ def test_a_bad_configuration_ends_with_its_message_and_status_2(terminal):
 
 def test_a_crash_leaves_one_line_and_a_saved_trace(terminal, model):
     code = (
-        "import sys, tui.console, tui.screens.keyboard as k;"
-        "from tui.runtime.options import Options;"
+        "import sys, tui.console, tui.screens.chat.keymap as k;"
+        "from tui.runtime.protocol.options import Options;"
         "k.Keyboard._take = lambda *_: 1 / 0;"
         f"sys.exit(tui.console.run_console(Options(model='scripted', base_url='{model.url}')))"
     )

@@ -17,7 +17,7 @@ from tests.support.model import ScriptedModel, call, calls, say
 from tests.support.processes import is_alive
 from tests.support.program import KODA, run_koda, scripted
 from tests.support.terminal import PATIENCE_S, Terminal
-from tui.runtime.places import config_dir, state_dir
+from tui.runtime.util.dirs import config_dir, state_dir
 from tui.widgets.composer import history
 
 READY = " scripted "

@@ -11,7 +11,8 @@ import pytest
 
 from tests.support.model import call, calls, fail, say
 from tests.support.program import KODA, run_koda, scripted
-from tui.runtime import events, sessions
+from tui.runtime.protocol import events
+from tui.runtime.storage import session_file
 
 TOOLS = """
 [[tools]]
@@ -221,12 +222,12 @@ def test_a_kill_at_any_moment_loses_nothing_that_was_shown(ask, model, project, 
         with subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, **quiet) as koda:
             lines = [koda.stdout.readline() for _ in range(seeded.randrange(5, 90))]
             koda.kill()
-            shown += filter(None, map(sessions.decode, lines + koda.stdout.readlines()))
+            shown += filter(None, map(session_file.decode, lines + koda.stdout.readlines()))
         assert koda.returncode == -signal.SIGKILL
 
     model.respond = lambda _: say("Done.")
     assert ask("-c", "-p", "End.").returncode == 0
-    saved = sessions.resume(workspace, "last")
+    saved = session_file.resume(workspace, "last")
     saved.file.close()
     remaining = iter(saved.events)
     assert sum(isinstance(event, events.CallFinished) for event in shown) > 5

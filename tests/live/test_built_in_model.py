@@ -4,13 +4,13 @@ import runpy
 
 import pytest
 
-from tui.runtime import commands, events
-from tui.runtime.questions import Answer
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.questions import Answer
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(7200)]  # the first may download the model
 
 TURN_S = 1800
-MOST_REPLIES = 10
+MAX_REPLIES = 10
 CONFIG = """
 [[tools]]
 name = "grep_todos"
@@ -50,7 +50,7 @@ async def turn(driver, prompt, on_question):
             driver.send(commands.AnswerQuestion(event.id, Answer(on_question(event.question))))
         else:
             print(event.message.calls or event.message.text, event.usage)
-            if len(driver.all(events.ReplyFinished)) == MOST_REPLIES:
+            if len(driver.all(events.ReplyFinished)) == MAX_REPLIES:
                 driver.send(commands.Interrupt())
     assert event.outcome != "failed", driver.notices
     return event.outcome

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from tests.support.model import call, say
-from tui.runtime import commands, events
-from tui.runtime.questions import Answer
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.questions import Answer
 
 ROLE = "---\ndescription: Fixes.\ntools: read_file\n---\nYou fix."
 

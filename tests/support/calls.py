@@ -2,8 +2,8 @@
 
 from contextlib import nullcontext
 
-from tui.runtime.agents import Agent
-from tui.runtime.tool import CallContext
+from tui.runtime.protocol.agents import Agent
+from tui.runtime.protocol.tool import CallContext
 
 
 async def _nobody(*_):

@@ -12,10 +12,10 @@ from textual.keys import _character_to_key, key_to_character
 
 from tests.support.snapshots import assert_screen, screen_text
 from tui.app import KodaApp, build
-from tui.runtime import events
-from tui.runtime.options import Options
+from tui.runtime.protocol import events
+from tui.runtime.protocol.options import Options
 from tui.runtime.sandbox.launch import Tier
-from tui.screens import asker
+from tui.screens.chat import approval_keys
 
 PATIENCE_S = 40
 
@@ -159,8 +159,8 @@ async def console(project, model, monkeypatch):
     The status bar's sandbox tier and token count, and the turn's clock, are held still so that
     snapshots are the same on every machine.
     """
-    monkeypatch.setattr(asker, "PAUSE_S", 0.05)
-    monkeypatch.setattr("tui.widgets.activity.clock", lambda: 0.0)
+    monkeypatch.setattr(approval_keys, "PAUSE_S", 0.05)
+    monkeypatch.setattr("tui.widgets.strips.activity.clock", lambda: 0.0)
     for name in ("NO_COLOR", "COLORFGBG"):
         monkeypatch.delenv(name, raising=False)
     done, tasks = asyncio.Event(), []

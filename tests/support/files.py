@@ -9,9 +9,10 @@ from contextlib import asynccontextmanager, contextmanager
 
 import pytest
 
-from tui.runtime import events, sessions
-from tui.runtime.questions import Answer
-from tui.runtime.undo import Undo
+from tui.runtime.protocol import events
+from tui.runtime.protocol.questions import Answer
+from tui.runtime.storage import session_file
+from tui.runtime.undo.undo import Undo
 
 
 def plant(root, files):
@@ -57,16 +58,16 @@ class UndoRig:
         self.root = workspace.root
         self.events, self.questions, self.answers = [], [], []
         self.undo = Undo(workspace, self.emit, self._ask, attended=attended)
-        self.file = sessions.SessionFile(workspace, session_id)
+        self.file = session_file.SessionFile(workspace, session_id)
         if session_id:
             lines = self.file.path.read_bytes().splitlines()[1:]
-            self.events = [sessions.decode(line) for line in lines]
+            self.events = [session_file.decode(line) for line in lines]
             for event in self.events:
                 self.undo.apply(event)
 
     def emit(self, event):
         self.events.append(event)
-        self.file.add(sessions.encode(event).encode())
+        self.file.add(session_file.encode(event).encode())
         self.file.flush()
         self.file.close()
         self.undo.apply(event)
@@ -91,7 +92,7 @@ class UndoRig:
 
     @asynccontextmanager
     async def call(self, paths=None):
-        async with self.undo.covering(f"call{len(self.events)}", paths):
+        async with self.undo.checkpointed(f"call{len(self.events)}", paths):
             yield
 
     async def shell(self, script):

@@ -6,9 +6,9 @@ from contextlib import suppress
 import anyio
 
 from tests.support.model import call, say
-from tui.assembly import Koda
-from tui.runtime import commands, events
-from tui.runtime.questions import Answer
+from tui.api import Koda
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.questions import Answer
 
 PATIENCE_S = 60
 

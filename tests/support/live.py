@@ -7,11 +7,11 @@ import os
 
 import pytest
 
-from tui.runtime import places
+from tui.runtime.protocol.questions import Answer
 from tui.runtime.providers.local import catalog, server
 from tui.runtime.providers.local.install import install
-from tui.runtime.providers.local.launch import Launcher
-from tui.runtime.questions import Answer
+from tui.runtime.providers.local.launch import ModelLauncher
+from tui.runtime.util import dirs
 
 REAL_MODELS = catalog.folder()  # taken at import, before the `home` fixture replaces HOME
 
@@ -50,8 +50,8 @@ Call a function as <tool_call>
 @pytest.fixture
 def real_models(home):
     """Links the developer's models into the test's home, so that `local` finds or adds to them."""
-    places.private(places.data_dir())
-    catalog.folder().symlink_to(places.private(REAL_MODELS))
+    dirs.private(dirs.data_dir())
+    catalog.folder().symlink_to(dirs.private(REAL_MODELS))
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ async def built_in_model(real_models):
         return Answer("y")
 
     if catalog.installed() is None:
-        running = await Launcher("local", None, agree).launch(lambda label, fraction: None)
+        running = await ModelLauncher("local", None, agree).launch(lambda label, fraction: None)
         await running.child.end()
 
 

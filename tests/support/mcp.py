@@ -7,7 +7,7 @@ from pathlib import Path
 import tomlkit
 
 from tests.support.harness import PATIENCE_S
-from tui.tools.mcp import sources
+from tui.tools.mcp.setup import sources
 
 SERVER = Path(__file__).with_name("mcp_server.py")
 PYTHON = str(Path(sys.executable).resolve())

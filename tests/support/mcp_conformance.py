@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import anyio
 import httpx2
 
-from tui.runtime.agents import Agent
 from tui.runtime.config.models import McpServer
-from tui.runtime.questions import Answer
-from tui.runtime.tool import ToolError
-from tui.tools.mcp.client import Link
+from tui.runtime.protocol.agents import Agent
+from tui.runtime.protocol.questions import Answer
+from tui.runtime.protocol.tool import ToolError
+from tui.tools.mcp.client import McpClient
 from tui.tools.mcp.schemas import validated
-from tui.tools.mcp.tail import Tail
+from tui.tools.mcp.stderr_buffer import StderrBuffer
 
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
 SAMPLES = {"string": "text", "number": 2, "integer": 2, "boolean": True}
@@ -51,7 +51,7 @@ def registered_client(url):
 async def main(url):
     server = McpServer(name="conformance", url=url, oauth=True, oauth_client=registered_client(url))
     context = SimpleNamespace(agent=Agent(), call_id="", ask=agree, output=print)
-    link = Link(server, agree, Tail())
+    link = McpClient(server, agree, StderrBuffer())
     async with link.open(None) as tools:
         for name, arguments in calls(tools):
             try:

@@ -1,6 +1,6 @@
 """The caller's side of a provider, for the providers' own tests."""
 
-from tui.runtime.messages import ToolSpec, UserMessage
+from tui.runtime.protocol.messages import ToolSpec, UserMessage
 from tui.runtime.providers.base import Request
 
 APIS = ("chat", "responses", "anthropic")

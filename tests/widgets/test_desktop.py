@@ -1,6 +1,6 @@
 import pytest
 
-from tui.runtime.errors import KodaError
+from tui.runtime.util.errors import KodaError
 from tui.widgets.desktop import edit
 
 

@@ -2,8 +2,8 @@ import pytest
 
 from tests.support.snapshots import assert_screen
 from tests.widgets.transcript.scenes import call, delta, opened, prompt, reply, showing
-from tui.runtime import events
-from tui.runtime.questions import Question
+from tui.runtime.protocol import events
+from tui.runtime.protocol.questions import Question
 
 TOOLS = ("read_file", "list_dir", "find_files", "search", "skill")
 

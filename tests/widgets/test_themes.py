@@ -3,8 +3,8 @@ import os
 import pytest
 
 from tui.app import KodaApp
-from tui.runtime.options import Options
-from tui.runtime.places import config_dir
+from tui.runtime.protocol.options import Options
+from tui.runtime.util.dirs import config_dir
 
 
 @pytest.fixture

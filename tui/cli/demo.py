@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from tui.runtime.errors import ConfigError
-from tui.runtime.options import Options
+from tui.runtime.protocol.options import Options
+from tui.runtime.util.errors import ConfigError
 
 TOUR_NAMES = ("custom-tools", "plan-mode", "mcp")  # here, so that --help needs no Textual
 
@@ -34,7 +34,7 @@ def demo(options: Options, tour: str | None, speed: float, record: Path | None) 
         raise click.BadParameter("it is not a number.", param_hint="--speed")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise ConfigError("The demo needs a terminal. Run it without a pipe or a redirection.")
-    from tui.casts.demo.app import play
+    from tui.demo.app import play
 
     options = replace(options, record=record or options.record)
     return play(options, [tour] if tour else TOUR_NAMES, speed)

@@ -6,17 +6,16 @@ import shutil
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import click
 
 from tui.cli.shared import in_project, say
-from tui.runtime import places
-from tui.runtime.errors import KodaError, explain
-from tui.runtime.frozen import frozen
-from tui.runtime.options import Options
-from tui.runtime.workspace import Workspace, shorten_home
+from tui.runtime.protocol.options import Options
+from tui.runtime.util import dirs
+from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.workspace.workspace import Workspace, shorten_home
 
 if TYPE_CHECKING:
     from tui.runtime.config.store import ConfigStore
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 MODEL_PATIENCE_S = 60
 
 
-@frozen
+@dataclass(frozen=True)
 class Finding:
     state: Literal["ok", "warn", "FAIL"]
     topic: str
@@ -83,7 +82,7 @@ async def _sandbox(workspace: Workspace, options: Options) -> Finding:
 
 
 def _config(store: "ConfigStore") -> Iterator[Finding]:
-    from tui.tools.library.library import Library
+    from tui.tools.instructions.library import Library
 
     files = [store.user_file, *([store.project_file] if store.project_trusted else [])]
     in_force = ", ".join(shorten_home(path) for path in files if path.is_file())
@@ -104,11 +103,11 @@ def _config(store: "ConfigStore") -> Iterator[Finding]:
 async def _model(store: "ConfigStore") -> Finding:
     import anyio
 
-    from tui.runtime.bus import Bus
-    from tui.runtime.messages import UserMessage
-    from tui.runtime.model_choice import ModelChoice
-    from tui.runtime.narrator import Narrator
+    from tui.runtime.agent.stream import StreamEmitter
+    from tui.runtime.protocol.bus import Bus
+    from tui.runtime.protocol.messages import UserMessage
     from tui.runtime.providers.base import Request
+    from tui.runtime.providers.selection import ModelChoice
 
     models = ModelChoice(store, Bus(attended=False).ask)
     try:
@@ -118,7 +117,7 @@ async def _model(store: "ConfigStore") -> Finding:
             return Finding("warn", "model", f"None is chosen yet; {found} is there. Run koda.")
         with anyio.fail_after(MODEL_PATIENCE_S):
             request = Request("Say OK.", [UserMessage("Say OK.")], max_output_tokens=32)
-            await provider.complete(request, Narrator(lambda _: None, "doctor"))
+            await provider.complete(request, StreamEmitter(lambda _: None, "doctor"))
             window = await provider.context_window()
     except TimeoutError:
         return Finding("FAIL", "model", f"No answer in {MODEL_PATIENCE_S} s. Check its server.")
@@ -135,9 +134,9 @@ async def _model(store: "ConfigStore") -> Finding:
 
 def _storage() -> Iterator[Finding]:
     faults = []
-    for folder in places.own_dirs():
+    for folder in dirs.own_dirs():
         try:
-            with tempfile.TemporaryFile(dir=places.private(folder), buffering=0) as probe:
+            with tempfile.TemporaryFile(dir=dirs.private(folder), buffering=0) as probe:
                 probe.write(b"probe")
         except OSError as error:
             faults.append(f"Can't write to {shorten_home(folder)}: {error.strerror}.")
@@ -145,7 +144,7 @@ def _storage() -> Iterator[Finding]:
         advice = "Free some space, or point the XDG_*_HOME variables at folders that you can write."
         yield Finding("FAIL", "storage", "\n".join([*faults, advice]))
     else:
-        yield Finding("ok", "storage", f"sessions are saved in {shorten_home(places.data_dir())}")
+        yield Finding("ok", "storage", f"sessions are saved in {shorten_home(dirs.data_dir())}")
 
 
 def _terminal() -> Iterator[Finding]:

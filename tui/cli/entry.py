@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import closing
 
-from tui.early import LINE
+from tui.terminal.early_input import LINE
 
 _SWITCHES = {
     "--plan",

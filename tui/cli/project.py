@@ -6,11 +6,11 @@ from dataclasses import replace
 import click
 
 from tui.cli.shared import in_project, say
-from tui.runtime import events
-from tui.runtime.errors import KodaError
-from tui.runtime.options import LAST_SESSION, PICK_SESSION, Options
-from tui.runtime.questions import Answer, Question
-from tui.runtime.workspace import Workspace
+from tui.runtime.protocol import events
+from tui.runtime.protocol.options import LAST_SESSION, PICK_SESSION, Options
+from tui.runtime.protocol.questions import Answer, Question
+from tui.runtime.util.errors import KodaError
+from tui.runtime.workspace.workspace import Workspace
 
 
 @click.command()
@@ -18,7 +18,7 @@ from tui.runtime.workspace import Workspace
 def trust(options: Options) -> int:
     """Show the project's settings, and trust them until they change."""
     from tui.runtime.config.store import ConfigStore
-    from tui.tools.mcp.plan import install_steps
+    from tui.tools.mcp.setup.plan import install_steps
 
     options = replace(options, trust=False, project_config=True)
     store = ConfigStore(Workspace(options.folder.resolve()), options)
@@ -46,14 +46,14 @@ def undo(options: Options, redo: bool, session: str | None) -> int:
     """Take back the agent's latest changes to files."""
     import anyio
 
-    from tui.runtime import sessions
-    from tui.runtime.bus import Bus
-    from tui.runtime.conversation import Conversation
-    from tui.runtime.undo import Undo
+    from tui.runtime.agent.conversation import Conversation
+    from tui.runtime.protocol.bus import Bus
+    from tui.runtime.storage import session_file
+    from tui.runtime.undo.undo import Undo
 
     workspace = Workspace(options.folder.resolve())
     wanted = session or (options.resume != PICK_SESSION and options.resume) or LAST_SESSION
-    saved = sessions.resume(workspace, wanted)
+    saved = session_file.resume(workspace, wanted)
     if saved.is_copy:
         raise KodaError("That session is open in a console. Use /undo there.")
     for warning in saved.warnings:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from tui.cli.shared import in_project, say, table
-from tui.runtime import ledger
-from tui.runtime.options import Options
+from tui.runtime.protocol.options import Options
+from tui.runtime.util import network_log
 
 if TYPE_CHECKING:
-    from tui.runtime.inventory import Entry
+    from tui.runtime.inventory import ToolRow
 
 
 @click.command()
@@ -45,9 +45,9 @@ def tools(options: Options, plan: bool, subagent: bool, agent: str | None, as_js
     say(table(rows))
 
 
-async def _inventory(options: Options) -> list["Entry"]:
-    from tui.assembly import Koda
-    from tui.headless import Progress, running
+async def _inventory(options: Options) -> list["ToolRow"]:
+    from tui.api import Koda
+    from tui.cli.headless import Progress, running
     from tui.runtime.inventory import inventory
 
     koda = Koda(options)
@@ -63,7 +63,7 @@ async def _inventory(options: Options) -> list["Entry"]:
 def log(_: Options, as_json: bool) -> None:
     """List every connection out of koda or a sandbox."""
     empty = True
-    for entry in ledger.read():
+    for entry in network_log.read():
         empty = False
         if as_json:
             click.echo(json.dumps(asdict(entry)))

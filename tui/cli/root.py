@@ -13,9 +13,9 @@ import click
 
 from tui import __version__
 from tui.cli.shared import in_project, say
-from tui.early import LINE
-from tui.runtime.errors import ConfigError, explain
-from tui.runtime.options import LAST_SESSION, PICK_SESSION, Options
+from tui.runtime.protocol.options import LAST_SESSION, PICK_SESSION, Options
+from tui.runtime.util.errors import ConfigError, explain
+from tui.terminal.early_input import LINE
 
 MAX_PIPED_BYTES = 10 * 2**20
 
@@ -25,7 +25,7 @@ _SUBCOMMANDS = {
     "log": "tui.cli.reports",
     "trust": "tui.cli.project",
     "undo": "tui.cli.project",
-    "mcp": "tui.cli.mcp",
+    "mcp": "tui.cli.mcp.group",
     "doctor": "tui.cli.doctor",
     "demo": "tui.cli.demo",
     "completion": "tui.cli.completion",
@@ -105,7 +105,7 @@ def _headless(options: Options, prompt: str, as_json: bool) -> int:
         raise click.UsageError("The prompt is empty. Give it after -p, or pipe it in.")
     import anyio
 
-    from tui.headless import run_prompt
+    from tui.cli.headless import run_prompt
 
     return anyio.run(run_prompt, replace(options, attended=False), text, as_json)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from tui.runtime.errors import ConfigError
-from tui.runtime.options import Options
-from tui.runtime.text import visible
+from tui.runtime.protocol.options import Options
+from tui.runtime.util.errors import ConfigError
+from tui.runtime.util.text import visible
 
 Handler = Callable[..., Any]
 

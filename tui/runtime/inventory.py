@@ -1,14 +1,15 @@
 """What `/tools` and `koda tools` show: the offer function's answers, side by side."""
 
-from tui.runtime.events import Source
-from tui.runtime.frozen import frozen
-from tui.runtime.history import tokens_of_tools
-from tui.runtime.messages import Json
+from dataclasses import dataclass
+
+from tui.runtime.agent.history import tokens_of_tools
+from tui.runtime.protocol.events import Source
+from tui.runtime.protocol.messages import Json
 from tui.runtime.runtime import Runtime
 
 
-@frozen
-class Entry:
+@dataclass(frozen=True)
+class ToolRow:
     name: str
     source: Source
     asks: str
@@ -22,11 +23,11 @@ class Entry:
     details: dict[str, str]
 
 
-def inventory(runtime: Runtime) -> list[Entry]:
+def inventory(runtime: Runtime) -> list[ToolRow]:
     top, plan, sub = runtime.offer("ask"), runtime.offer("plan"), runtime.offer(subagent=True)
     at_top, in_plan, for_subagent = set(top.names), set(plan.names), set(sub.names)
     return [
-        Entry(
+        ToolRow(
             tool.name,
             tool.source,
             tool.asks,

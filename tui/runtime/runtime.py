@@ -9,15 +9,16 @@ import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from tui.runtime import commands, events, preflight
-from tui.runtime.agents import Mode
-from tui.runtime.bus import Bus
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.errors import ConfigError, KodaError, explain
+from tui.runtime.permissions import startup
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.agents import Mode
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.tool import Toolbox
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.secrets import redact
 from tui.runtime.session import Session
-from tui.runtime.tool import Toolbox
+from tui.runtime.util.errors import ConfigError, KodaError, explain
+from tui.runtime.util.secrets import redact
 
 # These change files or history under a running turn's feet, and can't sensibly wait for its end.
 _ONLY_WHEN_IDLE = (commands.Undo, commands.Redo, commands.Rewind)
@@ -26,7 +27,7 @@ _BRIEF = (*_ONLY_WHEN_IDLE, commands.OpenSession, commands.Reload)
 # An interrupt drops the work that waits. A setting that waits is often why the user interrupts.
 _WORK = (commands.Prompt, commands.RunShell, commands.RunTool, commands.Compact)
 # A prompt sent after one of these is meant for another listener than the turn under way.
-_NEW_LISTENER = (commands.OpenSession, commands.SetModel, commands.SetRole)
+_CHANGES_RECIPIENT = (commands.OpenSession, commands.SetModel, commands.SetRole)
 _MAY_CHANGE_STATUS = (events.Stored, events.ToolsChanged, events.SessionOpened, events.Progressed)
 
 
@@ -64,14 +65,14 @@ class Runtime:
         session, loop = self.session, self.session.loop
         return events.StatusChanged(
             model=loop.provider.model if loop else "",
-            mode=session.stage.mode,
+            mode=session.state.mode,
             role=session.agent.role.name,
             sandbox=self._sandbox.tier,
             busy=self._work is not None,
             tokens=loop.window.used if loop and loop.history.messages else 0,
             window=loop.window.size if loop else None,
             cost=session.conversation.cost,
-            withheld=self._withheld_by_plan() if session.stage.mode == "plan" else (),
+            withheld=self._withheld_by_plan() if session.state.mode == "plan" else (),
         )
 
     def _withheld_by_plan(self) -> tuple[str, ...]:
@@ -122,10 +123,10 @@ class Runtime:
         async with anyio.create_task_group() as starting:
             starting.start_soon(self._sandbox.detect)
             if self._store.options.needs_model:  # listing the tools opens nothing to anyone
-                await preflight.check_folder(self._store.workspace, self._bus)
-            await preflight.check_trust(self._store, self._toolbox, self._bus)
+                await startup.check_folder(self._store.workspace, self._bus)
+            await startup.check_trust(self._store, self._toolbox, self._bus)
         await self.session.start(tasks)
-        if taken_back := await self._sandbox.untold():
+        if taken_back := await self._sandbox.unreported_reverts():
             self.emit(events.Noticed(taken_back, "warning"))
         self._tasks = tasks
         self._report()
@@ -174,7 +175,7 @@ class Runtime:
             case commands.Reload():
                 await self._reload()
             case commands.AddGrants(grants):
-                await session.stage.add_grants(grants)
+                await session.state.add_grants(grants)
                 await session.reload_tools()
             case commands.RunTool():
                 await session.run_for_user(command.call, tell_model=command.tell_model)
@@ -192,7 +193,7 @@ class Runtime:
                 await session.open(command.id)
 
     async def _enter_auto(self) -> None:
-        if await preflight.allows_auto(self._sandbox, self._bus) and self._wanted_mode == "auto":
+        if await startup.allows_auto(self._sandbox, self._bus) and self._wanted_mode == "auto":
             self.session.set_mode("auto")
 
     async def _reload(self) -> None:
@@ -201,7 +202,7 @@ class Runtime:
         except ConfigError as error:
             raise KodaError(f"{error}\nThe settings in force are unchanged.") from None
         try:
-            await preflight.check_trust(self._store, self._toolbox, self._bus)
+            await startup.check_trust(self._store, self._toolbox, self._bus)
         finally:  # even if interrupted, as the roles and the model must follow what was loaded
             with anyio.CancelScope(shield=True):
                 await self.session.reload()
@@ -214,7 +215,7 @@ class Runtime:
 
     def _take_prompt(self) -> commands.Prompt | None:
         """One at a time, so that the rest stay in the queue if this one is interrupted."""
-        for command in takewhile(lambda c: not isinstance(c, _NEW_LISTENER), self._waiting):
+        for command in takewhile(lambda c: not isinstance(c, _CHANGES_RECIPIENT), self._waiting):
             if isinstance(command, commands.Prompt):
                 self._waiting.remove(command)
                 return command

@@ -10,27 +10,29 @@ import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from tui.runtime import commands, events, export, sessions, subagents
-from tui.runtime.agents import MAIN, Agent, Mode
-from tui.runtime.broker import Broker
-from tui.runtime.bus import Bus
+from tui.runtime.agent import subagents
+from tui.runtime.agent.context_window import MAX_RESULT_CHARS
+from tui.runtime.agent.conversation import Conversation
+from tui.runtime.agent.history import as_told, breakdown
+from tui.runtime.agent.loop import Loop
+from tui.runtime.agent.stream import StreamEmitter
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.conversation import Conversation
-from tui.runtime.errors import ConfigError, KodaError, explain
-from tui.runtime.history import as_told, breakdown
-from tui.runtime.loop import Loop
-from tui.runtime.messages import AssistantMessage, ToolCall
-from tui.runtime.model_choice import ModelChoice, Preparable
-from tui.runtime.narrator import Narrator
-from tui.runtime.offer import Offer
-from tui.runtime.options import PICK_SESSION
-from tui.runtime.questions import NO, YES, Choice, Question, confirm
+from tui.runtime.permissions.broker import Broker
+from tui.runtime.permissions.offer import Offer
+from tui.runtime.permissions.state import SessionState
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.agents import MAIN, Agent, Mode
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.messages import AssistantMessage, ToolCall
+from tui.runtime.protocol.options import PICK_SESSION
+from tui.runtime.protocol.questions import NO, YES, Choice, Question, confirm
+from tui.runtime.protocol.tool import Tool, Toolbox
+from tui.runtime.providers.selection import ModelChoice, Preparable
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.secrets import redact
-from tui.runtime.stage import Stage
-from tui.runtime.tool import Tool, Toolbox
-from tui.runtime.undo import Undo
-from tui.runtime.window import MAX_RESULT_CHARS
+from tui.runtime.storage import export, session_file
+from tui.runtime.undo.undo import Undo
+from tui.runtime.util.errors import ConfigError, KodaError, explain
+from tui.runtime.util.secrets import redact
 
 _LEAVE_UNSAVED = Question(
     "Leave this conversation unsaved?",
@@ -48,12 +50,12 @@ class Session:
         self.agent = Agent()
         self.loop: Loop | None = None  # None until there is a model
         self.undo = Undo(store.workspace, bus.emit, bus.ask, store.options.record)
-        self.conversation = Conversation(sessions.SessionFile(store.workspace), (), bus.emit)
+        self.conversation = Conversation(session_file.SessionFile(store.workspace), (), bus.emit)
         mode: Mode = "plan" if store.options.plan else "ask"
-        self.stage = Stage(
+        self.state = SessionState(
             store, sandbox, toolbox, bus, self.undo, self.conversation.file.results, mode
         )
-        self._broker = Broker(self.stage, self._delegate)
+        self._broker = Broker(self.state, self._delegate)
         bus.subscribe(self._record)
 
     # Its life
@@ -61,12 +63,12 @@ class Session:
     async def start(self, tasks: TaskGroup) -> None:
         self._tasks = tasks
         options = self._store.options
-        await self.stage.toolbox.reload()
+        await self.state.toolbox.reload()
         if options.resume not in (None, PICK_SESSION):
             await self._open(options.resume)
         if options.agent:
             self._take_role(options.agent)
-        tasks.start_soon(self.stage.toolbox.run)
+        tasks.start_soon(self.state.toolbox.run)
         if options.plan:
             self.set_mode("plan")
         if options.needs_model:
@@ -95,8 +97,8 @@ class Session:
             try:
                 self._connect()  # first: whatever fails next, no model may get the old history
             finally:  # the old conversation's jobs end even if this one has no model
-                await self.stage.toolbox.forget()
-                await self.stage.sandbox.reset()
+                await self.state.toolbox.forget()
+                await self.state.sandbox.reset()
 
     async def close(self) -> None:
         self.conversation.close()
@@ -105,14 +107,14 @@ class Session:
     async def _open(self, wanted: str | None) -> None:
         workspace = self._store.workspace
         if wanted:
-            saved = await to_thread.run_sync(sessions.resume, workspace, wanted)
+            saved = await to_thread.run_sync(session_file.resume, workspace, wanted)
         else:
-            saved = sessions.Resumed(sessions.SessionFile(workspace), [], [])
+            saved = session_file.Resumed(session_file.SessionFile(workspace), [], [])
         opened = await to_thread.run_sync(Conversation, saved.file, saved.events, self._emit)
         await self.undo.stop_watching()  # a job's last changes belong to the one that is left
         self.conversation.close()
         self.conversation = opened
-        self.stage.begin(saved.file.results)
+        self.state.begin(saved.file.results)
         self._broker.consent.forget()
         self._emit(events.SessionOpened(saved.file.id, tuple(opened.events)))
         for event in saved.events:
@@ -123,7 +125,7 @@ class Session:
             self._emit(events.Noticed(warning, "warning"))
         if settings := opened.settings:
             # Auto mode, like "always", is given for one sitting.
-            self.stage.mode = "plan" if settings.mode == "plan" else "ask"
+            self.state.mode = "plan" if settings.mode == "plan" else "ask"
         self._keep_role(settings.role if settings else self.agent.role.name)
 
     def _record(self, event: events.Event) -> None:
@@ -134,7 +136,7 @@ class Session:
     # Settings
 
     def set_mode(self, mode: Mode) -> None:
-        self.stage.mode = mode
+        self.state.mode = mode
         self._broker.approver.reconsider()
         self._save_settings()
 
@@ -160,7 +162,7 @@ class Session:
         self._connect()
 
     async def reload_tools(self) -> None:
-        await self.stage.toolbox.reload()
+        await self.state.toolbox.reload()
         self._broker.approver.reconsider()
         self._emit(events.ToolsChanged())
 
@@ -172,25 +174,25 @@ class Session:
         """Fetch and load a local model now, rather than under the first prompt."""
         await self.models.close_unused(self.loop.provider if self.loop else None)
         if self.loop and isinstance(self.loop.provider, Preparable):
-            await self.loop.provider.prepare(Narrator(self._emit, MAIN))
+            await self.loop.provider.prepare(StreamEmitter(self._emit, MAIN))
             await self.loop.learn_window()
 
     def _take_role(self, name: str) -> None:
-        if (role := self.stage.role(name)) is None:
-            known = ", ".join((MAIN, *self.stage.toolbox.roles))
+        if (role := self.state.role(name)) is None:
+            known = ", ".join((MAIN, *self.state.toolbox.roles))
             raise ConfigError(f"There is no agent named {name}. There are: {known}.")
         self.agent = Agent(MAIN, role)
-        self.stage.toolbox.use_role(role.name)
+        self.state.toolbox.use_role(role.name)
         self._save_settings()
 
     def _keep_role(self, name: str) -> None:
-        if not self.stage.role(name):
+        if not self.state.role(name):
             self._emit(events.Noticed(f"The role {name} is gone; back to main.", "warning"))
             name = MAIN
         self._take_role(name)
 
     def _save_settings(self) -> None:
-        settings = events.SettingsChanged(self.stage.mode, self.agent.role.name)
+        settings = events.SettingsChanged(self.state.mode, self.agent.role.name)
         if settings != (self.conversation.settings or events.SettingsChanged("ask", MAIN)):
             self._emit(settings)
 
@@ -199,7 +201,7 @@ class Session:
         if provider := self.models.current(self.agent.role.model):
             history = self.conversation.history
             window = before.window.size if before and before.provider is provider else None
-            self.loop = Loop(self.stage, self._broker, self.agent, history, provider, window)
+            self.loop = Loop(self.state, self._broker, self.agent, history, provider, window)
 
     # Work
 
@@ -217,7 +219,7 @@ class Session:
         answer = AssistantMessage()
         try:
             await self._submit(prompt, number)
-            await self.stage.toolbox.ready()
+            await self.state.toolbox.ready()
             await self.loop.learn_window()
             self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
             answer = await self.loop.run(steer)
@@ -228,12 +230,12 @@ class Session:
             outcome = "failed"
             self._emit(events.Noticed(redact(explain(error)), "error"))
         finally:
-            planned = outcome == "done" and self.stage.mode == "plan" and bool(answer.text)
+            planned = outcome == "done" and self.state.mode == "plan" and bool(answer.text)
             self._emit(events.TurnFinished(outcome, planned))
         self._tasks.start_soon(to_thread.run_sync, self.conversation.file.sync)
 
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
-        self.stage.deliver_context(self.agent)
+        self.state.deliver_context(self.agent)
         self._emit(
             events.PromptSubmitted(turn, redact(prompt.text), redact(prompt.shown), steering)
         )
@@ -256,10 +258,10 @@ class Session:
         if tell_model and isinstance(ending, events.CallFinished):
             did = "their own shell" if own else call.name
             told = f"The user ran {did} with {call.arguments}:\n{as_told(ending.result)}"
-            self.stage.pending_context(self.agent).append(told)
+            self.state.pending_context(self.agent).append(told)
 
     async def run_shell(self, command: str) -> None:
-        shell = self.stage.toolbox.user_shell
+        shell = self.state.toolbox.user_shell
         call = ToolCall("", shell.name, json.dumps({"command": command}, ensure_ascii=False))
         await self.run_for_user(call, tell_model=True, own=shell)
 
@@ -277,8 +279,8 @@ class Session:
             said = [e for e in self.conversation.events[start:] if isinstance(e, events.Noticed)]
             for event in (events.Rewound(command.turn), *said):  # or it would take those too
                 self._emit(event)
-            self.stage.begin(self.stage.saved_results)
-            self.stage.toolbox.forget_guidance()
+            self.state.begin(self.state.saved_results)
+            self.state.toolbox.forget_folder_instructions()
             self._connect()
 
     async def _delegate(self, call_id: str, task: str, role: str | None) -> str:
@@ -289,14 +291,14 @@ class Session:
     # Questions about it
 
     def offer(self, mode: Mode | None = None, subagent: bool = False) -> Offer:
-        return self.stage.offer(Agent("subagent") if subagent else self.agent, mode)
+        return self.state.offer(Agent("subagent") if subagent else self.agent, mode)
 
     def prompts(self) -> list[events.PromptSubmitted]:
         return self.conversation.prompts()
 
     def context_parts(self) -> list[tuple[str, int]]:
         offer = self.offer()
-        system = self.stage.system_prompt(self.agent, offer)
+        system = self.state.system_prompt(self.agent, offer)
         return breakdown(system, offer.tools, self.conversation.history.messages)
 
     async def export(self, path: Path | None = None) -> Path:

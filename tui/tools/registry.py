@@ -6,20 +6,20 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from tui.runtime.agents import Agent, Role
-from tui.runtime.bus import Bus
 from tui.runtime.config.models import Config
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.events import Noticed
+from tui.runtime.protocol.agents import Agent, Role
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.events import Noticed
+from tui.runtime.protocol.tool import Tool
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.tool import Tool
+from tui.tools.agent_tools import ASK_USER, TODO, delegate_tool
 from tui.tools.files import FILE_TOOLS
-from tui.tools.library.library import Library
-from tui.tools.library.skills import skill_tool
-from tui.tools.mcp.servers import Servers
+from tui.tools.instructions.library import Library
+from tui.tools.instructions.skills import skill_tool
+from tui.tools.mcp.manager import Servers
 from tui.tools.search import SEARCH_TOOLS
 from tui.tools.shell.tools import Shell
-from tui.tools.steering import ASK_USER, TODO, delegate_tool
 from tui.tools.web.tools import web_tools
 
 # At the console a late server just joins a later step; a headless run has no second chance.
@@ -55,22 +55,22 @@ class Registry:
             self._tools = tuple(sorted(parts, key=lambda tool: _ORDER.index(tool.source)))
         return self._tools
 
-    def briefing(self, offered: Sequence[Tool]) -> str:
+    def project_prompt(self, offered: Sequence[Tool]) -> str:
         skills = ""
         if any(tool.name == "skill" for tool in offered):
             lines = (f"- {s.name}: {s.description}" for s in self.library.skills.values())
             skills = "\n".join(["Skills. Load one before a task that it fits:", *lines])
         return "\n\n".join(filter(None, (self.library.instructions, skills)))
 
-    async def guidance(self, agent: Agent, path: Path) -> str:
-        if not self.library.has_guidance_left(agent.id, path):
+    async def folder_instructions(self, agent: Agent, path: Path) -> str:
+        if not self.library.has_unsent_instructions(agent.id, path):
             return ""
-        text = await to_thread.run_sync(self.library.guidance, agent.id, path)
+        text = await to_thread.run_sync(self.library.folder_instructions, agent.id, path)
         self._tell_problems()
         return text
 
-    def forget_guidance(self) -> None:
-        self.library.forget_guidance()
+    def forget_folder_instructions(self) -> None:
+        self.library.forget_folder_instructions()
 
     def install_steps(self, config: Config) -> str:
         return self.servers.install_steps(config)
@@ -92,7 +92,7 @@ class Registry:
         await self.servers.reload()
 
     async def forget(self) -> None:
-        self.forget_guidance()
+        self.forget_folder_instructions()
         await to_thread.run_sync(self.library.load_instructions)  # /init may have written them
         await self.shell.forget()
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tui.runtime.errors import KodaError
-from tui.runtime.text import one_line
+from tui.runtime.util.errors import KodaError
+from tui.runtime.util.text import one_line
 from tui.widgets.composer.draft import MAX_CHARS
 
 CLIPBOARD_TIMEOUT_S = 3

@@ -1,6 +1,7 @@
 """Every key that the chat screen knows, and the `[keys]` table that rebinds them."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 
 from textual import events
@@ -9,13 +10,12 @@ from textual.binding import Binding
 from textual.keys import REPLACED_KEYS, _character_to_key, key_to_character
 from textual.keys import Keys as TextualKeys
 
-from tui.runtime.frozen import frozen
-from tui.runtime.text import visible
+from tui.runtime.util.text import visible
 from tui.widgets.subagents import SubagentPanes
 from tui.widgets.transcript import Transcript
 
 
-@frozen
+@dataclass(frozen=True)
 class Action:
     keys: str
     summary: str

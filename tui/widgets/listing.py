@@ -9,8 +9,8 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from tui.widgets.painting import strip_of
-from tui.widgets.rows import clicked_row
+from tui.terminal.textual_internals import strip_of
+from tui.widgets.strips.strip import clicked_row
 
 
 class Listing(ScrollView, can_focus=False):

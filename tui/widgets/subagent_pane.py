@@ -7,9 +7,9 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Static
 
-from tui.runtime import events
-from tui.runtime.agents import MAIN
-from tui.runtime.text import one_line
+from tui.runtime.protocol import events
+from tui.runtime.protocol.agents import MAIN
+from tui.runtime.util.text import one_line
 from tui.widgets.transcript import Transcript
 
 ROOMY_HEIGHT = 7  # below this, each list of tools gets one row

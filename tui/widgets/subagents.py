@@ -6,7 +6,7 @@ from textual.binding import Binding
 from textual.events import DescendantFocus
 from textual.widget import Widget
 
-from tui.runtime import events
+from tui.runtime.protocol import events
 
 if TYPE_CHECKING:
     from tui.widgets.subagent_pane import SubagentPane

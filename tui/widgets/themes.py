@@ -12,7 +12,7 @@ from textual.color import Color
 from textual.filter import LineFilter, Monochrome
 from textual.theme import Theme
 
-from tui.runtime.places import config_dir
+from tui.runtime.util.dirs import config_dir
 
 _PEEK_CHARS = 1 << 16
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tui.runtime.config.parse import MAX_CONFIG_BYTES, parse, read
 from tui.runtime.config.schema import schema
-from tui.runtime.errors import ConfigError
+from tui.runtime.util.errors import ConfigError
 
 ROOT = Path(__file__).parents[3]
 FILE = Path("/work-tree/koda.toml")

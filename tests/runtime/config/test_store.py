@@ -6,9 +6,9 @@ import pytest
 
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.config.trust import require_review
-from tui.runtime.errors import ConfigError
-from tui.runtime.options import Options
-from tui.runtime.results import GrantLine
+from tui.runtime.protocol.options import Options
+from tui.runtime.protocol.results import GrantLine
+from tui.runtime.util.errors import ConfigError
 
 CLONED = """\
 base_url = "http://127.0.0.1:9/v1"

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from tests.support.model_client import complete
 from tests.support.program import run_koda, scripted
-from tui.runtime import secrets
 from tui.runtime.config.models import Config
-from tui.runtime.errors import ConfigError
+from tui.runtime.config.presets import PRESETS, key_variables
 from tui.runtime.providers.connect import connect
-from tui.runtime.providers.dialect import dialect_of
+from tui.runtime.providers.dialects.dialect import dialect_of
 from tui.runtime.providers.endpoints import configured
-from tui.runtime.providers.presets import PRESETS, key_variables
 from tui.runtime.providers.remote import RemoteProvider
+from tui.runtime.util import secrets
+from tui.runtime.util.errors import ConfigError
 
 WORK = {"name": "Work", "base_url": "https://llm.example/v1", "api_key_env": "WORK_KEY"}
 
@@ -218,7 +218,7 @@ def test_a_plain_reply_imports_no_other_protocol_and_no_idle_tools_parts(server,
         r"|tui.tools.(connectors|web.(access|pages|engines))"
     )
     assert (done.stdout, list(filter(unwanted.match, loaded))) == ("Done.\n", [])
-    assert "tui.runtime.providers.chat" in loaded
+    assert "tui.runtime.providers.dialects.chat" in loaded
 
 
 urls = st.tuples(

@@ -9,11 +9,11 @@ import pytest
 
 from tests.support.model import Raw, ScriptedModel
 from tests.support.model_client import complete
-from tui.runtime import ledger
 from tui.runtime.config.models import Config
+from tui.runtime.config.presets import PRESETS
 from tui.runtime.providers.connect import connect
 from tui.runtime.providers.discovery import Found, discover
-from tui.runtime.providers.presets import PRESETS
+from tui.runtime.util import network_log
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ async def test_keys_come_first_and_their_services_are_not_contacted(presets, ser
     )
     models = "ollama:qwen3-coder:30b", "ollama:llama3:8b"
     assert running == Found("Ollama", f"at 127.0.0.1:{server.port}", models)
-    assert all(entry.target.startswith("127.0.0.1:") for entry in ledger.read())
+    assert all(entry.target.startswith("127.0.0.1:") for entry in network_log.read())
     assert "authorization" not in server.visits[0][1]
     assert connect(Config(), None, hosted.models[0]).endpoint.key == "key-0123456789"
 

@@ -15,7 +15,7 @@ from tui.runtime.providers import failures, transport
 from tui.runtime.providers.base import ContextOverflow, ProviderError
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
-from tui.runtime.text import one_line
+from tui.runtime.util.text import one_line
 
 OVERLOADED = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
 
@@ -173,7 +173,7 @@ async def test_a_stall_is_retried_once_and_then_reported(provider, server, monke
 
 
 async def test_a_reply_has_a_longest_time(provider, server, monkeypatch):
-    monkeypatch.setattr(transport, "LONGEST_REPLY_S", 0.05)
+    monkeypatch.setattr(transport, "MAX_REPLY_S", 0.05)
     server.script(say("Half", hold=threading.Event()))
     with pytest.raises(ProviderError, match="over one reply"):
         await complete(provider())

@@ -7,7 +7,13 @@ import pytest
 
 from tests.support.live import llama_server, real_models, tiny_model  # noqa: F401
 from tests.support.model_client import APIS, Heard, complete
-from tui.runtime.messages import AssistantMessage, ToolCall, ToolMessage, ToolSpec, UserMessage
+from tui.runtime.protocol.messages import (
+    AssistantMessage,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
 from tui.runtime.providers.base import ContextOverflow, ProviderError, Request
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.remote import RemoteProvider

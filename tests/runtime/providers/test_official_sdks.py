@@ -11,7 +11,13 @@ from typing_extensions import get_type_hints, is_typeddict
 
 from tests.support.model import call, calls
 from tests.support.model_client import APIS, HELLO, complete
-from tui.runtime.messages import AssistantMessage, Image, ToolCall, ToolMessage, UserMessage
+from tui.runtime.protocol.messages import (
+    AssistantMessage,
+    Image,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 
 REPLY = calls(call("read", path="a"), text="Looking.", reasoning="hm")
 hints = cache(get_type_hints)

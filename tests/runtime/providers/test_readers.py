@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from tests.support import model_streams
 from tests.support.model import Received, Said
 from tests.support.model_client import HELLO, MODELS, Heard
-from tui.runtime.messages import AssistantMessage, ToolCall
+from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.providers import quirks
 from tui.runtime.providers.base import ProviderError, Request
-from tui.runtime.providers.dialect import dialect_of
-from tui.runtime.providers.draft import Draft, joined
+from tui.runtime.providers.dialects.dialect import dialect_of
 from tui.runtime.providers.failures import Rejection, Transient
+from tui.runtime.providers.reply_buffer import ReplyBuffer, joined
 
 # What the transport turns into a message.
 TOLD = (ValueError, LookupError, TypeError, AttributeError, OverflowError, ProviderError)
@@ -41,7 +41,7 @@ def events_of(api, said):
 
 
 def read(api, events):
-    reader = dialect_of(api).reader(Draft(Heard()))
+    reader = dialect_of(api).reader(ReplyBuffer(Heard()))
     for event in events:
         reader.read(event)
     return reader.draft

@@ -9,9 +9,8 @@ import pytest
 
 from tests.support.model import call, calls, fail, raw_call, say, stream
 from tests.support.model_client import APIS, HELLO, complete
-from tui.runtime import ledger
 from tui.runtime.config.models import Price
-from tui.runtime.messages import (
+from tui.runtime.protocol.messages import (
     AssistantMessage,
     Image,
     ToolCall,
@@ -19,8 +18,9 @@ from tui.runtime.messages import (
     ToolSpec,
     UserMessage,
 )
-from tui.runtime.providers import draft, history
+from tui.runtime.providers import repair, reply_buffer
 from tui.runtime.providers.base import ContextOverflow, ProviderError
+from tui.runtime.util import network_log
 
 EVERY = (*APIS, "ollama")
 every = pytest.mark.parametrize("api", EVERY)
@@ -118,7 +118,7 @@ async def test_an_interrupt_is_immediate_and_the_provider_goes_on(api, provider,
     assert scope.cancelled_caught
     await complete(model, [*HELLO, AssistantMessage("Half", stop="interrupted"), UserMessage("No")])
     assert server.requests[-1].assistant_texts == ["Half"]
-    assert server.requests[-1].user_texts[-1] == f"{history.INTERRUPTED}\n\nNo"
+    assert server.requests[-1].user_texts[-1] == f"{repair.INTERRUPTED}\n\nNo"
 
 
 @every
@@ -160,7 +160,7 @@ async def test_a_model_that_rejects_images_goes_on_without(
     await complete(model, PICTURED, heard)
     await complete(model, PICTURED, heard)
     assert ["aGVsbG8=" in json.dumps(one.body) for one in server.requests] == [True, False, False]
-    assert history.NO_IMAGE in server.last_tool_result
+    assert repair.NO_IMAGE in server.last_tool_result
     assert "image" in heard.retries[0][0]
 
 
@@ -192,7 +192,7 @@ async def test_steps_share_one_connection_and_each_is_logged(api, provider, serv
     for _ in range(3):
         await complete(model)
     assert len({request.port for request in server.requests}) == 1
-    entries = {(entry.origin, entry.target) for entry in ledger.read()}
+    entries = {(entry.origin, entry.target) for entry in network_log.read()}
     assert entries == {("model", f"127.0.0.1:{server.port}")}
 
 
@@ -253,7 +253,7 @@ async def test_cost_is_the_providers_own_else_from_the_users_prices(provider, se
     [("MAX_REPLY_CHARS", say("x" * 200)), ("MAX_CALLS", calls(*[call("read")] * 101))],
 )
 async def test_an_endless_reply_is_stopped(limit, reply, provider, server, monkeypatch):
-    monkeypatch.setattr(draft, limit, 100)
+    monkeypatch.setattr(reply_buffer, limit, 100)
     server.script(reply)
     with pytest.raises(ProviderError, match="100"):
         await complete(provider())

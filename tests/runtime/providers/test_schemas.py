@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from tui.runtime.messages import ToolSpec
+from tui.runtime.protocol.messages import ToolSpec
 from tui.runtime.providers.schemas import portable, wire_name
 
 TEXT = {"type": "string"}

@@ -15,7 +15,7 @@ from tests.runtime.sandbox.driver import USER
 from tests.runtime.sandbox.support import NO_GRANT, Ran
 from tui.runtime.sandbox.launch import Denial, Report, Tier
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.workspace import Workspace
+from tui.runtime.workspace.workspace import Workspace
 
 PYTHON_FIRST = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
 LINUX_TIERS = [Tier.NAMESPACES, Tier.LANDLOCK]

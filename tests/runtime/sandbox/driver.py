@@ -12,11 +12,11 @@ from pathlib import Path
 import anyio
 
 from tests.runtime.sandbox.support import run
+from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.helper import kernel, seccomp
 from tui.runtime.sandbox.launch import Tier
-from tui.runtime.sandbox.policy import Policy
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.workspace import Workspace
+from tui.runtime.workspace.workspace import Workspace
 
 USER, SECOND_GROUP = 65534, 54321
 

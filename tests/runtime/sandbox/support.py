@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.launch import Launch, Report
-from tui.runtime.sandbox.policy import Policy
 
 NO_GRANT = Policy()
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.runtime.sandbox.support import write
 from tui.runtime.sandbox.helper.wire import kind_at, within
-from tui.runtime.sandbox.layout import trace
-from tui.runtime.sandbox.sensitive import Index
-from tui.runtime.workspace import is_secret
+from tui.runtime.sandbox.view.layout import trace
+from tui.runtime.sandbox.view.secret_index import Index
+from tui.runtime.workspace.workspace import is_secret
 
 paths = st.lists(st.sampled_from(["a", "ab", "a b", "*", "a\n"]), max_size=4).map(
     lambda parts: "/" + "/".join(parts)

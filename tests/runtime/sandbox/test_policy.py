@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.runtime import ledger
-from tui.runtime.sandbox.policy import Policy, canonical_host, split_host
+from tui.runtime.protocol.policy import Policy, canonical_host, split_host
+from tui.runtime.util import network_log
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_host_that_is_read_reads_the_same_again(entry):
     host, port = "localhost", None
     with suppress(ValueError):
         host, port = split_host(entry)
-    assert split_host(ledger.address(host, port or 1)) == (host, port or 1)
+    assert split_host(network_log.address(host, port or 1)) == (host, port or 1)
 
 
 labels = st.text("abz09-_", min_size=1, max_size=4).filter(lambda label: label[0] != "-")
@@ -66,7 +66,7 @@ def test_an_address_matches_itself_however_it_is_written(address, other):
     def plain(ip):
         return {"::1": "127.0.0.1"}.get(text := str(getattr(ip, "ipv4_mapped", None) or ip), text)
 
-    policy = Policy(network_hosts=(ledger.address(str(address), 1),))
+    policy = Policy(network_hosts=(network_log.address(str(address), 1),))
     assert policy.allows_host(address.exploded.upper(), 1)
     assert policy.allows_host(f"::ffff:{address}" if address.version == 4 else str(address), 1)
     assert policy.allows_host(str(other), 1) is (plain(other) == plain(address))

@@ -15,9 +15,9 @@ from tests.runtime.sandbox.support import (
     serving_http,
     write,
 )
+from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.helper import landlock
 from tui.runtime.sandbox.launch import Tier
-from tui.runtime.sandbox.policy import Policy
 
 
 def dial(family, address):

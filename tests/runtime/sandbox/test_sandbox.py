@@ -9,10 +9,10 @@ import pytest
 
 from tests.runtime.sandbox.support import NO_GRANT, launch, processes_with, read_line, run, write
 from tests.support.processes import is_alive
-from tui.runtime import ledger, secrets
-from tui.runtime.errors import KodaError
 from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.util import network_log, secrets
+from tui.runtime.util.errors import KodaError
 
 either_way = pytest.mark.parametrize("policy", [NO_GRANT, None], ids=["confined", "unconfined"])
 
@@ -132,7 +132,7 @@ async def test_with_no_sandbox_a_policy_is_refused_and_the_rest_is_logged(worksp
     await sandbox.aclose()
     assert sandbox.tier == Tier.NONE
     assert [path.name for path in project.iterdir()] == ["ran"]
-    assert [(entry.origin, entry.target) for entry in ledger.read()] == [("test", "*")]
+    assert [(entry.origin, entry.target) for entry in network_log.read()] == [("test", "*")]
 
 
 async def test_a_projects_own_modules_cannot_shadow_the_launcher(

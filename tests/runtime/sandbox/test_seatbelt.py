@@ -5,10 +5,10 @@ import re
 import pytest
 
 from tests.runtime.sandbox.support import launch, make_repository, write
+from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.launch import Tier
-from tui.runtime.sandbox.planner import Planner
-from tui.runtime.sandbox.policy import Policy
+from tui.runtime.sandbox.view.planner import Planner
 
 
 @pytest.fixture

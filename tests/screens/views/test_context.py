@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.model import call, say
 from tests.support.views import closed, in_every_look, opened, row, survives_a_tiny_terminal
-from tui.runtime.window import Window
+from tui.runtime.agent.context_window import Window
 
 PARTS = [
     ("System prompt", 420),

@@ -4,8 +4,8 @@ from dataclasses import asdict
 import pytest
 
 from tests.support.views import HOSTILE, SPELT, in_every_look, opened, row, survives_a_tiny_terminal
-from tui.runtime import ledger, places
-from tui.runtime.ledger import Connection
+from tui.runtime.util import dirs, network_log
+from tui.runtime.util.network_log import Connection
 
 NOON = 1_893_499_200
 DAY = [
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("utc")
 def write(entries):
     made = (Connection(NOON + 7 * n, *entry) for n, entry in enumerate(entries))
     text = "".join(json.dumps(asdict(entry)) + "\n" for entry in made)
-    (places.private(places.state_dir()) / "connections.jsonl").write_text(text)
+    (dirs.private(dirs.state_dir()) / "connections.jsonl").write_text(text)
 
 
 async def test_the_newest_is_first_and_refusals_stand_out(console, snapshot):
@@ -59,12 +59,12 @@ async def test_every_entry_of_a_long_log_can_be_reached(small):
 async def test_an_empty_log_says_so_and_can_be_read_again(small, snapshot):
     ui = await opened(await small(), "/log", "No connection has been made.")
     await ui.matches(snapshot)
-    ledger.record("model", HOSTILE, note=HOSTILE)
+    network_log.record("model", HOSTILE, note=HOSTILE)
     await ui.press("ctrl+r")
     await ui.see(f"model → {SPELT}")
     await survives_a_tiny_terminal(ui, "[/bold]")
 
 
 async def test_a_log_that_cannot_be_read_says_why(small):
-    (places.private(places.state_dir()) / "connections.jsonl").mkdir()
+    (dirs.private(dirs.state_dir()) / "connections.jsonl").mkdir()
     await opened(await small(), "/log", "Can't read the log. Is a directory")

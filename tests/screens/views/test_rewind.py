@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.model import call, say
 from tests.support.views import MARKUP, closed, highlight, opened, rewind, survives_a_tiny_terminal
-from tui.runtime import events
+from tui.runtime.protocol import events
 
 
 @pytest.fixture

@@ -13,17 +13,18 @@ from tests.support.views import (
     row,
     survives_a_tiny_terminal,
 )
-from tui.runtime import events, sessions
-from tui.runtime.options import PICK_SESSION
+from tui.runtime.protocol import events
+from tui.runtime.protocol.options import PICK_SESSION
+from tui.runtime.storage import session_file
 
 
 @pytest.fixture
 def save(workspace):
     def write(name, hours_ago, *prompts):
-        file = sessions.SessionFile(workspace)
+        file = session_file.SessionFile(workspace)
         for turn, text in enumerate(prompts, 1):
             for event in (events.PromptSubmitted(turn, text), events.TurnFinished("done")):
-                file.add(sessions.encode(event).encode())
+                file.add(session_file.encode(event).encode())
         file.flush()
         file.close()
         path = file.path.rename(file.path.with_stem(name))
@@ -79,7 +80,7 @@ async def test_deleting_needs_a_yes(three, small, snapshot):
 
 
 async def test_a_session_that_is_open_anywhere_is_not_deleted(three, small, workspace):
-    elsewhere = sessions.resume(workspace, "bb02").file
+    elsewhere = session_file.resume(workspace, "bb02").file
     ui = await opened(await small(resume="aa01"), "/sessions", "Upgrade")
     await ui.press("ctrl+d")
     await ui.see("This is the open session")

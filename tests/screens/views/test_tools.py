@@ -13,11 +13,11 @@ from tests.support.views import (
     row,
     survives_a_tiny_terminal,
 )
-from tui.runtime import events
-from tui.runtime.commands import Reload
-from tui.runtime.inventory import Entry
+from tui.runtime.inventory import ToolRow
+from tui.runtime.protocol import events
+from tui.runtime.protocol.commands import Reload
 from tui.runtime.sandbox.launch import Tier
-from tui.screens.trial import trial_form
+from tui.screens.views.tool_trial import trial_form
 
 CONFIG = """
 [[tools]]
@@ -155,7 +155,7 @@ async def test_a_broken_server_points_to_mcp(small):
 
 async def test_nested_values_are_json_and_a_mistake_keeps_the_form(small, snapshot):
     ui, sent = await small(), []
-    tool = Entry("search", "mcp", "no", True, False, False, False, 9, "Search notes.", NESTED, {})
+    tool = ToolRow("search", "mcp", "no", True, False, False, False, 9, "Search notes.", NESTED, {})
     ui.app.push_screen(trial_form(tool, ui.chat.keys), sent.append)
     await ui.see("Try search")
     await ui.type("tea\r3\r[1\r\r\r")
@@ -186,7 +186,7 @@ async def test_nested_values_are_json_and_a_mistake_keeps_the_form(small, snapsh
 )
 async def test_a_malformed_schema_still_gives_a_form(small, schema):
     ui = await small()
-    tool = Entry("odd", "mcp", "no", True, False, False, False, 9, HOSTILE, schema, {})
+    tool = ToolRow("odd", "mcp", "no", True, False, False, False, 9, HOSTILE, schema, {})
     ui.app.push_screen(trial_form(tool, ui.chat.keys))
     await ui.see(SPELT)
     await survives_a_tiny_terminal(ui, "Send")

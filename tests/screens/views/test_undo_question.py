@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from tests.support.model import call, say
 from tests.support.views import opened
-from tui.runtime import broker
+from tui.runtime.permissions import broker
 
 
 async def test_undo_lists_what_a_command_changed_and_then_each_diff(

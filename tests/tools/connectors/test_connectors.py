@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.mcp import entry, granted
-from tui.runtime.errors import KodaError
+from tui.runtime.util.errors import KodaError
 from tui.tools.connectors import calendar, contacts, mail, messages, notes
 from tui.tools.connectors.entries import ENTRIES
 

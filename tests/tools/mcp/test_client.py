@@ -9,9 +9,9 @@ import pytest
 from tests.support.harness import until
 from tests.support.mcp import SERVER, entry, granted, offered
 from tests.support.model import call, say
-from tui.runtime import commands, events
-from tui.runtime.messages import Image
-from tui.runtime.questions import Answer
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.messages import Image
+from tui.runtime.protocol.questions import Answer
 from tui.tools.mcp import client, results
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
@@ -52,19 +52,19 @@ async def test_every_page_of_a_list_is_read(served):
 
 
 async def test_too_many_tools_are_refused_clearly(koda):
-    agent = await koda(entry(f"--many={client.MOST_TOOLS}", grant={"tools": ["echo"]}))
+    agent = await koda(entry(f"--many={client.MAX_TOOLS}", grant={"tools": ["echo"]}))
     await until(lambda: "it lists over 2,000 tools" in agent.notices)
 
 
 async def test_a_tool_with_an_endless_definition_is_left_out(served, monkeypatch):
-    monkeypatch.setattr(client, "LONGEST_DEFINITION", 1000)
+    monkeypatch.setattr(client, "MAX_DEFINITION", 1000)
     agent = await served("echo", "count", flags=["--describe=" + "x" * 1000])
     assert offered(agent) == ["mcp__test__count"]
     assert "echo (its definition is over 1,000 characters)" in agent.notices
 
 
 async def test_too_long_a_list_is_refused_clearly(koda, monkeypatch):
-    monkeypatch.setattr(client, "LONGEST_LIST", 10_000)
+    monkeypatch.setattr(client, "MAX_LIST", 10_000)
     agent = await koda(entry("--many=100", "--paged", grant={"tools": ["echo"]}))
     await until(lambda: "it lists over 10,000 characters of tools" in agent.notices)
 
@@ -126,7 +126,7 @@ async def test_a_3_mb_result_is_bounded_and_says_so(served, model):
     ended = await agent.call(
         "mcp__test__reply", result={"content": [text("0123456789")]}, times=300_000
     )
-    assert ended.result.dropped >= 3_000_000 - results.LONGEST_TEXT
+    assert ended.result.dropped >= 3_000_000 - results.MAX_TEXT
     assert model.last_tool_result.startswith("0123456789")
     assert len(model.last_tool_result) < 200_000
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from tests.support.mcp import SERVER, entry, granted
-from tui.runtime import ledger
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.util import network_log
 
 
 @pytest.fixture(params=[Tier.NAMESPACES, Tier.LANDLOCK, Tier.SEATBELT])
@@ -71,7 +71,7 @@ async def test_with_one_host_it_talks_to_that_host_and_writes_nothing(served, sa
     assert (await agent.call("mcp__test__fetch", text=f"http://{outside.host}")).result.is_error
     assert (await agent.call("mcp__test__dial", port=outside.server_port)).result.is_error
     assert not outside.visits
-    logged = {c.target for c in ledger.read() if c.origin == "mcp:test" and c.allowed}
+    logged = {c.target for c in network_log.read() if c.origin == "mcp:test" and c.allowed}
     assert {target.rpartition(":")[2] for target in logged} == {str(inside.server_port)}
 
     assert not (await agent.call("mcp__test__write", text="kept-in-memory")).result.is_error
@@ -87,7 +87,7 @@ async def test_the_same_server_unconfined_does_all_of_it(served, folders, site):
     assert (outside / "note").read_text() == "written"
     await agent.call("mcp__test__dial", port=page.server_port)
     assert page.visits
-    assert ("mcp:test", "*") in {(c.origin, c.target) for c in ledger.read()}
+    assert ("mcp:test", "*") in {(c.origin, c.target) for c in network_log.read()}
 
 
 async def test_a_script_with_a_virtual_environment_starts_by_its_own_path(koda, sandbox, home):

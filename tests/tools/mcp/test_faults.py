@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.mcp import entry, granted
 from tests.support.model import call, say
-from tui.runtime import commands, events
-from tui.runtime.questions import Answer
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.questions import Answer
 from tui.tools.mcp import client, transports
 
 LIMIT = 100_000
@@ -27,7 +27,7 @@ FORM = (
 
 @pytest.fixture(autouse=True)
 def small_messages(monkeypatch):
-    monkeypatch.setattr(transports, "LARGEST_MESSAGE", LIMIT)
+    monkeypatch.setattr(transports, "MAX_MESSAGE", LIMIT)
 
 
 @pytest.fixture
@@ -90,12 +90,12 @@ async def test_an_endless_flood_times_out_and_a_restart_ends_it(local, text, str
 
 
 async def test_a_flood_of_forms_is_not_all_put_to_the_user(local, model):
-    forms = "".join(FORM.replace('"form"', f'"{n}"') for n in range(client.MOST_FORMS * 3))
+    forms = "".join(FORM.replace('"form"', f'"{n}"') for n in range(client.MAX_FORMS * 3))
     model.script(call("mcp__test__raw", text=forms + PROGRESS.replace("TOKEN", "ID")))
     local.send(commands.Prompt("Go."))
     await local.wait_for(events.OutputStreamed)
     link = local.koda.toolbox.servers.connections["test"]._link
-    assert len(link._calls[0].forms) == client.MOST_FORMS
+    assert len(link._calls[0].forms) == client.MAX_FORMS
 
 
 async def test_the_clock_stands_still_until_the_last_form_is_answered(local, model):

@@ -15,8 +15,9 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from tests.support.harness import until
 from tests.support.mcp import entry, granted, offered
 from tests.support.mcp_modern import build
-from tui.runtime import commands, events, ledger, places, secrets
-from tui.runtime.questions import Answer
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.questions import Answer
+from tui.runtime.util import dirs, network_log, secrets
 
 TOOLS = ["add", "open_page", "greet", "redefine"]
 GRANT = {"tools": TOOLS, "read_only": TOOLS}
@@ -69,7 +70,7 @@ async def test_both_generations_work_and_are_logged(koda, host, front, version):
     assert (await agent.call("mcp__test__add", a=1, b=2)).result.text == "3"
     greeted = await agent.call("mcp__test__greet", answers=[Answer("y", values={"name": "Ada"})])
     assert greeted.result.text == "Hello, Ada"
-    assert {c.target for c in ledger.read() if c.origin == "mcp:test"} == {url.split("/")[2]}
+    assert {c.target for c in network_log.read() if c.origin == "mcp:test"} == {url.split("/")[2]}
 
 
 async def test_the_old_sse_transport_works(koda, host):
@@ -171,7 +172,7 @@ async def test_signing_in_asks_first_prints_nothing_and_lasts(koda, host, monkey
     await granted(agent)
     assert capfd.readouterr() == ("", "")
     assert secrets.redact("the-access-token") == "[redacted]"
-    assert [p.stat().st_mode & 0o077 for p in (places.state_dir() / "oauth").iterdir()] == [0]
+    assert [p.stat().st_mode & 0o077 for p in (dirs.state_dir() / "oauth").iterdir()] == [0]
     await granted(await koda(config, attended=False))
 
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.runtime.errors import ConfigError
-from tui.runtime.sandbox.policy import Policy
-from tui.tools.mcp.importing import read_servers
-from tui.tools.mcp.plan import make_plan
+from tui.runtime.protocol.policy import Policy
+from tui.runtime.util.errors import ConfigError
+from tui.tools.mcp.setup.importing import read_servers
+from tui.tools.mcp.setup.plan import make_plan
 
 NOTES = {
     "command": "npx",

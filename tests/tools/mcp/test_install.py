@@ -6,8 +6,9 @@ import pytest
 
 from tests.support.mcp import PYTHON, SERVER, entry, forget_mirrors, granted
 from tests.support.program import run_koda
-from tui.runtime import commands, events, ledger
-from tui.runtime.questions import Answer
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.questions import Answer
+from tui.runtime.util import network_log
 
 CONFIG = entry(
     command="~/bin/uvx", args=["pkg"], grant={"tools": ["write"]}, env={"KEY": "for-the-server"}
@@ -83,7 +84,7 @@ async def test_it_reaches_the_registry_that_was_shown_and_asks_for_another(
     agent.send(commands.AnswerQuestion(asked.id, Answer("n")))
     await agent.wait_for(events.Noticed, lambda notice: "install step failed" in notice.text)
     assert not other.visits
-    logged = [(c.target, c.allowed) for c in ledger.read() if c.origin == "mcp:test:install"]
+    logged = [(c.target, c.allowed) for c in network_log.read() if c.origin == "mcp:test:install"]
     assert logged == [(host, host == registry.host) for host in hosts]
 
 

@@ -4,10 +4,10 @@ import pytest
 
 from tests.support.mcp import forget_mirrors
 from tui.runtime.config.models import McpServer
-from tui.runtime.errors import ConfigError
-from tui.runtime.sandbox.policy import Policy
-from tui.tools.mcp.plan import make_plan
-from tui.tools.mcp.typed import locate
+from tui.runtime.protocol.policy import Policy
+from tui.runtime.util.errors import ConfigError
+from tui.tools.mcp.setup.plan import make_plan
+from tui.tools.mcp.setup.typed import locate
 
 
 @pytest.fixture

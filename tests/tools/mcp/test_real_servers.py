@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.mcp import entry, granted, offered
 from tests.support.program import run_koda
-from tui.runtime import ledger
-from tui.tools.mcp import catalog
+from tui.runtime.util import network_log
+from tui.tools.mcp.setup import catalog
 
 pytestmark = [pytest.mark.toolchain, pytest.mark.timeout(2400)]
 PATIENCE_S = 700  # longer than koda waits for an install step and a start
@@ -59,7 +59,7 @@ async def test_filesystem_reads_its_folder_and_nothing_else(from_catalog, projec
     assert (await agent.call(read, path=f"{project}/note")).result.text == "hello"
     assert "outside the grant" in (await agent.call(read, path=f"{home}/other")).reason
     assert "secret file" in (await agent.call(read, path=f"{project}/.env")).reason
-    assert {c.origin for c in ledger.read()} <= {"model", "mcp:filesystem:install"}
+    assert {c.origin for c in network_log.read()} <= {"model", "mcp:filesystem:install"}
 
 
 async def test_filesystem_told_to_serve_everything_is_held_by_the_kernel(koda, project, home):
@@ -133,7 +133,7 @@ async def test_fetch_reaches_its_one_host(koda, site):
         "outside" in (await agent.call("mcp__fetch__fetch", url=f"http://{outside.host}/")).reason
     )
     assert not outside.visits
-    assert any(c.origin == "mcp:fetch" for c in ledger.read())
+    assert any(c.origin == "mcp:fetch" for c in network_log.read())
 
 
 async def test_memory_lasts_from_one_session_to_the_next(from_catalog, koda):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.runtime import secrets
-from tui.runtime.messages import Image
+from tui.runtime.protocol.messages import Image
+from tui.runtime.util import secrets
 from tui.tools.mcp import results
 
 HEADS = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff\xe0"}
@@ -58,13 +58,13 @@ def test_all_text_is_kept_and_every_image_is_one_that_providers_take(blocks):
     result = converted(*blocks)
     assert result.text
     assert all(block.get("resource", block).get("text", "") in result.text for block in blocks)
-    assert len(result.images) <= results.MOST_IMAGES
+    assert len(result.images) <= results.MAX_IMAGES
     for each in result.images:
         assert b64decode(each.base64, validate=True).startswith(HEADS[each.media_type])
 
 
 def test_no_cut_leaves_a_part_of_a_secret(monkeypatch):
-    monkeypatch.setattr(results, "LONGEST_TEXT", 40)
+    monkeypatch.setattr(results, "MAX_TEXT", 40)
     secret = secrets.remember("Z" * 12)
 
     @given(st.integers(0, 60), st.integers(0, 60))

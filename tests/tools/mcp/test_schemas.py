@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from tui.runtime.tool import ToolError
-from tui.tools.mcp.schemas import MOST_VALUES, validated
+from tui.runtime.protocol.tool import ToolError
+from tui.tools.mcp.schemas import MAX_VALUES, validated
 
 
 def takes(**properties):
@@ -51,7 +51,7 @@ def test_a_schema_that_doubles_at_each_step_does_not_run_for_ever():
 
 def test_arguments_past_a_limit_are_refused():
     for arguments, said in [
-        ({"a": [0] * MOST_VALUES}, "values"),
+        ({"a": [0] * MAX_VALUES}, "values"),
         ({"a": ["\ud800"]}, "surrogate"),
     ]:
         with pytest.raises(ToolError, match=said):

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.runtime.errors import KodaError
-from tui.tools.mcp.tail import Tail
+from tui.runtime.util.errors import KodaError
+from tui.tools.mcp.stderr_buffer import StderrBuffer
 from tui.tools.mcp.transports import over_pipes
 
 
@@ -26,7 +26,7 @@ def heard(output, cuts):
     """The messages in a server's output, and what is left over for its tail."""
     edges = sorted({0, len(output), *(cut % (len(output) + 1) for cut in cuts)})
     chunks = [output[start:end] for start, end in pairwise(edges)]
-    messages, tail = [], Tail()
+    messages, tail = [], StderrBuffer()
 
     async def exit_status():
         return 0

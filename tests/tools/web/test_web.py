@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.runtime import events, ledger
-from tui.runtime.sandbox import proxy
+from tui.runtime.protocol import events
+from tui.runtime.sandbox.network import proxy
+from tui.runtime.util import network_log
 from tui.tools.web.access import Page
 from tui.tools.web.pages import as_data, to_markdown
 
@@ -58,7 +59,7 @@ def site(sites):
 
 
 def logged():
-    return [(c.origin, c.target, c.allowed) for c in ledger.read() if c.origin != "model"]
+    return [(c.origin, c.target, c.allowed) for c in network_log.read() if c.origin != "model"]
 
 
 async def test_a_page_becomes_markdown_marked_as_data(koda, site):

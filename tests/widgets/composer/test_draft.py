@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from tui.widgets.composer.draft import _EDITS, Draft, Entry
+from tui.widgets.composer.draft import _EDITS, Draft, PromptDraft
 
 TEXT = st.text("ab \n\t日é\u0301🎉", max_size=60)
 LONG = "line\n" * 50
@@ -79,5 +79,5 @@ def test_up_and_down_keep_the_column_across_wide_characters():
 
 def test_text_that_only_looks_like_a_chip_stays_text():
     draft = Draft()
-    draft.load(Entry("[Paste 1: 50 lines]"))
+    draft.load(PromptDraft("[Paste 1: 50 lines]"))
     assert draft.entry.text == "[Paste 1: 50 lines]"

@@ -1,7 +1,7 @@
-from tui.runtime import events
-from tui.runtime.places import state_dir
+from tui.runtime.protocol import events
+from tui.runtime.util.dirs import state_dir
 from tui.widgets.composer import history
-from tui.widgets.composer.draft import MAX_CHARS, Entry
+from tui.widgets.composer.draft import MAX_CHARS, PromptDraft
 from tui.widgets.composer.mentions import MAX_MENTIONED
 
 
@@ -13,7 +13,7 @@ async def test_both_newline_keys_break_the_line_and_enter_sends_it_all(console, 
 
 
 async def test_up_recalls_earlier_runs_and_down_gives_the_draft_back(console):
-    history.save(Entry("from yesterday"))
+    history.save(PromptDraft("from yesterday"))
     ui = await console()
     await ui.until(lambda: ui.chat.composer.history.entries)
     await ui.submit("/plan")
@@ -22,12 +22,12 @@ async def test_up_recalls_earlier_runs_and_down_gives_the_draft_back(console):
     assert ui.draft == "from yesterday"
     await ui.press("down", "down")
     assert ui.draft == "unsent"
-    await ui.until(lambda: history.load()[-1] == Entry("/plan"))
+    await ui.until(lambda: history.load()[-1] == PromptDraft("/plan"))
 
 
 async def test_ctrl_r_finds_an_earlier_prompt_and_esc_keeps_the_draft(console):
     for text in ("fix the tests", "write docs", "run the tests"):
-        history.save(Entry(text))
+        history.save(PromptDraft(text))
     ui = await console()
     await ui.until(lambda: ui.chat.composer.history.entries)
     await ui.press("t", "ctrl+r", "z", "enter", "escape")
@@ -107,7 +107,7 @@ async def test_a_draft_that_was_never_sent_is_in_the_history_at_the_next_start(c
     await ui.type("half a thought")
     ui.app.exit()
     await ui.app._shutdown()
-    assert history.load() == [Entry("half a thought")]
+    assert history.load() == [PromptDraft("half a thought")]
 
 
 async def test_a_prompt_that_names_too_many_files_is_given_back(console, model, project):

@@ -6,9 +6,9 @@ from textual.app import App
 from textual.widgets import Input
 
 from tests.support.snapshots import screen_text
-from tui.runtime import events
-from tui.runtime.messages import AssistantMessage
-from tui.runtime.results import ToolResult
+from tui.runtime.protocol import events
+from tui.runtime.protocol.messages import AssistantMessage
+from tui.runtime.protocol.results import ToolResult
 from tui.widgets.subagents import SubagentPanes
 from tui.widgets.themes import DARK, LIGHT
 from tui.widgets.transcript import Transcript

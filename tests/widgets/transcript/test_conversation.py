@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from tests.widgets.transcript.scenes import call, delta, opened, reply
-from tui.runtime import events
-from tui.runtime.results import FileChange, GrantLine
-from tui.runtime.text import visible
+from tui.runtime.protocol import events
+from tui.runtime.protocol.results import FileChange, GrantLine
+from tui.runtime.util.text import visible
 from tui.widgets.transcript.blocks import Welcome
-from tui.widgets.transcript.conversation import Conversation
+from tui.widgets.transcript.conversation import BlockList
 from tui.widgets.transcript.rows import plain
 
 PIECES = [
@@ -41,7 +41,7 @@ def everything(one, other):
 
 @given(TEXTS, TEXTS, st.integers(34, 90), st.booleans())
 def test_no_text_makes_a_row_that_is_too_wide_or_acts_on_the_terminal(one, other, width, expanded):
-    conversation = Conversation("main", Welcome())
+    conversation = BlockList("main", Welcome())
     for event in everything(one, other):
         conversation.apply(event)
     for block in conversation.blocks:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.runtime.diffs import unified
+from tui.runtime.util.diffs import unified
 from tui.widgets.transcript.diff import parse_diff
 from tui.widgets.transcript.rows import plain
 

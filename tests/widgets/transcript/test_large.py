@@ -7,8 +7,8 @@ from textual.geometry import Offset
 from textual.selection import Selection
 
 from tests.widgets.transcript.scenes import call, delta, numbered, prompt, reply, showing
-from tui.runtime import events
-from tui.runtime.diffs import unified
+from tui.runtime.protocol import events
+from tui.runtime.util.diffs import unified
 from tui.widgets.transcript import rows
 from tui.widgets.transcript.blocks import MAX_SHOWN_CHARS, Prompt
 from tui.widgets.transcript.reply import Reply

@@ -13,9 +13,9 @@ from tests.widgets.transcript.scenes import (
     reply,
     showing,
 )
-from tui.runtime import events
-from tui.runtime.questions import Question
-from tui.runtime.results import FileChange, GrantLine
+from tui.runtime.protocol import events
+from tui.runtime.protocol.questions import Question
+from tui.runtime.protocol.results import FileChange, GrantLine
 from tui.widgets.transcript.blocks import Block
 
 HOST = GrantLine("shell", "network_hosts", "example.org")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 
 from tests.widgets.transcript.scenes import MARKDOWN
-from tui.runtime.text import visible
+from tui.runtime.util.text import visible
 from tui.widgets.transcript import streaming
 from tui.widgets.transcript.parsing import BRACKET_LIMIT
 from tui.widgets.transcript.reply import Reply

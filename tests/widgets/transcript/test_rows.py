@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from tui.runtime.text import visible
+from tui.runtime.util.text import visible
 from tui.widgets.transcript.code import HIGHLIGHT_LINE_LIMIT, highlight
 from tui.widgets.transcript.rows import plain, wrap
 

@@ -17,9 +17,9 @@ from tests.widgets.transcript.scenes import (
     reply,
     showing,
 )
-from tui.runtime import events
-from tui.runtime.questions import Question
-from tui.runtime.results import FileChange, GrantLine
+from tui.runtime.protocol import events
+from tui.runtime.protocol.questions import Question
+from tui.runtime.protocol.results import FileChange, GrantLine
 from tui.widgets.transcript.reply import Reply
 from tui.widgets.transcript.viewport import CACHED_ROWS
 

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 
 from tui.runtime.config.models import Config, Table, entry_key
 from tui.runtime.config.parse import LISTS_OF_TABLES, describe, validate
-from tui.runtime.errors import ConfigError
-from tui.runtime.options import Options
+from tui.runtime.protocol.options import Options
 from tui.runtime.providers.endpoints import provider_names
+from tui.runtime.util.errors import ConfigError
 
 _VARIABLES = {name: f"KODA_{name.upper()}" for name in ("model", "base_url", "api", "api_key_env")}
 OF_ONE_ENDPOINT = ("base_url", "api", "api_key_env", "context_window")

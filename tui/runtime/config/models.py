@@ -18,8 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from tui.runtime.agents import MAIN
-from tui.runtime.sandbox.policy import Policy, split_host
+from tui.runtime.protocol.agents import MAIN
+from tui.runtime.protocol.policy import Policy, split_host
 
 MAX_TIMEOUT_S = 86_400
 MAX_CUSTOM_TOOLS = 2_000
@@ -148,7 +148,7 @@ class CustomTool(Granting):
     @field_validator("command")
     @classmethod
     def _keeps_values_literal(cls, command: str, info: ValidationInfo) -> str:
-        from tui.runtime.shell.template import compile_template
+        from tui.runtime.bash.template import compile_template
 
         if "args" in info.data:
             compile_template(command, info.data["args"])

@@ -8,9 +8,9 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 
 from tui.runtime.config.models import Config, Settings, entry_key, fold_key
-from tui.runtime.errors import ConfigError
-from tui.runtime.text import one_line
-from tui.runtime.workspace import shorten_home
+from tui.runtime.util.errors import ConfigError
+from tui.runtime.util.text import one_line
+from tui.runtime.workspace.workspace import shorten_home
 
 MAX_CONFIG_BYTES = 2**20
 MAX_FAULTS_SHOWN = 5
@@ -136,7 +136,7 @@ def _repeats(config: Config) -> list[Fault]:
 
 
 def _point_at(path: Path, text: str, values: dict[str, Any], fault: Fault) -> str:
-    from tui.runtime.config.layout import line_of
+    from tui.runtime.config.toml_edit import line_of
 
     location, message = fault
     node: Any = values

@@ -7,8 +7,6 @@ from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tui.runtime import places
-from tui.runtime.agents import MAIN
 from tui.runtime.config import layers, parse
 from tui.runtime.config.models import Config, fold_key
 from tui.runtime.config.trust import (
@@ -18,11 +16,13 @@ from tui.runtime.config.trust import (
     read_project,
     save_trust,
 )
-from tui.runtime.errors import ConfigError, explain
-from tui.runtime.options import Options
-from tui.runtime.results import GrantLine
-from tui.runtime.storage import locked, write_atomically
-from tui.runtime.workspace import Workspace, shorten_home
+from tui.runtime.protocol.agents import MAIN
+from tui.runtime.protocol.options import Options
+from tui.runtime.protocol.results import GrantLine
+from tui.runtime.util import dirs
+from tui.runtime.util.atomic import locked, write_atomically
+from tui.runtime.util.errors import ConfigError, explain
+from tui.runtime.workspace.workspace import Workspace, shorten_home
 
 if TYPE_CHECKING:
     from tomlkit import TOMLDocument
@@ -39,7 +39,7 @@ class ConfigStore:
     def __init__(self, workspace: Workspace, options: Options | None = None) -> None:
         self.workspace = workspace
         self.options = options or Options(workspace.root)
-        self.user_file = places.config_dir() / "koda.toml"
+        self.user_file = dirs.config_dir() / "koda.toml"
         self.project_file = workspace.root / "koda.toml"
         project = self._read_project()
         unseen_will_do = self.options.trust and not needs_review(workspace.root)
@@ -78,7 +78,7 @@ class ConfigStore:
         finally:
             self.load()
 
-    def vouches_for_disk(self) -> bool:
+    def matches_disk(self) -> bool:
         """Whether the project's files, as they are now, are the trusted ones in force."""
         return self.project_trusted and self._read_project().digest == self.project.digest
 
@@ -91,7 +91,7 @@ class ConfigStore:
     def edit(self, scope: Scope, change: Change) -> None:
         path = self.user_file if scope == "user" else self.project_file
         try:
-            with locked(places.private(path.parent)):
+            with locked(dirs.private(path.parent)):
                 if scope == "user":
                     write_atomically(path, _changed(path, parse.read(path), change), 0o600)
                 else:
@@ -183,7 +183,7 @@ def _changed(path: Path, old: bytes | None, change: Change) -> bytes:
     """The file's new bytes: valid, and with its comments, order, BOM and line ends."""
     from tomlkit.exceptions import TOMLKitError
 
-    from tui.runtime.config.layout import edited
+    from tui.runtime.config.toml_edit import edited
 
     def checked(document: "TOMLDocument") -> None:
         # An edit looks keys up as koda spells them, and would miss, say, a [[Grant]] to revoke.

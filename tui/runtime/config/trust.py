@@ -4,17 +4,17 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from textwrap import indent
 
-from tui.runtime import places
 from tui.runtime.config import parse
 from tui.runtime.config.models import Config
-from tui.runtime.errors import ConfigError
-from tui.runtime.frozen import frozen
-from tui.runtime.storage import write_atomically
-from tui.runtime.text import decode
-from tui.runtime.workspace import is_secret
+from tui.runtime.util import dirs
+from tui.runtime.util.atomic import write_atomically
+from tui.runtime.util.errors import ConfigError
+from tui.runtime.util.text import decode
+from tui.runtime.workspace.workspace import is_secret
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 100 * 2**20
@@ -22,7 +22,7 @@ ROLE_FOLDER = ".koda/agents"
 SHARED_SKILL_FOLDERS = (".claude/skills", ".agents/skills")
 
 
-@frozen
+@dataclass(frozen=True)
 class ProjectFiles:
     """One reading of `koda.toml` and `.koda/`, so that what is hashed is what is used."""
 
@@ -86,7 +86,7 @@ def read_project(root: Path) -> ProjectFiles:
 
 
 def _record(root: Path) -> Path:
-    return places.state_dir() / "trust" / places.folder_key(root)
+    return dirs.state_dir() / "trust" / dirs.folder_key(root)
 
 
 def is_trusted(files: ProjectFiles) -> bool:
@@ -96,7 +96,7 @@ def is_trusted(files: ProjectFiles) -> bool:
 
 def save_trust(files: ProjectFiles) -> None:
     record = _record(files.root)
-    places.private(record.parent)
+    dirs.private(record.parent)
     write_atomically(record, f"{files.digest}\n".encode(), 0o600)
     _review_marker(files.root).unlink(missing_ok=True)
 
@@ -108,7 +108,7 @@ def _review_marker(root: Path) -> Path:
 def require_review(root: Path) -> None:
     """A command may have written its settings, so --trust won't do until the user has seen them."""
     marker = _review_marker(root)
-    places.private(marker.parent)
+    dirs.private(marker.parent)
     marker.touch(0o600)
 
 

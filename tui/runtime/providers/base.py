@@ -1,14 +1,14 @@
 """What the loop needs from a model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from tui.runtime.errors import KodaError
-from tui.runtime.frozen import frozen
-from tui.runtime.messages import AssistantMessage, Message, ToolSpec, Usage
+from tui.runtime.protocol.messages import AssistantMessage, Message, ToolSpec, Usage
+from tui.runtime.util.errors import KodaError
 
 
-@frozen
+@dataclass(frozen=True)
 class Request:
     system: str
     messages: Sequence[Message]  # may hold unanswered calls and other models' replies
@@ -16,7 +16,7 @@ class Request:
     max_output_tokens: int | None = None
 
 
-@frozen
+@dataclass(frozen=True)
 class Reply:
     message: AssistantMessage
     usage: Usage | None = None

@@ -1,11 +1,11 @@
 """From a model's name to its provider."""
 
 from tui.runtime.config.models import Config
-from tui.runtime.errors import ConfigError
+from tui.runtime.protocol.questions import Ask
 from tui.runtime.providers.base import Provider
 from tui.runtime.providers.endpoints import is_built_in, resolve
 from tui.runtime.providers.remote import RemoteProvider
-from tui.runtime.questions import Ask
+from tui.runtime.util.errors import ConfigError
 
 
 def connect(config: Config, ask: Ask, model: str | None = None) -> Provider:

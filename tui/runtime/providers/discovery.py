@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 import anyio
 
 from tui.runtime.config.models import Config
-from tui.runtime.errors import ConfigError
-from tui.runtime.frozen import frozen
+from tui.runtime.config.presets import PRESETS, Preset
 from tui.runtime.providers.endpoints import Endpoint, configured, named
-from tui.runtime.providers.presets import PRESETS, Preset
-from tui.runtime.providers.survey import locate
+from tui.runtime.providers.probe import locate
+from tui.runtime.util.errors import ConfigError
 
 MAX_NAME_CHARS = 300
 NOT_FOR_CHAT = re.compile(
@@ -22,14 +22,14 @@ NOT_FOR_CHAT = re.compile(
 FOR_CODE = re.compile(r"coder|devstral|codestral|gpt-oss", re.IGNORECASE)
 
 
-@frozen
+@dataclass(frozen=True)
 class Found:
     label: str
     detail: str
     models: tuple[str, ...]  # each as --model takes it, best first
 
 
-@frozen
+@dataclass(frozen=True)
 class _Candidate:
     label: str
     prefix: str

@@ -4,21 +4,20 @@ import ipaddress
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from tui.runtime import secrets
 from tui.runtime.config.models import Config
-from tui.runtime.errors import ConfigError
-from tui.runtime.frozen import frozen
-from tui.runtime.providers.presets import PRESETS, Preset
-from tui.runtime.text import one_line
+from tui.runtime.config.presets import PRESETS, Preset
+from tui.runtime.util import secrets
+from tui.runtime.util.errors import ConfigError
+from tui.runtime.util.text import one_line
 
 OLLAMA_PORT = 11434
 HOSTED = {urlsplit(preset.url).hostname: preset for preset in PRESETS.values() if preset.hosted}
 
 
-@frozen
+@dataclass(frozen=True)
 class Endpoint:
     url: str  # ends where /models would be added
     api: str = "chat"

@@ -10,11 +10,11 @@ from email.utils import parsedate_to_datetime
 
 from tui.runtime.providers.base import ContextOverflow, ProviderError
 from tui.runtime.providers.endpoints import Endpoint
-from tui.runtime.secrets import redact
-from tui.runtime.text import one_line
+from tui.runtime.util.secrets import redact
+from tui.runtime.util.text import one_line
 
 MAX_ATTEMPTS = 6
-FIRST_WAIT_S, LONGEST_BACKOFF_S, LONGEST_WAIT_S = 0.5, 8.0, 120.0
+FIRST_WAIT_S, MAX_BACKOFF_S, MAX_WAIT_S = 0.5, 8.0, 120.0
 SEARCHED_CHARS = 4_000
 
 OVERFLOW = (
@@ -71,9 +71,9 @@ class Transient(Exception):
         if attempt >= self.attempts:
             raise ProviderError(f"{self.cause} (tried {attempt} times). {self.fix}")
         if self.wait_s is None:
-            backoff = min(FIRST_WAIT_S * 2.0 ** (attempt - 1), LONGEST_BACKOFF_S)
+            backoff = min(FIRST_WAIT_S * 2.0 ** (attempt - 1), MAX_BACKOFF_S)
             return backoff * random.uniform(0.75, 1)
-        if self.wait_s > LONGEST_WAIT_S:
+        if self.wait_s > MAX_WAIT_S:
             raise ProviderError(f"{self.cause}. It asks to wait {self.wait_s:.0f} s. {self.fix}")
         return self.wait_s
 

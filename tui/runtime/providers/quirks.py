@@ -1,13 +1,11 @@
 """How models and servers differ, as data: what is known ahead, and what a rejection teaches."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tui.runtime.frozen import frozen
 
-
-@frozen
+@dataclass(frozen=True)
 class Quirks:
     window: int | None = None  # when the server doesn't tell; a family gets its smallest
     images: bool = True

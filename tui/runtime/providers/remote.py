@@ -7,16 +7,16 @@ from uuid import uuid4
 import anyio
 
 from tui.runtime.config.models import Price
-from tui.runtime.messages import AssistantMessage, Json, ToolCall, Usage
+from tui.runtime.protocol.messages import AssistantMessage, Json, ToolCall, Usage
 from tui.runtime.providers import quirks
 from tui.runtime.providers.base import ContextOverflow, Listener, Reply, Request
-from tui.runtime.providers.dialect import Dialect, dialect_of
-from tui.runtime.providers.draft import Draft, joined
+from tui.runtime.providers.dialects.dialect import Dialect, dialect_of
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
-from tui.runtime.providers.history import free_id
+from tui.runtime.providers.probe import locate, survey
+from tui.runtime.providers.repair import free_id
+from tui.runtime.providers.reply_buffer import ReplyBuffer, joined
 from tui.runtime.providers.schemas import wire_name
-from tui.runtime.providers.survey import locate, survey
 from tui.runtime.providers.transport import Transport
 
 STALE_REASONING = r"signature|encrypted|reasoning|thinking|different conversation|item with id"
@@ -62,7 +62,7 @@ class RemoteProvider:
         attempt = 0
         while True:
             attempt += 1
-            dialect, draft = self._dialect, Draft(listener)
+            dialect, draft = self._dialect, ReplyBuffer(listener)
             body, taken = dialect.encode(request, extra or {})
             try:
                 reader = dialect.reader(draft)
@@ -126,7 +126,7 @@ class RemoteProvider:
             fresh = type(used)(self.model, used.quirks, uuid4().hex)
             yield fresh, "The model can't read its earlier reasoning, so that is left out"
 
-    def _calls(self, draft: Draft, request: Request, taken: set[str]) -> Iterator[ToolCall]:
+    def _calls(self, draft: ReplyBuffer, request: Request, taken: set[str]) -> Iterator[ToolCall]:
         names = {wire_name(tool.name): tool.name for tool in request.tools} if draft.calls else {}
         for call in draft.calls:
             call_id = call.id if call.id not in self._issued else ""
@@ -136,7 +136,7 @@ class RemoteProvider:
             cut = draft.stop == "refusal" or (draft.stop == "length" and call is draft.calls[-1])
             yield ToolCall(call_id, names.get(name, name), arguments, cut)
 
-    def _priced(self, draft: Draft) -> Usage | None:
+    def _priced(self, draft: ReplyBuffer) -> Usage | None:
         usage, price = draft.usage, self._price
         if usage is None or usage.cost is not None or price is None:
             return usage

@@ -8,7 +8,7 @@ import zlib
 from typing import Any
 from urllib.parse import unquote
 
-from tui.runtime.messages import Json, ToolSpec
+from tui.runtime.protocol.messages import Json, ToolSpec
 
 MAX_DEPTH = 10
 MAX_NODES = 2_000  # references can multiply a small schema without end

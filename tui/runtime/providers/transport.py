@@ -11,20 +11,20 @@ from typing import Any
 import anyio
 import httpx2
 
-from tui.runtime import http
-from tui.runtime.messages import Json
+from tui.runtime.protocol.messages import Json
 from tui.runtime.providers.base import ProviderError
-from tui.runtime.providers.dialect import Reader
+from tui.runtime.providers.dialects.dialect import Reader
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
 from tui.runtime.providers.pace import Pace
-from tui.runtime.secrets import redact
-from tui.runtime.text import one_line
+from tui.runtime.util import http
+from tui.runtime.util.secrets import redact
+from tui.runtime.util.text import one_line
 
 CONNECT_S = 10.0
 HOSTED_STALL_S = 300.0
 SELF_HOSTED_STALL_S = 1_800.0  # a CPU reads a long prompt in silence
-LONGEST_REPLY_S = 4 * 3_600.0
+MAX_REPLY_S = 4 * 3_600.0
 DRAIN_S = 0.25
 KEEP_ALIVE_S = 90.0
 MAX_EVENT_BYTES = 16 * 2**20
@@ -62,7 +62,7 @@ class Transport:
             "POST", _url(self.endpoint, path), content=body, headers=headers
         )
         try:
-            with anyio.move_on_after(LONGEST_REPLY_S) as limit:
+            with anyio.move_on_after(MAX_REPLY_S) as limit:
                 async with aclosing(await _send(client, request)) as response:
                     self.reached = True
                     if not response.is_success:

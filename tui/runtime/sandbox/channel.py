@@ -13,8 +13,8 @@ from typing import Any
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
-from tui.runtime.errors import KodaError
 from tui.runtime.sandbox.helper import wire
+from tui.runtime.util.errors import KodaError
 
 SERVER = Path(__file__).with_name("helper") / "server.py"
 START_PATIENCE_S = 60

@@ -1,15 +1,14 @@
 """What goes into a sandbox, and what comes out."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal, Protocol
 
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
-from tui.runtime.frozen import frozen
-from tui.runtime.sandbox.policy import Policy
+from tui.runtime.protocol.policy import Policy
 
 
 class Tier(StrEnum):
@@ -19,7 +18,7 @@ class Tier(StrEnum):
     NONE = "none"
 
 
-@frozen
+@dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]
     origin: str  # its name in the connection log
@@ -36,14 +35,14 @@ class Launch:
     keep_git_change: Callable[[str], Awaitable[bool]] | None = None  # gets a diff; else reverted
 
 
-@frozen
+@dataclass(frozen=True)
 class Denial:
     field: Literal["paths", "write_paths", "network_hosts"] | None  # None: no grant would help
     target: str
     reason: str
 
 
-@frozen
+@dataclass(frozen=True)
 class Report:
     denials: tuple[Denial, ...] = ()
     discarded: tuple[str, ...] = ()  # writes to the throwaway view

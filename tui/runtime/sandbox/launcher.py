@@ -8,14 +8,14 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from tui.runtime.errors import KodaError, explain
-from tui.runtime.sandbox import environment
+from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.channel import COULD_NOT_START, Channel, ForkServer, Pipes
 from tui.runtime.sandbox.helper import wire
 from tui.runtime.sandbox.launch import Launch, Tier
-from tui.runtime.sandbox.layout import Layout
-from tui.runtime.sandbox.planner import Planner, new_scratch
-from tui.runtime.sandbox.policy import Policy
+from tui.runtime.sandbox.view import environment
+from tui.runtime.sandbox.view.layout import Layout
+from tui.runtime.sandbox.view.planner import Planner, new_scratch
+from tui.runtime.util.errors import KodaError, explain
 
 PROXY_PORT = 61080  # inside a network namespace; above the ports that Linux hands out by itself
 PROBE_PATIENCE_S = 20

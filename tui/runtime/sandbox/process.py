@@ -9,18 +9,19 @@ import anyio
 from anyio import to_thread
 from anyio.abc import TaskGroup
 
-from tui.runtime.errors import KodaError
-from tui.runtime.sandbox import proxy, untold
-from tui.runtime.sandbox.baseline import Baseline, Change, Outcome
 from tui.runtime.sandbox.channel import Channel, Pipes
-from tui.runtime.sandbox.denials import Explainer
 from tui.runtime.sandbox.helper.wire import Layers
 from tui.runtime.sandbox.launch import Launch, Report, Tier
 from tui.runtime.sandbox.launcher import Launcher
-from tui.runtime.sandbox.layout import Layout
-from tui.runtime.sandbox.network import MOST_DENIALS, Network
-from tui.runtime.sandbox.takeback import TakeBack
-from tui.runtime.workspace import Workspace
+from tui.runtime.sandbox.network import proxy
+from tui.runtime.sandbox.network.connections import MAX_DENIALS, Network
+from tui.runtime.sandbox.protected import unreported
+from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome
+from tui.runtime.sandbox.protected.revert import TakeBack
+from tui.runtime.sandbox.view.denials import Explainer
+from tui.runtime.sandbox.view.layout import Layout
+from tui.runtime.util.errors import KodaError
+from tui.runtime.workspace.workspace import Workspace
 
 KILLED = 137
 STOP_PATIENCE_S = 10  # a process stuck in the kernel can outlast SIGKILL
@@ -151,7 +152,7 @@ class Running:
             denials, masked = denials + more, masked + secrets
         show = self._workspace.show
         return Report(
-            denials=tuple(denials[:MOST_DENIALS]),
+            denials=tuple(denials[:MAX_DENIALS]),
             discarded=tuple(self._discarded),
             masked=tuple(show(self._workspace.root / path) for path in sorted(set(masked))),
             reverted=tuple(show(change.path) for change in self._outcome.reverted),
@@ -177,7 +178,7 @@ class Running:
         paths = [change.path for change in self._outcome.reverted]
         if paths and not self._is_told:
             with anyio.CancelScope(shield=True):
-                await to_thread.run_sync(untold.leave, self._workspace, paths)
+                await to_thread.run_sync(unreported.leave, self._workspace, paths)
 
     async def keep_covered(self, covers: Callable[[], Layers], every_s: float) -> None:
         """A mount over a file is lost when the host replaces the file, so put it back."""

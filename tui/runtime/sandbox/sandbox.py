@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio import to_thread
 
-from tui.runtime import ledger
-from tui.runtime.errors import KodaError, explain
-from tui.runtime.sandbox import tiers, untold
+from tui.runtime.sandbox import tiers
 from tui.runtime.sandbox.launch import Launch, Process, Tier
 from tui.runtime.sandbox.launcher import Launcher
-from tui.runtime.workspace import Workspace
+from tui.runtime.sandbox.protected import unreported
+from tui.runtime.util import network_log
+from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
+    from tui.runtime.sandbox.network.proxy import Resolver
     from tui.runtime.sandbox.process import Launches
-    from tui.runtime.sandbox.proxy import Resolver
 
 
 class Sandbox:
@@ -60,7 +61,7 @@ class Sandbox:
     async def spawn(self, launch: Launch) -> AsyncIterator[Process]:
         """Leaving the block ends the process and all that it started."""
         if launch.policy is None:
-            ledger.record(launch.origin, "*", note="ran with no sandbox")
+            network_log.record(launch.origin, "*", note="ran with no sandbox")
         elif self._untried:
             await self.detect()
         if launch.policy is not None and self.tier == Tier.NONE:
@@ -69,14 +70,14 @@ class Sandbox:
         async with (await self._attending()).run(launch, tier) as process:
             yield process
 
-    async def vouch(self, paths: Iterable[Path]) -> None:
+    async def accept_changes(self, paths: Iterable[Path]) -> None:
         """The user approved these files as they now are, so no running job's end reverts them."""
         if self._launches:
-            await to_thread.run_sync(self._launches.takeback.vouch, paths)
+            await to_thread.run_sync(self._launches.takeback.accept_changes, paths)
 
-    async def untold(self) -> str:
+    async def unreported_reverts(self) -> str:
         """Once: what was taken back with no one there to hear of it, as when koda was ending."""
-        return await to_thread.run_sync(untold.take, self._workspace)
+        return await to_thread.run_sync(unreported.take, self._workspace)
 
     async def reset(self) -> None:
         """A new conversation gets a new temporary folder."""

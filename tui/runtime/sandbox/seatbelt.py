@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from tui.runtime.protocol.policy import Policy, is_loopback, split_host
 from tui.runtime.sandbox.helper.wire import Layers
-from tui.runtime.sandbox.policy import Policy, is_loopback, split_host
 
 PROGRAM = "/usr/bin/sandbox-exec"
 _BASE = """\

@@ -12,7 +12,7 @@ from typing import Any
 import icalendar
 import recurring_ical_events
 
-from tui.runtime.errors import KodaError
+from tui.runtime.util.errors import KodaError
 from tui.tools.connectors.store import Search, fields, granted, read_folded, serve, with_suffix
 
 DEFAULT_DAYS = 365

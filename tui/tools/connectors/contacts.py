@@ -7,8 +7,8 @@ from pathlib import Path
 
 import vobject
 
-from tui.runtime.errors import KodaError
-from tui.runtime.text import decode
+from tui.runtime.util.errors import KodaError
+from tui.runtime.util.text import decode
 from tui.tools.connectors.store import (
     Search,
     fields,

@@ -1,11 +1,11 @@
 """The connectors as the catalog offers them."""
 
-from tui.tools.mcp.entry import GRANTED_PATHS, Entry
+from tui.tools.mcp.setup.entry import GRANTED_PATHS, CatalogEntry
 
 
-def _entry(name: str, summary: str, tools: tuple[str, str], *locations: str) -> Entry:
+def _entry(name: str, summary: str, tools: tuple[str, str], *locations: str) -> CatalogEntry:
     arguments = ("connector", name, GRANTED_PATHS)
-    return Entry(name, summary, "koda", arguments, read_only=tools, locations=locations)
+    return CatalogEntry(name, summary, "koda", arguments, read_only=tools, locations=locations)
 
 
 ENTRIES = (

@@ -14,8 +14,8 @@ from typing import TextIO
 
 from bs4 import BeautifulSoup
 
-from tui.runtime.errors import KodaError
-from tui.runtime.text import decode
+from tui.runtime.util.errors import KodaError
+from tui.runtime.util.text import decode
 from tui.tools.connectors.store import Search, excerpt, fields, granted, page, serve
 
 SEARCHED_BYTES = 2**20  # of each message; its text comes before its attachments

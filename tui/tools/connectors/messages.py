@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from tui.runtime.errors import KodaError
+from tui.runtime.util.errors import KodaError
 from tui.tools.connectors.store import MAX_RESULTS, NO_SUCH_ID, Search, granted, serve
 
 _EPOCH = datetime(2001, 1, 1, tzinfo=UTC)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tui.runtime.text import decode
+from tui.runtime.util.text import decode
 from tui.tools.connectors.store import (
     Search,
     excerpt,

@@ -11,8 +11,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tui.runtime.errors import KodaError, explain
-from tui.runtime.text import decode
+from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.text import decode
 
 MAX_RESULTS = 200
 MAX_FILE_BYTES = 64 * 2**20  # of those that are parsed whole; a mailbox is streamed

@@ -1,11 +1,11 @@
 """The tools that read and change one file or folder."""
 
-from tui.runtime.tool import Reach
-from tui.tools.builtin import builtin
+from tui.runtime.protocol.tool import Availability
+from tui.tools.define import builtin
 from tui.tools.files.reading import ListArguments, ReadArguments, prepare_list, prepare_read
 from tui.tools.files.writing import EditArguments, WriteArguments, prepare_edit, prepare_write
 
-READS = {"reach": Reach.SUBAGENT, "parallel": lambda _: True, "asks": "if outside or secret"}
+READS = {"reach": Availability.SUBAGENT, "parallel": lambda _: True, "asks": "if outside or secret"}
 WRITES = {"asks": "yes", "summary": lambda arguments: str(arguments.get("path", ""))}
 
 FILE_TOOLS = (

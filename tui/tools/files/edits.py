@@ -4,8 +4,8 @@ import re
 from codecs import BOM_UTF8
 from difflib import get_close_matches
 
-from tui.runtime.diffs import shared_ends
-from tui.runtime.tool import ToolError
+from tui.runtime.protocol.tool import ToolError
+from tui.runtime.util.diffs import shared_ends
 
 MAX_EDITED_BYTES = 20 * 2**20
 MAX_LINES_NAMED = 20

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from tui.runtime import nofollow
-from tui.runtime.effects import ReadsPath
-from tui.runtime.naming import quoted
-from tui.runtime.tool import ToolError
-from tui.runtime.workspace import Workspace, is_secret
+from tui.runtime.protocol.effects import ReadsPath
+from tui.runtime.protocol.tool import ToolError
+from tui.runtime.util import nofollow
+from tui.runtime.util.naming import quoted
+from tui.runtime.workspace.workspace import Workspace, is_secret
 
 MAX_PATH_CHARS = 4096
 ROOM_FOR_ADVICE = 200  # characters of the budget that are kept for saying how to get more
@@ -27,7 +27,7 @@ def locate(workspace: Workspace, path: str) -> Path:
 
 def reach(workspace: Workspace, given: str) -> ReadsPath:
     """Blocking. With `.env` a link to `conf/dev`, the file is a secret under either name."""
-    from tui.runtime.sandbox.sensitive import linked_secrets
+    from tui.runtime.sandbox.view.secret_index import linked_secrets
 
     path = locate(workspace, given)
     secret = is_secret(workspace.root / given) or path in linked_secrets(workspace.root, path)

@@ -10,20 +10,14 @@ from typing import BinaryIO
 from anyio import from_thread, to_thread
 from pydantic import Field
 
-from tui.runtime.diffs import BINARY_PROBE_BYTES, is_binary
-from tui.runtime.effects import ReadsPath
-from tui.runtime.naming import counted, quoted
-from tui.runtime.results import ToolResult
-from tui.runtime.tool import Action, CallContext, ToolError
-from tui.runtime.workspace import Workspace
-from tui.tools.builtin import Arguments
-from tui.tools.files.paths import (
-    ROOM_FOR_ADVICE,
-    fitting,
-    open_folder,
-    open_regular,
-    reach,
-)
+from tui.runtime.protocol.effects import ReadsPath
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import Action, CallContext, ToolError
+from tui.runtime.util.diffs import BINARY_PROBE_BYTES, is_binary
+from tui.runtime.util.naming import counted, quoted
+from tui.runtime.workspace.workspace import Workspace
+from tui.tools.define import Arguments
+from tui.tools.files.paths import ROOM_FOR_ADVICE, fitting, open_folder, open_regular, reach
 
 DEFAULT_LINES = 2000
 SMALLEST_PAGE = 100

@@ -4,18 +4,18 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from anyio import to_thread
 
-from tui.runtime import diffs, nofollow
-from tui.runtime.effects import WritesFile
-from tui.runtime.frozen import frozen
-from tui.runtime.results import ToolResult
-from tui.runtime.tool import Action, CallContext, ToolError
-from tui.runtime.workspace import Workspace
-from tui.tools.builtin import Arguments
+from tui.runtime.protocol.effects import WritesFile
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import Action, CallContext, ToolError
+from tui.runtime.util import diffs, nofollow
+from tui.runtime.workspace.workspace import Workspace
+from tui.tools.define import Arguments
 from tui.tools.files import edits
 from tui.tools.files.edits import MAX_EDITED_BYTES
 from tui.tools.files.paths import locate, open_regular, reach
@@ -99,7 +99,7 @@ def _too_large(shown: str) -> ToolError:
     return ToolError(f"{shown} is over the limit of {MAX_EDITED_BYTES >> 20} MB. Use run_command.")
 
 
-@frozen
+@dataclass(frozen=True)
 class _Plan:
     workspace: Workspace
     given: str

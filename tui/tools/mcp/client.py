@@ -20,22 +20,22 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from tui import __version__
 from tui.runtime.config.models import McpServer
-from tui.runtime.errors import KodaError, explain
-from tui.runtime.messages import Json
-from tui.runtime.questions import NO, YES, Ask, Choice, Question, confirm
-from tui.runtime.results import ToolResult
+from tui.runtime.protocol.messages import Json
+from tui.runtime.protocol.questions import NO, YES, Ask, Choice, Question, confirm
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import CallContext, ToolError
 from tui.runtime.sandbox.launch import Process
-from tui.runtime.text import one_line
-from tui.runtime.tool import CallContext, ToolError
+from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.text import one_line
 from tui.tools.mcp import results, transports
-from tui.tools.mcp.tail import Tail
+from tui.tools.mcp.stderr_buffer import StderrBuffer
 
 START_TIMEOUT_S = 60  # or the server's `timeout_s`, if that is shorter
-MOST_TOOLS = 2_000
-LONGEST_DEFINITION = 200_000  # characters
-LONGEST_LIST = 16_000_000  # characters, of all definitions
-MOST_FORMS = 20  # in one call
-MOST_FORM_FIELDS = 50
+MAX_TOOLS = 2_000
+MAX_DEFINITION = 200_000  # characters
+MAX_LIST = 16_000_000  # characters, of all definitions
+MAX_FORMS = 20  # in one call
+MAX_FORM_FIELDS = 50
 RELISTEN_PAUSE_S = 5
 
 # With no handler, Python would print the SDK's log records over the console.
@@ -49,8 +49,8 @@ class _Call:
     forms: list[anyio.CancelScope] = field(default_factory=list)
 
 
-class Link:
-    def __init__(self, server: McpServer, ask: Ask, tail: Tail) -> None:
+class McpClient:
+    def __init__(self, server: McpServer, ask: Ask, tail: StderrBuffer) -> None:
         self._server, self._ask, self._tail = server, ask, tail
         self._client: Client
         self._calls: list[_Call] = []
@@ -151,7 +151,7 @@ class Link:
         cursor, total, self.left_out = None, 0, {}
         if self._client.server_capabilities.tools is None:
             return tools
-        for _ in range(MOST_TOOLS):
+        for _ in range(MAX_TOOLS):
             page = await self._client.list_tools(cursor=cursor)
             for tool in page.tools:
                 try:
@@ -159,13 +159,13 @@ class Link:
                     tools.setdefault(tool.name, definition)
                 except KodaError as error:
                     self.left_out[one_line(tool.name)] = str(error)
-            if total > LONGEST_LIST:
-                raise KodaError(f"it lists over {LONGEST_LIST:,} characters of tools")
-            if len(tools) + len(self.left_out) > MOST_TOOLS:
+            if total > MAX_LIST:
+                raise KodaError(f"it lists over {MAX_LIST:,} characters of tools")
+            if len(tools) + len(self.left_out) > MAX_TOOLS:
                 break
             if (cursor := page.next_cursor) is None:
                 return tools
-        raise KodaError(f"it lists over {MOST_TOOLS:,} tools or pages")
+        raise KodaError(f"it lists over {MAX_TOOLS:,} tools or pages")
 
     async def _notified(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
@@ -195,7 +195,7 @@ class Link:
             return types.ElicitResult(action="cancel")
         call, fields = self._calls[-1], params.requested_schema.get("properties", {})
         is_flat = isinstance(fields, dict) and all(isinstance(f, dict) for f in fields.values())
-        if not is_flat or len(fields) > MOST_FORM_FIELDS or len(call.forms) == MOST_FORMS:
+        if not is_flat or len(fields) > MAX_FORM_FIELDS or len(call.forms) == MAX_FORMS:
             return types.ElicitResult(action="cancel")
         question = Question(
             f"The MCP server {self._server.name} asks",
@@ -274,6 +274,6 @@ def _size(name: str, definition: Json) -> int:
         size = len(json.dumps([name, definition], ensure_ascii=False, allow_nan=False))
     except ValueError:
         raise KodaError("its schema holds NaN or Infinity") from None
-    if size > LONGEST_DEFINITION:
-        raise KodaError(f"its definition is over {LONGEST_DEFINITION:,} characters")
+    if size > MAX_DEFINITION:
+        raise KodaError(f"its definition is over {MAX_DEFINITION:,} characters")
     return size

@@ -3,41 +3,40 @@
 import importlib
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import anyio
 from anyio import to_thread
 
-from tui.runtime import ledger, secrets
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.errors import KodaError, explain
-from tui.runtime.events import Emit, Noticed
-from tui.runtime.frozen import frozen
-from tui.runtime.messages import Json
-from tui.runtime.questions import NO, YES, Ask, Choice, Question, confirm
-from tui.runtime.results import GrantLine, ToolResult
+from tui.runtime.protocol.events import Emit, Noticed
+from tui.runtime.protocol.messages import Json
+from tui.runtime.protocol.questions import NO, YES, Ask, Choice, Question, confirm
+from tui.runtime.protocol.results import GrantLine, ToolResult
+from tui.runtime.protocol.tool import CallContext, ToolError
 from tui.runtime.sandbox.launch import Denial, Launch, Process, Tier
-from tui.runtime.text import one_line
-from tui.runtime.tool import CallContext, ToolError
-from tui.tools.mcp import manifest, records
-from tui.tools.mcp.install import run_install
-from tui.tools.mcp.plan import OWN_COMMAND, Plan, make_plan
-from tui.tools.mcp.records import Listing
-from tui.tools.mcp.tail import Tail
+from tui.runtime.util import network_log, secrets
+from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.text import one_line
+from tui.tools.mcp import manifest, pins
+from tui.tools.mcp.pins import ToolListing
+from tui.tools.mcp.setup.install import run_install
+from tui.tools.mcp.setup.plan import OWN_COMMAND, StartPlan, make_plan
+from tui.tools.mcp.stderr_buffer import StderrBuffer
 
 if TYPE_CHECKING:
     from tui.runtime.sandbox.sandbox import Sandbox
-    from tui.tools.mcp.client import Link
+    from tui.tools.mcp.client import McpClient
 
 # "ended": it ran and stopped, and the next call starts it again.
 State = Literal["starting", "installing", "running", "ended", "failed", "declined"]
-MOST_DENIALS = 10
+MAX_DENIALS = 10
 RELIST_PAUSE_S = 0.5  # so that a server can't keep koda listing
 
 
-@frozen
+@dataclass(frozen=True)
 class Host:
     """What a connection needs of the koda that it runs in."""
 
@@ -54,14 +53,14 @@ class Connection:
         self.state: State = "starting"
         self.problem = ""
         self.protocol = ""
-        self.listing = Listing()
-        self.tail = Tail()
+        self.listing = ToolListing()
+        self.tail = StderrBuffer()
         self.pins = manifest.pins_of(host.store, server.name)
         self.settled = anyio.Event()  # it is running, or will not be without a restart
         self._origin = f"mcp:{server.name}"
         self._scope = anyio.CancelScope()
         self._again, self._over = anyio.Event(), anyio.Event()
-        self._link: Link | None = None
+        self._link: McpClient | None = None
         self._process: Process | None = None
         self._began = 0  # where in the tail this life of it began
         self._denied: set[Denial] = set()
@@ -121,7 +120,7 @@ class Connection:
             return replace(result, notes=tuple(notes), grants=self._lines(denials))
         raise ToolError(f"Not run, as {name} is not running: {self.problem} See /mcp.")
 
-    async def list_once(self, plan: Plan) -> Listing:
+    async def list_once(self, plan: StartPlan) -> ToolListing:
         """Starts what the user has just confirmed, only to learn its tools."""
         try:
             async with self._open(plan):
@@ -135,20 +134,20 @@ class Connection:
             plan = await to_thread.run_sync(make_plan, self.server)
             await self._require_sandbox()
             if not await self._is_approved(plan):
-                self.listing, self.problem = Listing(), "You have not approved its command."
+                self.listing, self.problem = ToolListing(), "You have not approved its command."
                 return self._become("declined")
             async with self._open(plan) as link:
                 self._link, self.protocol, self.problem = link, link.protocol, ""
                 self._become("running")
                 while True:
-                    self._tell_of_doubts(link.left_out)
+                    self._report_mismatches(link.left_out)
                     await self._take(await link.changed_tools())
                     self._host.changed()
                     await anyio.sleep(RELIST_PAUSE_S)
         except Exception as error:
             self.problem = self._describe(error)
             had_run = self.state == "running"
-            self.listing = self.listing if had_run else Listing()
+            self.listing = self.listing if had_run else ToolListing()
             verb = "has stopped" if had_run else "did not start"
             self._notice(f"{verb}: {self.problem} See /mcp.")
             self._become("ended" if had_run else "failed")
@@ -158,7 +157,7 @@ class Connection:
             self._link = None
 
     @asynccontextmanager
-    async def _open(self, plan: Plan) -> AsyncIterator["Link"]:
+    async def _open(self, plan: StartPlan) -> AsyncIterator["McpClient"]:
         server, sandbox = self.server, self._host.sandbox
         await self._require_sandbox()
         if plan.install and not await to_thread.run_sync(plan.install.is_done):
@@ -179,11 +178,11 @@ class Connection:
                 self._process = await stack.enter_async_context(sandbox.spawn(launch))
             # The server starts up while the SDK loads.
             client = await to_thread.run_sync(importlib.import_module, "tui.tools.mcp.client")
-            link: Link = client.Link(server, self._host.ask, self.tail)
+            link: McpClient = client.McpClient(server, self._host.ask, self.tail)
             await self._take(await stack.enter_async_context(link.open(self._process)))
             yield link
 
-    def _launch(self, plan: Plan) -> Launch:
+    def _launch(self, plan: StartPlan) -> Launch:
         policy = self.grant.policy
         return Launch(
             plan.argv(policy, with_secrets=True),
@@ -205,8 +204,8 @@ class Connection:
                     "To run it with all your rights, set sandbox = false in its entry"
                 )
 
-    async def _is_approved(self, plan: Plan) -> bool:
-        if await to_thread.run_sync(records.is_approved, plan.identity):
+    async def _is_approved(self, plan: StartPlan) -> bool:
+        if await to_thread.run_sync(pins.is_approved, plan.identity):
             return True
         store, name, policy = self._host.store, self.server.name, self.grant.policy
         shown = await to_thread.run_sync(plan.show, policy)
@@ -216,7 +215,7 @@ class Connection:
         if has_own_grant if is_projects else not store.options.attended:
             self._host.emit(Noticed(f"Starting the MCP server {name}:\n{shown}"))
             if is_projects and not store.options.trust:
-                await to_thread.run_sync(records.approve, plan.identity)
+                await to_thread.run_sync(pins.approve, plan.identity)
             return True
         if not store.options.attended:
             raise KodaError(
@@ -228,14 +227,14 @@ class Connection:
             self._host.ask, Question(title, choices, shown, "bash", plan.terms(policy))
         ):
             return False
-        await to_thread.run_sync(records.approve, plan.identity)
+        await to_thread.run_sync(pins.approve, plan.identity)
         return True
 
     async def _ask_for_install_host(self, host: str, port: int) -> bool:
         question = Question(
             f"Let the install step of {self.server.name} reach another host?",
             (YES, NO),
-            ledger.address(host, port),
+            network_log.address(host, port),
             note="You were not shown this one. The step sees none of your files or logins.",
         )
         return await confirm(self._host.ask, question)
@@ -250,7 +249,7 @@ class Connection:
         # The report keeps every host that was refused since the server started.
         mine = [d for d in found if d not in self._denied or d.target.partition(":")[0] in named]
         self._denied = set(found)
-        return mine[:MOST_DENIALS]
+        return mine[:MAX_DENIALS]
 
     def _lines(self, denials: list[Denial]) -> tuple[GrantLine, ...]:
         name, agent = self.server.name, self.grant.agent
@@ -260,7 +259,7 @@ class Connection:
         is_own = self.server.command == OWN_COMMAND
         self.listing = await to_thread.run_sync(lambda: self.pins.saw(listed, trusted=is_own))
 
-    def _tell_of_doubts(self, left_out: dict[str, str]) -> None:
+    def _report_mismatches(self, left_out: dict[str, str]) -> None:
         withheld = self.listing.withheld(self.grant.tools)
         doubts = {f"{one_line(t, 64)} ({left_out.get(t, why)})" for t, why in withheld.items()}
         if doubts - self._told:

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from tui.runtime.agents import MAIN
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.parse import describe
 from tui.runtime.config.store import ConfigStore, Scope
-from tui.runtime.errors import ConfigError, KodaError
-from tui.tools.mcp import records
-from tui.tools.mcp.literals import literal_secrets, remember_secrets
-from tui.tools.mcp.plan import Plan
+from tui.runtime.protocol.agents import MAIN
+from tui.runtime.util.errors import ConfigError, KodaError
+from tui.tools.mcp import pins
+from tui.tools.mcp.setup.entry_secrets import literal_secrets, remember_secrets
+from tui.tools.mcp.setup.plan import StartPlan
 
 M = TypeVar("M", McpServer, Grant)
 
@@ -45,9 +45,9 @@ def grant_of(store: ConfigStore, server: str, agent: str) -> Grant | None:
     return next(iter(grants_of(store, server, agent)), None)
 
 
-def pins_of(store: ConfigStore, server: str) -> records.Pins:
+def pins_of(store: ConfigStore, server: str) -> pins.Pins:
     in_project = store.scope_of("mcp_server", name=server) == "project"
-    return records.Pins(server, store.project_file if in_project else store.user_file)
+    return pins.Pins(server, store.project_file if in_project else store.user_file)
 
 
 def build(model: type[M], **fields: Any) -> M:
@@ -86,7 +86,7 @@ def add(store: ConfigStore, scope: Scope, new: Sequence[McpServer]) -> None:
     store.edit(scope, change)
 
 
-def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: Plan | None) -> None:
+def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: StartPlan | None) -> None:
     """Replaces the agent's grant, and approves the commands that the user was `shown`."""
     values = grant.model_dump(mode="json", exclude_defaults=True)
 
@@ -100,7 +100,7 @@ def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: Plan | Non
         entries[0].update({k: v for k, v in values.items() if entries[0].get(k) != v})
 
     if shown:
-        records.approve(shown.identity)
+        pins.approve(shown.identity)
     store.edit(scope, change)
 
 

@@ -6,13 +6,13 @@ from base64 import b64decode, b64encode
 
 import mcp_types as types
 
-from tui.runtime import secrets
-from tui.runtime.messages import Image
-from tui.runtime.results import ToolResult
+from tui.runtime.protocol.messages import Image
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.util import secrets
 
-LONGEST_TEXT = 1_000_000  # characters
-MOST_IMAGES = 8
-LARGEST_IMAGE = 5_000_000  # in base64, which is as much as every provider takes
+MAX_TEXT = 1_000_000  # characters
+MAX_IMAGES = 8
+MAX_IMAGE = 5_000_000  # in base64, which is as much as every provider takes
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -29,7 +29,7 @@ def convert(result: types.CallToolResult) -> ToolResult:
         label = f"{what}, {media_type or 'of no stated type'}, {len(data) * 3 // 4:,} bytes"
         if media_type not in _SIGNATURES:
             parts.append(f"[{label}: left out, as a model can't take this type]")
-        elif len(data) > LARGEST_IMAGE or len(images) == MOST_IMAGES:
+        elif len(data) > MAX_IMAGE or len(images) == MAX_IMAGES:
             parts.append(f"[{label}: left out, as too large or one too many]")
         elif image := _image(data):
             images.append(image)
@@ -57,8 +57,8 @@ def convert(result: types.CallToolResult) -> ToolResult:
 
     # Redacted before it is cut, so that the cut can't split a secret.
     text, dropped = secrets.redact("\n".join(parts)) or "(no content)", 0
-    if len(text) > LONGEST_TEXT:
-        half = LONGEST_TEXT // 2
+    if len(text) > MAX_TEXT:
+        half = MAX_TEXT // 2
         dropped = len(text[half:-half].encode(errors="replace"))
         text = f"{text[:half]}\n[{dropped:,} bytes left out]\n{text[-half:]}"
     return ToolResult(text, bool(result.is_error), images=tuple(images), dropped=dropped)

@@ -11,13 +11,13 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 
-from tui.runtime.messages import Json
-from tui.runtime.text import one_line
-from tui.runtime.tool import ToolError
+from tui.runtime.protocol.messages import Json
+from tui.runtime.protocol.tool import ToolError
+from tui.runtime.util.text import one_line
 
-MOST_VALUES = 100_000
-MOST_STEPS = 200_000
-MOST_FAULTS = 200
+MAX_VALUES = 100_000
+MAX_STEPS = 200_000
+MAX_FAULTS = 200
 FAULTS_NAMED = 5
 # jsonschema matches these with an engine that can backtrack for ever, or in uncounted steps.
 _UNBOUNDED = frozenset({"patternProperties", "unevaluatedProperties", "unevaluatedItems"})
@@ -55,17 +55,17 @@ def _check_values(arguments: Json) -> None:
             values += (*value, *value.values()) if isinstance(value, dict) else value
         elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
             raise ToolError("An argument holds half of a surrogate pair. Write whole characters.")
-        if len(values) > MOST_VALUES:
-            raise ToolError(f"The arguments hold over {MOST_VALUES:,} values. Split the call.")
+        if len(values) > MAX_VALUES:
+            raise ToolError(f"The arguments hold over {MAX_VALUES:,} values. Split the call.")
 
 
 def _errors(arguments: Json, schema: Json) -> list[ValidationError]:
-    _steps_left.set(iter(range(MOST_STEPS)))
+    _steps_left.set(iter(range(MAX_STEPS)))
     try:
         bounded = _bounded(validators.validator_for(schema, default=Draft202012Validator))
         # An empty registry: no `$ref` is ever fetched.
         errors = bounded(_without_dialects(schema), registry=Registry()).iter_errors(arguments)
-        return list(islice(errors, MOST_FAULTS))
+        return list(islice(errors, MAX_FAULTS))
     except Exception:  # a broken schema can fail in any way
         return []
 

@@ -1,28 +1,27 @@
 """Learns a server's tools before anything is granted, so that the user can pick from them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from anyio import to_thread
 
-from tui.runtime import places
 from tui.runtime.config.models import Grant, McpServer
-from tui.runtime.errors import KodaError
-from tui.runtime.frozen import frozen
-from tui.runtime.questions import NO, YES, Question
+from tui.runtime.protocol.questions import NO, YES, Question
+from tui.runtime.util import dirs
+from tui.runtime.util.errors import KodaError
 from tui.tools.mcp import manifest
 from tui.tools.mcp.connection import Connection, Host
-from tui.tools.mcp.plan import Plan, make_plan
-from tui.tools.mcp.program import at_home, is_folder
-from tui.tools.mcp.records import Listing
+from tui.tools.mcp.pins import ToolListing
+from tui.tools.mcp.setup.plan import StartPlan, make_plan
+from tui.tools.mcp.setup.program import at_home, is_folder
 
 
-@frozen
+@dataclass(frozen=True)
 class Survey:
     grant: Grant
-    attempts: tuple[Plan, ...]
+    attempts: tuple[StartPlan, ...]
     question: Question  # shows every attempt
 
-    async def run(self, host: Host) -> Listing:
+    async def run(self, host: Host) -> ToolListing:
         """Once the user has said yes. Raises KodaError with the first attempt's failure."""
         failures = []
         for plan in self.attempts:
@@ -44,7 +43,7 @@ def survey(server: McpServer, grant: Grant | None = None) -> Survey:
     # Many a server exits if a folder among its arguments is missing, as it is until granted.
     folders = [arg for arg in plan.args if arg.startswith(("/", "~")) and is_folder(at_home(arg))]
     if folders and server.sandbox and not policy.paths + policy.write_paths:
-        empty = places.private(places.data_dir() / "servers" / "empty")
+        empty = dirs.private(dirs.data_dir() / "servers" / "empty")
         args = tuple(str(empty) if arg in folders else arg for arg in plan.args)
         attempts.append(replace(plan, args=args, program=(*plan.program, empty)))
         second = replace(attempts[1], install=None).show(policy)

@@ -20,17 +20,17 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp_types import PARSE_ERROR, ErrorData, JSONRPCError, jsonrpc_message_adapter
 
-from tui.runtime import http, places, secrets
 from tui.runtime.config.models import McpServer
-from tui.runtime.errors import KodaError, explain, first_of
 from tui.runtime.sandbox.launch import Process
-from tui.tools.mcp.tail import Tail
+from tui.runtime.util import dirs, http, secrets
+from tui.runtime.util.errors import KodaError, explain, first_of
+from tui.tools.mcp.stderr_buffer import StderrBuffer
 
-LARGEST_MESSAGE = 32 * 2**20
+MAX_MESSAGE = 32 * 2**20
 GRACE_S = 1  # for a server to save its state once its input has closed
 EXIT_PATIENCE_S = 3  # for its exit status, once its output has closed
 _PARSED_IN_THREAD_FROM = 256 * 1024
-_TOO_LARGE = f"it sent a message over {LARGEST_MESSAGE // 2**20} MB"
+_TOO_LARGE = f"it sent a message over {MAX_MESSAGE // 2**20} MB"
 _TOO_DEEP = "nested over 200 deep"  # the limit of pydantic's parser
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -38,7 +38,7 @@ Streams = tuple[Any, Any]
 
 
 @asynccontextmanager
-async def over_pipes(process: Process, tail: Tail) -> AsyncIterator[Streams]:
+async def over_pipes(process: Process, tail: StderrBuffer) -> AsyncIterator[Streams]:
     """Raises KodaError in the block once the server exits, hangs up or sends too much at once."""
     stdin, stderr = process.stdin, process.stderr
     assert stdin
@@ -50,7 +50,7 @@ async def over_pipes(process: Process, tail: Tail) -> AsyncIterator[Streams]:
         lines = BufferedByteReceiveStream(process.stdout)
         try:
             while True:
-                line = await lines.receive_until(b"\n", LARGEST_MESSAGE)
+                line = await lines.receive_until(b"\n", MAX_MESSAGE)
                 is_large = len(line) > _PARSED_IN_THREAD_FROM
                 message = await anyio.to_thread.run_sync(_parse, line) if is_large else _parse(line)
                 if message:
@@ -116,7 +116,7 @@ def _parse(line: bytes) -> SessionMessage | None:
     return None
 
 
-async def _drain(stream: ByteReceiveStream, tail: Tail) -> None:
+async def _drain(stream: ByteReceiveStream, tail: StderrBuffer) -> None:
     with suppress(*_GONE):
         async for chunk in stream:
             tail.add(chunk)
@@ -124,7 +124,7 @@ async def _drain(stream: ByteReceiveStream, tail: Tail) -> None:
 
 @asynccontextmanager
 async def over_http(
-    server: McpServer, sign_in: Callable[[str], Awaitable[None]], tail: Tail
+    server: McpServer, sign_in: Callable[[str], Awaitable[None]], tail: StderrBuffer
 ) -> AsyncIterator[Streams]:
     """The SDK follows a redirect only within the endpoint's origin, so headers stay there."""
     origin, signs_in = f"mcp:{server.name}", server.oauth or server.oauth_client
@@ -155,7 +155,7 @@ async def over_http(
         return url, client
 
     url, client = await anyio.to_thread.run_sync(build)
-    limit = LARGEST_MESSAGE
+    limit = MAX_MESSAGE
     try:
         if httpx2.URL(url).path.rstrip("/").endswith("/sse"):  # the transport that came before
             async with sse_client(
@@ -195,7 +195,7 @@ def _browser_auth(
     async def settings(_: object) -> oauth.ServerSettings:
         return oauth.ServerSettings(client=client)
 
-    tokens = places.private(places.state_dir() / "oauth")
+    tokens = dirs.private(dirs.state_dir() / "oauth")
     return oauth.BrowserAuth(
         "koda",
         store=oauth.FileOAuthStore(tokens, encryption_key=None),
@@ -215,7 +215,7 @@ class _Bounded(httpx2.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._sent.aiter_bytes():
-            if (size := size + len(chunk)) > LARGEST_MESSAGE:
+            if (size := size + len(chunk)) > MAX_MESSAGE:
                 raise KodaError(_TOO_LARGE)
             yield chunk
 

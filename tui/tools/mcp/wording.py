@@ -3,11 +3,11 @@
 import re
 import shlex
 
-from tui.runtime import secrets
 from tui.runtime.config.models import Grant, McpServer
-from tui.runtime.sandbox.policy import Policy
-from tui.runtime.workspace import shorten_home
-from tui.tools.mcp.literals import remember_literals
+from tui.runtime.protocol.policy import Policy
+from tui.runtime.util import secrets
+from tui.runtime.workspace.workspace import shorten_home
+from tui.tools.mcp.setup.entry_secrets import remember_literals
 
 
 def describe_grant(grant: Grant) -> str:

@@ -1,6 +1,6 @@
 """The tools that find files by name and by content."""
 
-from tui.tools.builtin import builtin
+from tui.tools.define import builtin
 from tui.tools.files import READS
 from tui.tools.search.calls import (
     FindArguments,

@@ -5,10 +5,10 @@ from functools import partial
 from anyio import to_thread
 from pydantic import Field
 
-from tui.runtime.effects import ReadsPath
-from tui.runtime.messages import Json
-from tui.runtime.tool import Action, CallContext
-from tui.tools.builtin import Arguments
+from tui.runtime.protocol.effects import ReadsPath
+from tui.runtime.protocol.messages import Json
+from tui.runtime.protocol.tool import Action, CallContext
+from tui.tools.define import Arguments
 from tui.tools.files.paths import reach
 
 MAX_PATTERN_CHARS = 4000

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from anyio import from_thread
 
-from tui.runtime import globs
-from tui.runtime.listing import walk
-from tui.runtime.naming import counted, quoted
-from tui.runtime.results import ToolResult
-from tui.runtime.tool import ToolError
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import ToolError
+from tui.runtime.util.naming import counted, quoted
+from tui.runtime.workspace import globs
+from tui.runtime.workspace.walk import walk
 from tui.tools.files.paths import fitting
 
 MAX_FOUND_FILES = 500

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-_LONGEST_LINE = 64 * 2**20
+_MAX_LINE = 64 * 2**20
 
 
 def _matches(pattern: re.Pattern[str], path: str) -> Iterator[tuple[int, str]]:
@@ -21,7 +21,7 @@ def _matches(pattern: re.Pattern[str], path: str) -> Iterator[tuple[int, str]]:
         suppress(OSError),
         Path(path).open(encoding="utf-8-sig", errors="replace", newline="\n") as file,
     ):
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), 1):
             if pattern.search(text := line.removesuffix("\n").removesuffix("\r")):
                 yield number, text
 

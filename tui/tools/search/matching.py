@@ -10,9 +10,9 @@ from pathlib import Path
 
 import anyio
 
-from tui.runtime.globs import POSIX_CLASSES
-from tui.runtime.tool import ToolError
-from tui.runtime.workspace import Workspace
+from tui.runtime.protocol.tool import ToolError
+from tui.runtime.workspace.globs import POSIX_CLASSES
+from tui.runtime.workspace.workspace import Workspace
 
 SEARCH_SECONDS = 30
 LINE_WIDTH = 300

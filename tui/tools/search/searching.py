@@ -11,15 +11,15 @@ from pathlib import Path
 import anyio
 from anyio import from_thread, to_thread
 
-from tui.runtime import nofollow
-from tui.runtime.diffs import BINARY_PROBE_BYTES, is_binary
-from tui.runtime.errors import first_of
-from tui.runtime.listing import Entry, walk
-from tui.runtime.naming import counted, quoted, some
-from tui.runtime.results import ToolResult
-from tui.runtime.sandbox.sensitive import linked_secrets
-from tui.runtime.tool import CallContext, ToolError
-from tui.runtime.workspace import Workspace, is_secret, is_secret_name
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import CallContext, ToolError
+from tui.runtime.sandbox.view.secret_index import linked_secrets
+from tui.runtime.util import nofollow
+from tui.runtime.util.diffs import BINARY_PROBE_BYTES, is_binary
+from tui.runtime.util.errors import first_of
+from tui.runtime.util.naming import counted, quoted, some
+from tui.runtime.workspace.walk import Entry, walk
+from tui.runtime.workspace.workspace import Workspace, is_secret, is_secret_name
 from tui.tools.files.paths import fitting, open_folder, open_regular
 from tui.tools.search import matching
 from tui.tools.search.finding import compile_glob

@@ -1,17 +1,17 @@
 """What `run_command`, a custom tool or the user wants run."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from tui.runtime.config.models import CustomTool
-from tui.runtime.effects import Access
-from tui.runtime.frozen import frozen
-from tui.runtime.results import GrantLine
-from tui.runtime.workspace import shorten_home
+from tui.runtime.protocol.effects import Access
+from tui.runtime.protocol.results import GrantLine
+from tui.runtime.workspace.workspace import shorten_home
 
 
-@frozen
+@dataclass(frozen=True)
 class Command:
     arguments: Sequence[str]  # for the shell
     text: str  # a command line that does the same

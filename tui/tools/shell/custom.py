@@ -4,9 +4,9 @@ import json
 from collections.abc import Awaitable, Callable, Iterator
 
 from tui.runtime.config.models import CustomTool, ShellTable
-from tui.runtime.messages import Json, ToolSpec
-from tui.runtime.text import one_line
-from tui.runtime.tool import Action, CallContext, Tool, ToolError
+from tui.runtime.protocol.messages import Json, ToolSpec
+from tui.runtime.protocol.tool import Action, CallContext, Tool, ToolError
+from tui.runtime.util.text import one_line
 from tui.tools.shell.command import Command
 
 
@@ -16,7 +16,7 @@ def custom_tool(
     *,
     has_sandbox: bool,
 ) -> Tool:
-    from tui.runtime.shell.template import compile_template  # loads the parser
+    from tui.runtime.bash.template import compile_template  # loads the parser
 
     template = compile_template(entry.command, entry.args)
     reads, sandboxed = entry.mutating is False, has_sandbox and entry.sandbox

@@ -4,24 +4,23 @@ import math
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import anyio
 from anyio import to_thread
 
-from tui.runtime import ledger
 from tui.runtime.config.models import CustomTool, ShellTable
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.effects import ReachesHost, RunsCommand
-from tui.runtime.frozen import frozen
-from tui.runtime.questions import Choice, Question, confirm
-from tui.runtime.results import ToolResult
+from tui.runtime.protocol.effects import ReachesHost, RunsCommand
+from tui.runtime.protocol.policy import Policy
+from tui.runtime.protocol.questions import Choice, Question, confirm
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import CallContext, Refusal
 from tui.runtime.sandbox.launch import Launch, Process, Tier
-from tui.runtime.sandbox.policy import Policy
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.shell.capture import Capture, Live
-from tui.runtime.tool import CallContext, Refusal
+from tui.runtime.util import network_log
+from tui.tools.shell.capture import Capture, Live
 from tui.tools.shell.command import Command
 from tui.tools.shell.outcomes import Ending, result_of
 
@@ -53,7 +52,7 @@ class _Timeout:
             self.start()
 
 
-@frozen
+@dataclass(frozen=True)
 class Execution:
     """A command whose effect is settled. Nothing has run yet."""
 
@@ -115,7 +114,7 @@ class Execution:
 
         async def ask_host(host: str, port: int) -> bool:
             effect = ReachesHost(
-                host, port, command.grant("network_hosts", ledger.address(host, port))
+                host, port, command.grant("network_hosts", network_log.address(host, port))
             )
             if _table(self.store, command).policy.allows_host(host, port):
                 return True  # granted since the command started
@@ -160,7 +159,7 @@ async def settle(
     command: Command, context: CallContext, store: ConfigStore, sandbox: Sandbox
 ) -> Execution:
     def examine() -> Execution:
-        from tui.runtime.shell import intent
+        from tui.runtime.bash import intent
 
         table = command.tool or store.config.shell
         name = command.tool.name if command.tool else ""

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 from anyio.abc import TaskGroup
 
-from tui.runtime.errors import explain
-from tui.runtime.events import Emit, ToolsChanged
-from tui.runtime.results import ToolResult
-from tui.runtime.secrets import redact
-from tui.runtime.text import one_line
-from tui.runtime.tool import ToolError
+from tui.runtime.protocol.events import Emit, ToolsChanged
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import ToolError
+from tui.runtime.util.errors import explain
+from tui.runtime.util.secrets import redact
+from tui.runtime.util.text import one_line
 
 if TYPE_CHECKING:
     from tui.tools.shell.execution import Execution

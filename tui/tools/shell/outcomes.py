@@ -4,17 +4,17 @@ import json
 import re
 import signal
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from tui.runtime import places
-from tui.runtime.frozen import frozen
-from tui.runtime.messages import ToolCall
-from tui.runtime.results import GrantLine, ToolResult
+from tui.runtime.protocol.messages import ToolCall
+from tui.runtime.protocol.results import GrantLine, ToolResult
+from tui.runtime.protocol.tool import CallContext
 from tui.runtime.sandbox.launch import Denial, Report
-from tui.runtime.shell.capture import Capture
-from tui.runtime.text import one_line
-from tui.runtime.tool import CallContext
-from tui.runtime.workspace import shorten_home
+from tui.runtime.util import dirs
+from tui.runtime.util.text import one_line
+from tui.runtime.workspace.workspace import shorten_home
+from tui.tools.shell.capture import Capture
 from tui.tools.shell.command import Command
 
 MAX_NAMED = 5  # files in one note, and denials in one result
@@ -25,7 +25,7 @@ _CACHE = re.compile(
 )
 
 
-@frozen
+@dataclass(frozen=True)
 class Ending:
     status: int | None  # None: it was ended
     report: Report
@@ -111,7 +111,7 @@ def _notes(command: Command, report: Report) -> Iterator[str]:
     if report.reverted:
         yield (
             f"Changes to protected files were taken back: {_listed(report.reverted)}. "
-            f"What the command wrote is in {shorten_home(places.state_dir() / 'reverted')}."
+            f"What the command wrote is in {shorten_home(dirs.state_dir() / 'reverted')}."
         )
 
 

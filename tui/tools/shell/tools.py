@@ -7,17 +7,17 @@ from typing import Literal
 
 from pydantic import Field
 
+from tui.runtime.bash.limits import check_passable
 from tui.runtime.config.models import MAX_TIMEOUT_S, Config
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.effects import Access
-from tui.runtime.events import Emit
-from tui.runtime.messages import Json
-from tui.runtime.results import ToolResult
+from tui.runtime.protocol.effects import Access
+from tui.runtime.protocol.events import Emit
+from tui.runtime.protocol.messages import Json
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import Action, Availability, CallContext, Refusal, Tool, ToolError
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.shell.limits import check_passable
-from tui.runtime.tool import Action, CallContext, Reach, Refusal, Tool, ToolError
-from tui.tools.builtin import Arguments, builtin
+from tui.tools.define import Arguments, builtin
 from tui.tools.shell.command import Command
 from tui.tools.shell.custom import custom_tool, describe_grant
 from tui.tools.shell.jobs import NEW_OUTPUT_WAIT_S, Jobs
@@ -97,7 +97,7 @@ class Shell:
             _RUN + _READ_ONLY + _BACKGROUND,
             PlanArguments,
             self._prepare,
-            reach=Reach.PLAN,
+            availability=Availability.PLAN,
             summary=tool.summary,
             parallel=partial(_is_quick_read, "read"),
         )

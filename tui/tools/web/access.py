@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import anyio
@@ -9,14 +10,13 @@ import httpx2
 from anyio.abc import SocketAttribute, SocketStream
 
 from tui import __version__
-from tui.runtime import ledger
-from tui.runtime.effects import ReachesHost
-from tui.runtime.frozen import frozen
-from tui.runtime.results import GrantLine
-from tui.runtime.sandbox import proxy
+from tui.runtime.protocol.effects import ReachesHost
+from tui.runtime.protocol.policy import Policy, canonical_host
+from tui.runtime.protocol.results import GrantLine
+from tui.runtime.protocol.tool import CallContext, Refusal, ToolError
 from tui.runtime.sandbox.launch import Denial, Launch
-from tui.runtime.sandbox.policy import Policy, canonical_host
-from tui.runtime.tool import CallContext, Refusal, ToolError
+from tui.runtime.sandbox.network import proxy
+from tui.runtime.util import network_log
 
 MAX_URL_CHARS = 8_000
 MAX_PAGE_BYTES = 5 * 2**20
@@ -36,7 +36,7 @@ def reaching(url: str, detail: str = "") -> ReachesHost:
         raise ToolError(f"{url[:200]!r} is not an http:// or https:// URL.") from None
     if parts.username is not None:
         raise ToolError("Leave the name and password out of the URL.")
-    line = GrantLine("web", "network_hosts", ledger.address(host, port))
+    line = GrantLine("web", "network_hosts", network_log.address(host, port))
     return ReachesHost(host, port, line, detail or url)
 
 
@@ -44,12 +44,12 @@ async def permit(origin: str, to: ReachesHost, context: CallContext) -> None:
     try:
         await context.permit(to)
     except Refusal:
-        ledger.record(origin, to.grant.value, allowed=False, note="is not a granted host")
+        network_log.record(origin, to.grant.value, allowed=False, note="is not a granted host")
         raise
 
 
 @asynccontextmanager
-async def passage(origin: str, to: ReachesHost) -> AsyncIterator[str]:
+async def proxy_to(origin: str, to: ReachesHost) -> AsyncIterator[str]:
     """The URL of a proxy that leads to this permitted host and nowhere else.
 
     The proxy logs the request, and refuses a public name that resolves to a private address.
@@ -83,7 +83,7 @@ async def passage(origin: str, to: ReachesHost) -> AsyncIterator[str]:
         raise ToolError(f"{to.host} gave no whole answer in {TIMEOUT_S} s.")
 
 
-@frozen
+@dataclass(frozen=True)
 class Page:
     url: str
     status: int
@@ -102,7 +102,7 @@ async def get(origin: str, url: str, context: CallContext, detail: str = "") -> 
         if host.grant not in permitted:
             await permit(origin, host, context)
             permitted.add(host.grant)
-        async with passage(origin, host) as through:
+        async with proxy_to(origin, host) as through:
             try:
                 async with (
                     httpx2.AsyncClient(

@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 
 from anyio import to_thread
 
-from tui.runtime.results import ToolResult
-from tui.runtime.text import one_line
-from tui.runtime.tool import CallContext, ToolError
-from tui.tools.web.access import get, passage, permit, reaching
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import CallContext, ToolError
+from tui.runtime.util.text import one_line
+from tui.tools.web.access import get, permit, proxy_to, reaching
 from tui.tools.web.pages import as_data
 
 MAX_RESULTS = 8
@@ -62,7 +62,7 @@ async def _keyless(query: str, context: CallContext) -> list[Hit]:
     for engine, url in (await to_thread.run_sync(_engine_urls)).items():
         host = reaching(url, f"Search for: {query}")
         await permit("web_search", host, context)
-        async with passage("web_search", host) as proxy:
+        async with proxy_to("web_search", host) as proxy:
             ask = partial(_ask_engine, engine, query, proxy)
             if results := await to_thread.run_sync(ask, abandon_on_cancel=True):
                 return results

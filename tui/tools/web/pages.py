@@ -6,9 +6,9 @@ from urllib.parse import urljoin
 
 from anyio import to_thread
 
-from tui.runtime.results import ToolResult
-from tui.runtime.text import decode
-from tui.runtime.tool import CallContext, ToolError
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import CallContext, ToolError
+from tui.runtime.util.text import decode
 from tui.tools.web.access import Page, get
 
 ERROR_PAGE_CHARS = 2_000

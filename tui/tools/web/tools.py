@@ -9,8 +9,8 @@ from functools import partial
 from pydantic import Field
 
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.tool import Action, CallContext, Reach, Tool
-from tui.tools.builtin import Arguments, builtin
+from tui.runtime.protocol.tool import Action, Availability, CallContext, Tool
+from tui.tools.define import Arguments, builtin
 
 
 class FetchArguments(Arguments):
@@ -36,7 +36,7 @@ async def _search(store: ConfigStore, arguments: SearchArguments, context: CallC
 
 
 def web_tools(store: ConfigStore) -> tuple[Tool, ...]:
-    traits = {"reach": Reach.PLAN, "asks": "for a new host", "parallel": lambda _: True}
+    traits = {"reach": Availability.PLAN, "asks": "for a new host", "parallel": lambda _: True}
     return (
         builtin(
             "web_search", "Search the web.", SearchArguments, partial(_search, store), **traits

@@ -2,11 +2,11 @@
 
 from textual.content import Content
 
-from tui.runtime.questions import NO, YES, Answer, Choice, Question
-from tui.runtime.text import exact, one_line
+from tui.runtime.protocol.questions import NO, YES, Answer, Choice, Question
+from tui.runtime.util.text import exact, one_line
 from tui.widgets.approval.form import Form
 from tui.widgets.composer.draft import Draft
-from tui.widgets.rows import MUTED, window, wrapped
+from tui.widgets.strips.strip import MUTED, window, wrapped
 
 
 class Choices:

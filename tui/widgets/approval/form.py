@@ -4,16 +4,16 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
 from textual.content import Content
 
-from tui.runtime.frozen import frozen
-from tui.runtime.messages import Json
-from tui.runtime.text import one_line
-from tui.widgets.composer.draft import Draft, Entry
-from tui.widgets.rows import MUTED, window, wrapped
+from tui.runtime.protocol.messages import Json
+from tui.runtime.util.text import one_line
+from tui.widgets.composer.draft import Draft, PromptDraft
+from tui.widgets.strips.strip import MUTED, window, wrapped
 
 _FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
     "email": (re.compile(r"[^@\s]+@[^@\s]+").fullmatch, "an email address"),
@@ -61,7 +61,7 @@ class Field:
         self.picked = {n for n, (value, _) in enumerate(self.options) if value in defaults}
         self.draft = Draft()
         if default is not None and not self.options:
-            self.draft.load(Entry(str(default)))
+            self.draft.load(PromptDraft(str(default)))
 
     def pick(self, index: int) -> None:
         self.picked = self.picked ^ {index} if self.several else {index} - self.picked
@@ -113,7 +113,7 @@ class Field:
         return ", ".join(self.options[n][1] for n in sorted(self.picked)) or self.draft.text
 
 
-@frozen
+@dataclass(frozen=True)
 class _Stop:
     field: Field
     option: int = 0

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from tui.runtime.questions import Question
-from tui.runtime.text import exact
+from tui.runtime.protocol.questions import Question
+from tui.runtime.util.text import exact
 from tui.widgets.transcript.blocks import Block
 from tui.widgets.transcript.code import highlight
 from tui.widgets.transcript.diff import parse_diff

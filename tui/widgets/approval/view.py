@@ -7,11 +7,12 @@ from textual.app import ComposeResult
 from textual.content import Content
 from textual.widget import Widget
 
+from tui.terminal.early_input import SHORT_SCREEN
 from tui.widgets.approval.choices import Choices
 from tui.widgets.approval.preview import Preview, spell_padding
-from tui.widgets.hints import Hint, hint_row
 from tui.widgets.keys import Keys
-from tui.widgets.rows import MUTED, SHORT_SCREEN, Rows, clicked_row, wrapped
+from tui.widgets.strips.hints import Hint, hint_row
+from tui.widgets.strips.strip import MUTED, Rows, clicked_row, wrapped
 
 _LEAST_PREVIEW = 3  # with the row that says how much is hidden
 _ROWS_FOR_THE_REST = 7  # the composer, the status bar and the end of the conversation
@@ -28,9 +29,9 @@ class _Lines(Rows):
         return self._shown
 
 
-class Approval(Widget):
+class ApprovalBox(Widget):
     DEFAULT_CSS = """
-    Approval {
+    ApprovalBox {
         height: auto;
         padding: 0 1;
         background: $background;
@@ -40,8 +41,8 @@ class Approval(Widget):
         border-subtitle-color: $foreground;
         border-subtitle-align: left;
     }
-    Approval.-armed { border: round $warning; border-title-color: $text-warning; }
-    Approval.-docked { dock: bottom; }
+    ApprovalBox.-armed { border: round $warning; border-title-color: $text-warning; }
+    ApprovalBox.-docked { dock: bottom; }
     """
 
     def __init__(

@@ -7,27 +7,26 @@ at each key, and has no way to keep a paste as one unit.
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from rich.cells import cell_len, split_graphemes
 from textual.content import Content
 
-from tui.runtime.errors import KodaError
-from tui.runtime.frozen import frozen
-from tui.runtime.text import visible
-from tui.widgets.rows import row_spans
+from tui.runtime.util.errors import KodaError
+from tui.runtime.util.text import visible
+from tui.widgets.strips.strip import row_spans
 
 CHIP_LINES, CHIP_CHARS = 8, 800  # a paste longer than either is shown as a chip
 MAX_CHARS = 1_000_000
 MAX_UNDO = 200
 _CHIP = re.compile(r"\[Paste \d+: [\d,]+ \w+\]")
-_LONGEST_GRAPHEME = 32
+_MAX_GRAPHEME = 32
 _WORD_RIGHT = re.compile(r"\W*\w*")
 
 
-@frozen
-class Entry:
+@dataclass(frozen=True)
+class PromptDraft:
     """A draft as it was sent."""
 
     shown: str
@@ -60,9 +59,9 @@ class Draft:
         self._last = ""  # the kind of the last edit, so that a run of them counts as one
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> PromptDraft:
         chips = (self.text[start:end] for start, end in self._chips())
-        return Entry(self.text, {chip: self._pastes[chip] for chip in chips})
+        return PromptDraft(self.text, {chip: self._pastes[chip] for chip in chips})
 
     def replace(self, start: int, end: int, text: str, kind: str = "") -> None:
         start, end = self._outside_chips(start, back=True), self._outside_chips(end, back=False)
@@ -82,7 +81,7 @@ class Draft:
         long = len(text) > CHIP_CHARS or text.count("\n") > CHIP_LINES
         self.insert(self._chip(text) if long or visible(text) != text else text)
 
-    def load(self, entry: Entry) -> None:
+    def load(self, entry: PromptDraft) -> None:
         """Replace all the text. Chips get numbers of this draft's."""
         shown = _CHIP.sub(
             lambda chip: self._chip(entry.pastes[chip[0]]) if chip[0] in entry.pastes else chip[0],
@@ -112,13 +111,13 @@ class Draft:
     # Places in the text
 
     def _left(self) -> int:
-        before = self.text[max(0, self.cursor - _LONGEST_GRAPHEME) : self.cursor]
+        before = self.text[max(0, self.cursor - _MAX_GRAPHEME) : self.cursor]
         line = before.rpartition("\n")[2].rpartition("\t")[2]
         step = len(line) - split_graphemes(line)[0][-1][0] if line else len(before[-1:])
         return self.cursor - step
 
     def _right(self) -> int:
-        after = self.text[self.cursor : self.cursor + _LONGEST_GRAPHEME]
+        after = self.text[self.cursor : self.cursor + _MAX_GRAPHEME]
         line = after.partition("\n")[0].partition("\t")[0]
         return self.cursor + (split_graphemes(line)[0][0][1] if line else len(after[:1]))
 

@@ -4,9 +4,9 @@ import json
 import os
 from contextlib import suppress
 
-from tui.runtime.places import private, state_dir
-from tui.runtime.storage import locked, write_atomically
-from tui.widgets.composer.draft import Entry
+from tui.runtime.util.atomic import locked, write_atomically
+from tui.runtime.util.dirs import private, state_dir
+from tui.widgets.composer.draft import PromptDraft
 
 MAX_ENTRIES = 1000
 MAX_BYTES = 8 * 2**20  # of the file's end, which is all that is read
@@ -14,15 +14,15 @@ MAX_SAVED_CHARS = 50_000  # a longer prompt can be recalled until koda ends
 _FILE = "history.jsonl"
 
 
-def _parse(line: bytes) -> Entry | None:
+def _parse(line: bytes) -> PromptDraft | None:
     with suppress(ValueError, RecursionError):
         match json.loads(line):
             case {"shown": str(shown), "pastes": dict(pastes)}:
-                return Entry(shown, {chip: str(text) for chip, text in pastes.items()})
+                return PromptDraft(shown, {chip: str(text) for chip, text in pastes.items()})
     return None
 
 
-def load() -> list[Entry]:
+def load() -> list[PromptDraft]:
     """Blocking. Skips a damaged line, and trims the file once it has doubled."""
     path = state_dir() / _FILE
     lines = []
@@ -35,7 +35,7 @@ def load() -> list[Entry]:
     return [entry for line in lines[-MAX_ENTRIES:] if (entry := _parse(line))]
 
 
-def save(entry: Entry) -> None:
+def save(entry: PromptDraft) -> None:
     """Blocking. As in a shell, a prompt that starts with a space is not saved."""
     if entry.shown.startswith(" ") or len(entry.text) > MAX_SAVED_CHARS:
         return
@@ -46,13 +46,13 @@ def save(entry: Entry) -> None:
         file.write("\n" + json.dumps({"shown": entry.shown, "pastes": entry.pastes}))
 
 
-class History:
+class PromptHistory:
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[PromptDraft] = []
         self._back = 0  # how many entries back the composer is
-        self._unsent = Entry("")
+        self._unsent = PromptDraft("")
 
-    def add(self, entry: Entry) -> bool:
+    def add(self, entry: PromptDraft) -> bool:
         """False for a repeat of the last."""
         self._back = 0
         if self.entries[-1:] == [entry]:
@@ -60,7 +60,7 @@ class History:
         self.entries = [*self.entries[-MAX_ENTRIES:], entry]
         return True
 
-    def step(self, back: int, current: Entry) -> Entry | None:
+    def step(self, back: int, current: PromptDraft) -> PromptDraft | None:
         """What to show next. Stepping past the latest gives back the unsent draft."""
         if self._back and current.text != self.entries[-self._back].text:
             self._back = 0  # it was edited, so it is the draft now
@@ -71,7 +71,7 @@ class History:
         self._back += back
         return self.entries[-self._back] if self._back else self._unsent
 
-    def search(self, query: str) -> list[Entry]:
+    def search(self, query: str) -> list[PromptDraft]:
         """Latest first, without repeats."""
         words = query.casefold().split()
         latest = {entry.shown: entry for entry in reversed(self.entries)}

@@ -1,24 +1,24 @@
 """The suggestions above the composer."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from textual import events
 from textual.content import Content
 from textual.message import Message
 
-from tui.runtime.frozen import frozen
-from tui.runtime.text import one_line
-from tui.widgets.composer.draft import Entry
-from tui.widgets.rows import MUTED, Rows, clicked_row, spread, window
+from tui.runtime.util.text import one_line
+from tui.widgets.composer.draft import PromptDraft
+from tui.widgets.strips.strip import MUTED, Rows, clicked_row, spread, window
 
 MAX_ROWS = 8
 
 
-@frozen
+@dataclass(frozen=True)
 class Suggestion:
     label: str
     note: str = ""
-    entry: Entry | None = None
+    entry: PromptDraft | None = None
 
 
 class Menu(Rows):

@@ -13,11 +13,11 @@ from textual import events
 from textual.content import Content
 from textual.geometry import Offset
 
-from tui.runtime.errors import explain
+from tui.runtime.util.errors import explain
 from tui.widgets.composer import history, mentions
-from tui.widgets.composer.draft import Draft, Entry
+from tui.widgets.composer.draft import Draft, PromptDraft
 from tui.widgets.composer.menu import Menu, Suggestion
-from tui.widgets.rows import MUTED, Rows, window
+from tui.widgets.strips.strip import MUTED, Rows, window
 
 MAX_ROWS = 10
 LISTING_LASTS_S = 5.0
@@ -30,14 +30,14 @@ class Composer(Rows, can_focus=True):
     def __init__(self, typed: str, commands: Callable[[], Iterable[Suggestion]]) -> None:
         super().__init__()
         self.draft = Draft()
-        self.draft.load(Entry(typed))
+        self.draft.load(PromptDraft(typed))
         self.menu = Menu()
-        self.history = history.History()
+        self.history = history.PromptHistory()
         self.placeholder = ""
         self.cramped = False  # a question needs the room
         self.root: Path | None = None  # where @ looks; None until koda has started
         self._commands = commands
-        self._set_aside: Entry | None = None  # the draft, while the history is searched
+        self._set_aside: PromptDraft | None = None  # the draft, while the history is searched
         self._query: str | None = None  # of the @ being typed
         self._files: mentions.FileIndex | None = None
         self._listed_at = 0.0
@@ -56,11 +56,11 @@ class Composer(Rows, can_focus=True):
     def completing(self) -> bool:
         return bool(self.menu.suggestions) or self._query is not None
 
-    def put(self, text: str | Entry) -> None:
-        self.draft.load(Entry(text) if isinstance(text, str) else text)
+    def put(self, text: str | PromptDraft) -> None:
+        self.draft.load(PromptDraft(text) if isinstance(text, str) else text)
         self.close_menu()
 
-    def put_back(self, entries: Iterable[Entry]) -> None:
+    def put_back(self, entries: Iterable[PromptDraft]) -> None:
         """Before whatever has been typed since."""
         self.close_menu()
         parts = []
@@ -70,7 +70,7 @@ class Composer(Rows, can_focus=True):
         self.draft.replace(0, len(self.draft.text), "\n".join(filter(None, parts)))
         self._changed()
 
-    def take(self) -> Entry:
+    def take(self) -> PromptDraft:
         """Empty the box, and add what it held to the history."""
         entry, self.draft = self.draft.entry, Draft()
         if self.history.add(entry):
@@ -232,6 +232,6 @@ class Composer(Rows, can_focus=True):
 
 
 def _index(root: Path) -> mentions.FileIndex:
-    from tui.runtime.listing import list_files
+    from tui.runtime.workspace.walk import list_files
 
     return mentions.FileIndex(list_files(root))

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from tui.runtime.events import Compacted
-from tui.runtime.text import one_line
+from tui.runtime.protocol.events import Compacted
+from tui.runtime.util.text import one_line
 from tui.widgets.transcript.rows import BLANK, INDENT, Row, Spans, cells, count, shorten, wrap
 
 # Effort is counted in characters of Markdown or of coloured code. This much takes about a frame.

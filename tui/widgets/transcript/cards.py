@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from tui.runtime.events import CallFinished, CallOpened, CallRefused, FilesChanged
-from tui.runtime.results import FileChange, ToolResult
-from tui.runtime.text import one_line
+from tui.runtime.protocol.events import CallFinished, CallOpened, CallRefused, FilesChanged
+from tui.runtime.protocol.results import FileChange, ToolResult
+from tui.runtime.util.text import one_line
 from tui.widgets.transcript.blocks import BAR, PLAIN_PER_EFFORT, Block, marked, more
 from tui.widgets.transcript.rows import INDENT, Row, Span, cells, count, shorten, wrap
 

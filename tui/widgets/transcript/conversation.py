@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from tui.runtime import events
-from tui.runtime.agents import MAIN
-from tui.runtime.messages import AssistantMessage
+from tui.runtime.protocol import events
+from tui.runtime.protocol.agents import MAIN
+from tui.runtime.protocol.messages import AssistantMessage
 from tui.widgets.transcript.blocks import (
     Block,
     Compaction,
@@ -26,7 +26,7 @@ _STOPS = {
 }
 
 
-class Conversation:
+class BlockList:
     def __init__(self, agent: str, welcome: Welcome) -> None:
         self.agent = agent
         self.blocks: list[Block] = [welcome] if agent == MAIN else []

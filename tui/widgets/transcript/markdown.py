@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from markdown_it.token import Token
 
-from tui.runtime.text import one_line
+from tui.runtime.util.text import one_line
 from tui.widgets.transcript.code import code_rows
 from tui.widgets.transcript.rows import INDENT, Row, Span, Spans, cells, shorten, wrap
 

@@ -22,7 +22,7 @@ from tui.widgets.transcript.viewport import START, Place, Viewport
 Line = tuple[Span, Row]  # the margin, and the row beside it
 
 CACHED_STRIPS = 256
-LONGEST_REST_S = 0.5
+MAX_REST_S = 0.5
 # Textual's selection holds a y for each end. Ours names a place, which scrolling can't move.
 _ROWS_PER_BLOCK = 1 << 32
 
@@ -119,7 +119,7 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
             self.draw()
             self.laid_out()
             if not block.is_ready(width):  # it is still growing, and must not take a whole core
-                await asyncio.sleep(min(time.monotonic() - began, LONGEST_REST_S))
+                await asyncio.sleep(min(time.monotonic() - began, MAX_REST_S))
         finally:
             self._laying_out = False
         self.draw()

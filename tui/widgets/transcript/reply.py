@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # Lines that begin with a letter, with nothing in them or around them that Markdown would change.
 _PROSE = re.compile(r"(?:[^\W\d_][^\\`*_~\[<&|\0\r\n]*+(?<!\s)(?:\n\n?|\Z))++")
-LONGEST_PROSE = 1_000  # it is wrapped anew in each frame
+MAX_PROSE = 1_000  # it is wrapped anew in each frame
 
 
 class Reply(Streamed):
@@ -30,7 +30,7 @@ class Reply(Streamed):
     def _lay_out(self, width: int, effort: int) -> list[Row] | None:
         done, text = self.done, self.text[:MAX_SHOWN_CHARS]
         # Spares the first words of a session the wait for the parser's import.
-        if len(text) <= LONGEST_PROSE and _PROSE.fullmatch(prose := text.rstrip(" \n")):
+        if len(text) <= MAX_PROSE and _PROSE.fullmatch(prose := text.rstrip(" \n")):
             return [row if row.body else Row() for row in wrap([(prose, "")], width, INDENT)]
         from tui.widgets.transcript.streaming import GrowingMarkdown
 

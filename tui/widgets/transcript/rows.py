@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
-from tui.runtime.text import visible
+from tui.runtime.util.text import visible
 
 Span = tuple[str, str]
 """Text, and the names of its styles with spaces between. The palette gives them colours."""

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from tui.runtime.text import visible
+from tui.runtime.util.text import visible
 from tui.widgets.transcript.blocks import Block
 from tui.widgets.transcript.rows import Row, unwrap
 

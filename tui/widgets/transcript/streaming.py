@@ -14,7 +14,7 @@ from tui.widgets.transcript.parsing import parse
 from tui.widgets.transcript.rows import Row
 
 DRAFT_AFTER = 600  # characters of an open element
-LONGEST_MARKER = 14  # of a list item: three spaces, nine digits, a stop and a space
+MAX_MARKER = 14  # of a list item: three spaces, nine digits, a stop and a space
 
 
 def _offset(text: str, line: int) -> int:
@@ -34,7 +34,7 @@ def _open_element(tokens: list[Token], text: str) -> int:
             if line + 2 < len(lines):
                 return index
             # After a blank line, the only doubt is whether a list goes on.
-            if not lines[line - 1].strip(" \r") and len(lines[line]) > LONGEST_MARKER:
+            if not lines[line - 1].strip(" \r") and len(lines[line]) > MAX_MARKER:
                 return index
     return 0
 

@@ -7,12 +7,12 @@ from functools import partial
 from textual.binding import Binding
 from textual.message import Message
 
-from tui.runtime import events
-from tui.runtime.agents import MAIN
-from tui.widgets.painting import paint_now
+from tui.runtime.protocol import events
+from tui.runtime.protocol.agents import MAIN
+from tui.terminal.textual_internals import paint_now
 from tui.widgets.transcript.blocks import Block, Welcome
 from tui.widgets.transcript.cards import Card
-from tui.widgets.transcript.conversation import Conversation
+from tui.widgets.transcript.conversation import BlockList
 from tui.widgets.transcript.pane import BlockPane, Line
 from tui.widgets.transcript.reply import Reply
 from tui.widgets.transcript.rows import Row, restyle
@@ -62,7 +62,7 @@ class Transcript(BlockPane):
 
     def __init__(self, agent: str = MAIN) -> None:
         self._welcome = Welcome()
-        self._conversation = Conversation(agent, self._welcome)
+        self._conversation = BlockList(agent, self._welcome)
         super().__init__(self._conversation.blocks)
         self._cursor = 0  # the block that the keys act on
         self._search: Search | None = None
@@ -94,7 +94,7 @@ class Transcript(BlockPane):
         self.draw()
 
     def _open(self, past: tuple[events.Stored, ...]) -> None:
-        self._conversation = Conversation(self._conversation.agent, self._welcome)
+        self._conversation = BlockList(self._conversation.agent, self._welcome)
         for event in past:
             self._conversation.apply(event)
         self._search = None

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from tui.runtime import places
 from tui.runtime.providers.local import catalog
 from tui.runtime.providers.local.catalog import describe, memory
+from tui.runtime.util import dirs
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_a_container_counts_only_its_own_memory(monkeypatch, home):
 
 def test_the_description_says_what_is_on_disk():
     assert describe() == "Qwen3.5-4B, 2.7 GB to download"
-    places.private(catalog.folder())
+    dirs.private(catalog.folder())
     catalog.SMALL.path.touch()
     assert describe() == "Qwen3.5-4B, 2.7 GB, on disk"
 

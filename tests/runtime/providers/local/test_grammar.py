@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from tui.runtime.messages import AssistantMessage, ToolCall, ToolMessage, ToolSpec
+from tui.runtime.protocol.messages import AssistantMessage, ToolCall, ToolMessage, ToolSpec
 from tui.runtime.providers.local import server
 from tui.runtime.providers.local.grammar import read_before_edit, reply_schema
 from tui.runtime.providers.local.prompt import describe_tool

@@ -4,13 +4,13 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
-from tui.runtime import ledger
-from tui.runtime.errors import ConfigError
 from tui.runtime.providers.base import ProviderError
 from tui.runtime.providers.local import catalog
 from tui.runtime.providers.local.catalog import SMALL
 from tui.runtime.providers.local.hub import Refused
 from tui.runtime.providers.local.install import install
+from tui.runtime.util import network_log
+from tui.runtime.util.errors import ConfigError
 
 DATA = bytes(range(250)) * 8000
 
@@ -49,7 +49,7 @@ async def test_a_download_shows_progress_is_logged_and_leaves_one_file(mock_hub)
     fractions = [fraction for _, fraction in heard if fraction is not None]
     assert len(fractions) > 1
     assert fractions == sorted(fractions)
-    logged = {(entry.origin, entry.target) for entry in ledger.read()}
+    logged = {(entry.origin, entry.target) for entry in network_log.read()}
     assert logged == {("download", f"127.0.0.1:{mock_hub.server_port}")}
 
 

@@ -1,9 +1,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tui.runtime.messages import AssistantMessage, ToolCall, ToolMessage, ToolSpec, UserMessage
+from tui.runtime.protocol.messages import (
+    AssistantMessage,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.history import UNANSWERED
 from tui.runtime.providers.local.markers import Markers, restore
 from tui.runtime.providers.local.prompt import (
     AFTER_ERROR,
@@ -12,6 +17,7 @@ from tui.runtime.providers.local.prompt import (
     describe_tool,
     render,
 )
+from tui.runtime.providers.repair import UNANSWERED
 
 READ = ToolSpec(
     "read_file",

@@ -14,15 +14,15 @@ import pytest
 
 from tests.support.processes import children_running
 from tui.runtime.config.models import Config
-from tui.runtime.errors import ConfigError
-from tui.runtime.messages import ToolMessage, ToolSpec, UserMessage
+from tui.runtime.protocol.messages import ToolMessage, ToolSpec, UserMessage
+from tui.runtime.protocol.questions import Answer
 from tui.runtime.providers.base import ContextOverflow, ProviderError, Request
 from tui.runtime.providers.local import catalog, server
 from tui.runtime.providers.local import provider as provider_module
 from tui.runtime.providers.local.catalog import SMALL, describe
 from tui.runtime.providers.local.markers import Markers
 from tui.runtime.providers.local.provider import LocalProvider
-from tui.runtime.questions import Answer
+from tui.runtime.util.errors import ConfigError
 
 PICK = ToolSpec("pick", "", {"properties": {"side": {"enum": ["l", "r"]}}, "required": ["side"]})
 HELLO = Request("Be brief.", [UserMessage("Hello")], max_output_tokens=8)
@@ -296,7 +296,7 @@ async def test_the_server_is_private_and_takes_no_marker_from_text(noise_model, 
 
 
 @pytest.mark.parametrize("stage", ["loading", "serving"])
-def test_the_server_ends_when_koda_is_killed(noise_model, home, stage):
+def test_the_server_ends_when_koda_is_killed(noise_model, home, state):
     os.mkfifo(endless := home / "endless.gguf")
     code = """
 import anyio, pathlib, sys
@@ -307,13 +307,13 @@ async def main():
     await anyio.sleep_forever()
 anyio.run(main)
 """
-    path = endless if stage == "loading" else noise_model
+    path = endless if state == "loading" else noise_model
     with (
         subprocess.Popen([sys.executable, "-c", code, path], stdout=subprocess.PIPE) as koda,
         # Opening the pipe returns once the runtime is reading its model from it.
-        endless.open("wb") if stage == "loading" else koda.stdout as pipe,
+        endless.open("wb") if state == "loading" else koda.stdout as pipe,
     ):
-        if stage == "serving":
+        if state == "serving":
             pipe.readline()
         [process] = servers(koda.pid)
         koda.kill()

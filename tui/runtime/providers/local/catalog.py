@@ -3,16 +3,16 @@
 import os
 import platform
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from tui.runtime import places
-from tui.runtime.frozen import frozen
+from tui.runtime.util import dirs
 
 GIB = 2**30
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-@frozen
+@dataclass(frozen=True)
 class Model:
     name: str
     repo: str
@@ -50,7 +50,7 @@ FALLBACK = Model(
 
 
 def folder() -> Path:
-    return places.data_dir() / "models"
+    return dirs.data_dir() / "models"
 
 
 def memory() -> int:

@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from tui.runtime.text import one_line
+from tui.runtime.util.text import one_line
 
 LINE_BYTES = 4096
 TAIL_BYTES = 8192

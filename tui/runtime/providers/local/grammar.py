@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from tui.runtime.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
+from tui.runtime.protocol.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
 from tui.runtime.providers.schemas import follow
 
 # Past these, a part of a tool's schema admits any value. The broker still checks the whole schema.

@@ -13,9 +13,9 @@ import httpx2
 from anyio import to_thread
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from tui.runtime import http
-from tui.runtime.errors import ConfigError, explain
 from tui.runtime.providers.base import ProviderError
+from tui.runtime.util import http
+from tui.runtime.util.errors import ConfigError, explain
 
 BLOCK_BYTES = 4 * 2**20
 STALL_S = 60

@@ -10,12 +10,12 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
-from tui.runtime import places
-from tui.runtime.errors import explain
 from tui.runtime.providers.base import ProviderError
 from tui.runtime.providers.local import catalog, hub
 from tui.runtime.providers.local.catalog import Model, amount
 from tui.runtime.providers.local.child import Child
+from tui.runtime.util import dirs
+from tui.runtime.util.errors import explain
 
 LOCK_POLL_S = 0.25
 SPARE_BYTES = 200_000_000
@@ -35,7 +35,7 @@ async def install(model: Model, progress: Progress) -> None:
                 await _download(model, catalog.folder(), progress)
                 return
             weights = model.path.with_suffix(".weights")
-            await to_thread.run_sync(places.private, weights)
+            await to_thread.run_sync(dirs.private, weights)
             await _download(model, weights, progress)
             await _quantise(model, weights, lock, progress)
             await to_thread.run_sync(shutil.rmtree, weights)
@@ -49,8 +49,8 @@ async def install(model: Model, progress: Progress) -> None:
 @asynccontextmanager
 async def _sole_installer(progress: Progress) -> AsyncIterator[int]:
     """Polls, since a thread that waits for a lock can't be interrupted."""
-    await to_thread.run_sync(places.private, places.data_dir())
-    lock = os.open(await to_thread.run_sync(places.private, catalog.folder()), os.O_RDONLY)
+    await to_thread.run_sync(dirs.private, dirs.data_dir())
+    lock = os.open(await to_thread.run_sync(dirs.private, catalog.folder()), os.O_RDONLY)
     try:
         while True:
             try:

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from tui.runtime.errors import ConfigError
+from tui.runtime.protocol.questions import NO, YES, Ask, Question
 from tui.runtime.providers.base import ProviderError
 from tui.runtime.providers.local import catalog, hub, server
 from tui.runtime.providers.local.catalog import Model, amount
 from tui.runtime.providers.local.install import Progress, install
 from tui.runtime.providers.local.server import LoadFailure, Server
-from tui.runtime.questions import NO, YES, Ask, Question
+from tui.runtime.util.errors import ConfigError
 
 
-class Launcher:
+class ModelLauncher:
     def __init__(self, name: str, context: int | None, ask: Ask) -> None:
         self._file = None if name.lower() == "local" else name
         self._context = context

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from tui.runtime.messages import (
+from tui.runtime.protocol.messages import (
     AssistantMessage,
     Json,
     Message,
@@ -18,9 +18,9 @@ from tui.runtime.messages import (
     UserMessage,
 )
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.history import repair
 from tui.runtime.providers.local.grammar import ANYTHING, arguments_of
 from tui.runtime.providers.local.markers import Markers
+from tui.runtime.providers.repair import repair
 
 ORIGIN = "local"
 RULES = """\

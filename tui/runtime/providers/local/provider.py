@@ -1,24 +1,23 @@
 """The built-in model as a provider."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from uuid import uuid4
 
 import anyio
 
 from tui.runtime.config.models import Config
-from tui.runtime.frozen import frozen
-from tui.runtime.messages import AssistantMessage, Json, ToolCall
+from tui.runtime.protocol.messages import AssistantMessage, Json, ToolCall
+from tui.runtime.protocol.questions import Ask
 from tui.runtime.providers.base import Listener, ProviderError, Reply, Request
-from tui.runtime.providers.draft import DraftCall
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.local import catalog, prompt
 from tui.runtime.providers.local.child import Child
 from tui.runtime.providers.local.grammar import read_before_edit, reply_schema
-from tui.runtime.providers.local.launch import Launcher
+from tui.runtime.providers.local.launch import ModelLauncher
 from tui.runtime.providers.local.markers import Markers
 from tui.runtime.providers.local.reply import ReplyReader
 from tui.runtime.providers.remote import RemoteProvider
-from tui.runtime.questions import Ask
+from tui.runtime.providers.reply_buffer import DraftCall
 
 MAX_OUTPUT_TOKENS = 8192  # ends a small model's loop; max_output_tokens overrides it
 SETTINGS: Json = {
@@ -28,7 +27,7 @@ SETTINGS: Json = {
 }
 
 
-@frozen
+@dataclass(frozen=True)
 class _Running:
     child: Child
     chat: RemoteProvider
@@ -39,7 +38,7 @@ class LocalProvider:
     constrained = True
 
     def __init__(self, name: str, config: Config, ask: Ask) -> None:
-        self._launcher = Launcher(name.strip(), config.context_window, ask)
+        self._launcher = ModelLauncher(name.strip(), config.context_window, ask)
         self._window = config.context_window
         self._max_output_tokens = config.max_output_tokens or MAX_OUTPUT_TOKENS
         self._running: _Running | None = None

@@ -4,8 +4,8 @@ import json
 import re
 from contextlib import suppress
 
-from tui.runtime.providers.draft import joined
 from tui.runtime.providers.local.markers import restore
+from tui.runtime.providers.reply_buffer import joined
 
 _STRING_PART = r'(?:[^"\\]+|\\[^u]|\\u[0-9a-fA-F]{4})*+'
 _OPENING = r"\s*(?:```json)?\s*\{\s*"

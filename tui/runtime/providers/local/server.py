@@ -2,18 +2,17 @@
 
 import json
 import os
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_urlsafe
 
 from anyio import to_thread
 
-from tui.runtime import http, secrets
-from tui.runtime.errors import ConfigError
-from tui.runtime.frozen import frozen
 from tui.runtime.providers.base import ProviderError
 from tui.runtime.providers.local import catalog
 from tui.runtime.providers.local.child import Child
+from tui.runtime.util import http, secrets
+from tui.runtime.util.errors import ConfigError
 
 THREADS_VARIABLE = "LLAMA_ARG_THREADS"
 CACHE_SHARE = 16  # of memory, for the prompts of agents that take turns on the one slot
@@ -30,7 +29,7 @@ class LoadFailure(ProviderError):
         )
 
 
-@frozen
+@dataclass(frozen=True)
 class Server:
     child: Child
     url: str

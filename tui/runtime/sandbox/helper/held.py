@@ -24,7 +24,7 @@ _FAMILIES = {
     b"TCPv6\0": socket.AF_INET6,
     b"UNIX-STREAM\0": socket.AF_UNIX,
 }
-_LONGEST_PATH, _LONGEST_ADDRESS = 4096, 128
+_MAX_PATH, _MAX_ADDRESS = 4096, 128
 # The names that mean something else to each process.
 _OWN_NAMES = {"/proc/self": "", "/proc/thread-self": "", "/dev/fd": "/fd"} | {
     f"/dev/{name}": f"/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
@@ -136,10 +136,10 @@ class HeldCall(ExitStack):
         return os.pread(self.own(os.open(f"{self.proc}/mem", os.O_RDONLY)), size, address)
 
     def text(self, address: int) -> bytes:
-        return self.read(address, _LONGEST_PATH).partition(b"\0")[0]
+        return self.read(address, _MAX_PATH).partition(b"\0")[0]
 
     def address(self) -> bytes:
-        return self.read(self.arguments[1], min(self.arguments[2], _LONGEST_ADDRESS))
+        return self.read(self.arguments[1], min(self.arguments[2], _MAX_ADDRESS))
 
     def locate(self, path: bytes, folder: int = kernel.AT_FDCWD) -> str:
         name = os.fsdecode(path)

@@ -17,7 +17,7 @@ from tui.runtime.sandbox.helper.seccomp import WRITING
 from tui.runtime.sandbox.helper.wire import Spec, kind_at, within
 
 _AT_SYMLINK_FOLLOW = 0x400
-_MOST_TRIES = 100
+_MAX_TRIES = 100
 _IN_A_PROCESS = re.compile(r"/proc/(\d+)/(?:task/\d+/)?(.+)")
 _PUBLIC_FACTS = ("stat", "statm", "status", "cmdline", "comm", "cgroup")  # what ps reads
 _BUILD_RECORD = ".tsbuildinfo"  # no variable moves it, and tsc fails if it can't write it
@@ -37,7 +37,7 @@ def _through_links(call: HeldCall, path: str) -> str:
     """Links may end at a name such as /dev/stdout, which means the caller's."""
     step = path
     with suppress(OSError):
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             if (link := os.readlink(step)).startswith(("/dev/", "/proc/self/")):
                 return call.locate(os.fsencode(link))
             step = os.path.join(os.path.dirname(step), link)
@@ -102,7 +102,7 @@ class Masks:
         if not flags & os.O_CREAT:
             return self._reopen(call, path, flags)
         os.umask(int(call.field("status", "Umask"), 8))
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             try:  # exclusively, so that it can't land on a masked file
                 return call.give(path, flags | os.O_EXCL, mode)
             except FileExistsError:

@@ -81,7 +81,7 @@ def main() -> None:
     for supervised in get_args(wire.Supervised) if LINUX else ():
         seccomp.program(kernel.MACHINE, supervised)  # once, not in every fork
     while True:
-        where, descriptors, _, _ = socket.recv_fds(requests, 1, wire.MOST_DESCRIPTORS)
+        where, descriptors, _, _ = socket.recv_fds(requests, 1, wire.MAX_DESCRIPTORS)
         if not where:
             break
         _launch(requests, where, descriptors)
@@ -90,7 +90,7 @@ def main() -> None:
     scratch = sys.argv[1]
     _wait_for_children()
     if any(name.startswith(wire.BASELINE_FILE) for name in os.listdir(scratch)):  # koda was killed
-        take_back = [sys.executable, "-P", "-m", "tui.runtime.sandbox.takeback", scratch]
+        take_back = [sys.executable, "-P", "-m", "tui.runtime.sandbox.protected.revert", scratch]
         os.posix_spawn(sys.executable, take_back, os.environ)
         _wait_for_children()
     remove_tree(scratch)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from tui.runtime.sandbox.helper import kernel
 
-MOST_DISCARDED = 1000
+MAX_DISCARDED = 1000
 
 
 class Upper:
@@ -49,6 +49,6 @@ class Upper:
                     path = f"{folder}/{name}"[2:]
                     if self._seeded.get(path) != os.lstat(name, dir_fd=descriptor).st_mtime_ns:
                         found.append(path)
-                if len(found) >= MOST_DISCARDED:
+                if len(found) >= MAX_DISCARDED:
                     break
-        return sorted(found[:MOST_DISCARDED])
+        return sorted(found[:MAX_DISCARDED])

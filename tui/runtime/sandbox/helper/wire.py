@@ -21,7 +21,7 @@ Supervised = Literal["nothing", "ports", "metadata", "writes", "files"]
 BASELINE_FILE = "baseline-"  # in the scratch folder, for as long as a launch may need taking back
 IN_NAMESPACES, ON_HOST = b"n", b"h"  # requests to the fork server
 HEADER_BYTES = 4
-MOST_DESCRIPTORS = 4
+MAX_DESCRIPTORS = 4
 
 
 class Spec(TypedDict):
@@ -67,7 +67,7 @@ def send(channel: socket.socket, message: Any, descriptors: Sequence[int] = ()) 
 
 def receive(channel: socket.socket) -> tuple[Any, list[int]]:
     """Raises EOFError once the other side has gone."""
-    header, descriptors, _, _ = socket.recv_fds(channel, HEADER_BYTES, MOST_DESCRIPTORS)
+    header, descriptors, _, _ = socket.recv_fds(channel, HEADER_BYTES, MAX_DESCRIPTORS)
     size = int.from_bytes(header + _exactly(channel, HEADER_BYTES - len(header)))
     return marshal.loads(_exactly(channel, size)), descriptors
 

@@ -1,0 +1,52 @@
+import pytest
+
+from tui.runtime.bash.intent import secret_files, writes_git
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("git commit -m x", "pytest && /usr/bin/git add -A", "git -C sub -c a=b stash"),
+        *("env A=1 git branch new", "ls | xargs git rm", "bash -c 'git tag v1'", "git $verb"),
+        *('echo "$(git stash create)"', "git config core.hooksPath x", "git branch -a -D old"),
+    ],
+)
+def test_a_command_that_calls_git_to_change_something_writes_git(command):
+    assert writes_git(command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("echo git commit", "cat .git/HEAD", "git-lfs env", "ls # git add", "git --version"),
+        *("git status && git --no-pager log", "git -C commit diff", "git branch -vv"),
+        *("git stash list", "git config --get user.name"),
+    ],
+)
+def test_naming_git_or_reading_with_it_does_not(command):
+    assert not writes_git(command)
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("cat .env ./.env", [".env"]),
+        ("node --env-file='.env' a.js", [".env"]),
+        ("wc < api/.env.local", ["api/.env.local"]),
+        ('cd api && source ".env.local"', ["api/.env.local"]),
+        ("cat .env.example .env.missing ../.env", []),
+        ("cat " + "a" * 5000 + ".key", []),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_the_secret_files_that_a_command_names_are_found(workspace, project, command, named):
+    (project / "api").mkdir()
+    for name in (".env", ".env.example", "api/.env.local", "../.env"):
+        (project / name).write_text("A=1")
+    assert secret_files(command, workspace) == [project / name for name in named]
+
+
+def test_a_secret_name_that_is_a_link_stands_for_its_target(workspace, project):
+    (project / "dev.conf").write_text("A=1")
+    (project / ".env").symlink_to("dev.conf")
+    assert secret_files("cat .env", workspace) == [project / "dev.conf"]

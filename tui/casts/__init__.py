@@ -1,1 +1,0 @@
-"""Recording the console, and the guided tours that are recorded for the docs."""

@@ -1,0 +1,1 @@
+"""`koda mcp` and its subcommands."""

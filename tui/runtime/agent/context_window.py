@@ -1,0 +1,53 @@
+"""How much of a model's context window is taken, and how much is left."""
+
+from collections.abc import Sequence
+
+from tui.runtime.agent.history import BYTES_PER_TOKEN, History, tokens_in, tokens_of_tools
+from tui.runtime.protocol.messages import ToolSpec
+
+ASSUMED_SIZE = 128_000
+COMPACT_AT = 0.8
+MAX_RESULT_CHARS = 30_000
+MIN_RESULT_CHARS = 600
+
+
+class Window:
+    """All in tokens. `size` is what the provider says, or what an overflow has shown."""
+
+    def __init__(self, history: History, size: int | None = None) -> None:
+        self._history = history
+        self.size = size
+        self.overhead = 0  # what every request holds besides the conversation
+        self._weighed: tuple[str, Sequence[ToolSpec]] = ("", ())
+
+    def weigh(self, system: str, specs: Sequence[ToolSpec]) -> None:
+        if (system, specs) != self._weighed:
+            self._weighed = (system, specs)
+            self.overhead = tokens_in(system) + tokens_of_tools(specs)
+
+    def limit_to(self, size: int | None) -> None:
+        self.size = min(filter(None, (size, self.size)), default=None)
+
+    @property
+    def used(self) -> int:
+        return self._history.tokens(self.overhead)
+
+    @property
+    def room(self) -> int:
+        """For the conversation itself."""
+        size = self.size or ASSUMED_SIZE
+        return max(size - self.overhead, size // 8)
+
+    @property
+    def compacts_at(self) -> int:
+        """A share of the room: no summary helps where the tools alone nearly fill the window."""
+        return self.overhead + int(self.room * COMPACT_AT)
+
+    @property
+    def is_nearly_full(self) -> bool:
+        return bool(self.size) and self.used > self.compacts_at
+
+    def budget(self, calls: int = 1) -> int:
+        """Characters for each of this many results."""
+        share = int(self.room * BYTES_PER_TOKEN / 3 / calls)
+        return max(min(share, MAX_RESULT_CHARS), MIN_RESULT_CHARS)

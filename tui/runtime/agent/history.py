@@ -1,0 +1,133 @@
+"""What one agent's model is told. Events are the only way to change it, live or on resume."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from tui.runtime.protocol import events
+from tui.runtime.protocol.messages import (
+    AssistantMessage,
+    Message,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
+from tui.runtime.protocol.results import Todo, ToolResult
+from tui.runtime.protocol.tool import Tool
+
+IMAGE_TOKENS = 1_600
+BYTES_PER_TOKEN = 3.5  # code runs denser than prose; erring high compacts early, not late
+
+
+def tokens_in(text: str) -> int:
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return int(size / BYTES_PER_TOKEN) + 1
+
+
+def tokens_of(message: Message) -> int:
+    framing = 8
+    match message:
+        case AssistantMessage():
+            calls = sum(framing * 3 + tokens_in(call.arguments) for call in message.calls)
+            return framing + tokens_in(message.text) + tokens_in(message.reasoning) + calls
+        case ToolMessage():
+            return framing * 2 + tokens_in(message.text) + IMAGE_TOKENS * len(message.images)
+    return framing + tokens_in(message.text)
+
+
+def tokens_of_tools(specs: Iterable[ToolSpec]) -> int:
+    return sum(15 + tokens_in(s.name + s.description + json.dumps(s.parameters)) for s in specs)
+
+
+def as_told(result: ToolResult) -> str:
+    """A result in the words that the model gets."""
+    remedies = (f"The line for koda.toml: {grant}" for grant in result.grants)
+    notes = (f"[{note}]" for note in (*result.notes, *remedies))
+    return "\n".join(filter(None, (result.text.rstrip("\n"), *notes))) or "(no output)"
+
+
+def recap(summary: str, typed: Iterable[str]) -> UserMessage:
+    said = "\n".join(f"<user>\n{text}\n</user>" for text in typed)
+    return UserMessage(
+        "The conversation so far was condensed. What the user wrote, oldest first:\n"
+        f"{said}\n\nWhere the work stands:\n{summary}",
+        typed=False,
+    )
+
+
+def breakdown(
+    system: str, tools: Sequence[Tool], messages: Iterable[Message]
+) -> list[tuple[str, int]]:
+    """What fills the window, in estimated tokens."""
+    parts = Counter({"System prompt": tokens_in(system)})
+    labels = {"built-in": "Built-in tools", "custom": "Custom tools", "mcp": "MCP tools"}
+    for tool in tools:
+        parts[labels[tool.source]] += tokens_of_tools([tool.spec])
+    for message in messages:
+        match message:
+            case UserMessage():
+                label = "Your messages" if message.typed else "Summary and attachments"
+            case AssistantMessage():
+                label = "Replies and calls"
+            case ToolMessage():
+                label = "Tool results"
+        parts[label] += tokens_of(message)
+    return list(parts.items())
+
+
+class History:
+    def __init__(self, agent_id: str) -> None:
+        self.agent_id = agent_id
+        self.messages: list[Message] = []
+        self.typed_earlier: tuple[str, ...] = ()  # what compaction has kept of the user's words
+        self.todos: tuple[Todo, ...] = ()
+        self.estimate = 0  # tokens in `messages`
+        self._beyond_estimate: int | None = None  # by the provider's last count
+        self._unanswered: set[str] = set()
+
+    def tokens(self, overhead: int) -> int:
+        """The next request's size. `overhead` is the estimate for its system prompt and tools."""
+        return self.estimate + (
+            overhead if self._beyond_estimate is None else self._beyond_estimate
+        )
+
+    def apply(self, event: events.Event) -> None:
+        if not isinstance(event, events.Stored) or events.agent_of(event) != self.agent_id:
+            return
+        match event:
+            case events.PromptSubmitted():
+                self.add(UserMessage(event.text))
+            case events.ContextAdded():
+                self.add(UserMessage(event.text, typed=False))
+            case events.ReplyFinished(message=message, usage=usage):
+                if usage and usage.input_tokens:
+                    self._beyond_estimate = usage.input_tokens - self.estimate
+                self.add(message)
+                self._unanswered = {call.id for call in message.calls}
+            case events.CallFinished(result=result):
+                self._answer(
+                    ToolMessage(event.call_id, as_told(result), result.is_error, result.images)
+                )
+            case events.CallRefused():
+                self._answer(ToolMessage(event.call_id, f"Refused. {event.reason}", is_error=True))
+            case events.FilesRestored(how, changes=changes) if changes:
+                paths = ", ".join(change.path for change in changes[:30])
+                said = f"The user ran {how} on your changes. Read these files afresh: {paths}"
+                self.add(UserMessage(said, typed=False))
+            case events.TodosChanged():
+                self.todos = event.todos
+            case events.Compacted():
+                kept = self.messages[max(len(self.messages) - event.kept, 0) :]
+                self.messages = [recap(event.summary, event.typed), *kept]
+                self.typed_earlier = event.typed
+                self.estimate = sum(map(tokens_of, self.messages))
+                self._beyond_estimate = None
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.estimate += tokens_of(message)
+
+    def _answer(self, message: ToolMessage) -> None:
+        if message.call_id in self._unanswered:  # not so for a call that the user made
+            self._unanswered.remove(message.call_id)
+            self.add(message)

@@ -1,0 +1,146 @@
+"""The agent's loop: ask the model, run its calls, and again until it answers."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from itertools import count, groupby
+
+import anyio
+
+from tui.runtime.agent import compaction
+from tui.runtime.agent.context_window import Window
+from tui.runtime.agent.history import History
+from tui.runtime.agent.repeats import Repeats
+from tui.runtime.agent.stream import StreamEmitter
+from tui.runtime.permissions.arguments import arguments_of
+from tui.runtime.permissions.broker import Broker
+from tui.runtime.permissions.offer import Offer
+from tui.runtime.permissions.state import SessionState
+from tui.runtime.protocol import events
+from tui.runtime.protocol.agents import Agent
+from tui.runtime.protocol.messages import AssistantMessage, ToolCall
+from tui.runtime.protocol.tool import ToolError
+from tui.runtime.providers.base import ContextOverflow, Provider, Request
+from tui.runtime.util.errors import KodaError
+
+MAX_PARALLEL_CALLS = 8
+OVERFLOW_RECOVERIES = 3
+
+
+class Loop:
+    def __init__(
+        self,
+        state: SessionState,
+        broker: Broker,
+        agent: Agent,
+        history: History,
+        provider: Provider,
+        window_size: int | None = None,
+    ) -> None:
+        self.state, self.broker, self.agent = state, broker, agent
+        self.history, self.provider = history, provider
+        self.window = Window(history, window_size)
+        self._prepare()
+
+    async def run(
+        self, steer: Callable[[], Awaitable[None]] | None = None, max_steps: int | None = None
+    ) -> AssistantMessage:
+        """Returns the answer. Raises KodaError if there can be none."""
+        repeats = Repeats()
+        for _ in range(max_steps) if max_steps else count():
+            reply = await self._ask_model()
+            if not reply.calls:
+                return reply
+            await self._run_calls(reply.calls, repeats)
+            repeats.check()
+            if steer:
+                await steer()
+        raise KodaError(f"Stopped after {max_steps} steps with no answer. Give it a narrower task.")
+
+    async def learn_window(self) -> None:
+        self.window.limit_to(await self.provider.context_window())
+
+    async def compact(self, focus: str = "") -> bool:
+        self._prepare()
+        self.state.emit(events.Progressed(self.agent.id, "Compacting the conversation"))
+        quiet = StreamEmitter(self._only_progress, self.agent.id)
+        done = await compaction.compact(self.history, self.provider, quiet, self.window, focus)
+        if done:
+            self.state.emit(done)
+            self.state.toolbox.forget_folder_instructions()
+        self._prepare()  # a summary takes time, in which the mode may have changed
+        return done is not None
+
+    def _only_progress(self, event: events.Event) -> None:
+        if isinstance(event, events.Progressed | events.ReplyRetried):
+            self.state.emit(event)
+
+    def _prepare(self) -> None:
+        """Settle what the next request holds besides the conversation."""
+        self._offered = self.state.offer(self.agent)
+        self._system = self.state.system_prompt(self.agent, self._offered)
+        self.window.weigh(self._system, self._offered.specs)
+
+    async def _ask_model(self) -> AssistantMessage:
+        self.state.deliver_context(self.agent)
+        await self.learn_window()
+        self._prepare()
+        if self.window.is_nearly_full:
+            await self.compact()
+        recoveries_left = OVERFLOW_RECOVERIES
+        while True:
+            try:
+                return await self._stream()
+            except ContextOverflow as overflow:
+                await self._recover(overflow, recoveries_left)
+                recoveries_left -= 1
+
+    async def _recover(self, overflow: ContextOverflow, recoveries_left: int) -> None:
+        window = self.window
+        known = overflow.window or window.size
+        # If a request that seemed to fit didn't, the estimate was low: aim under its size.
+        window.size = known if known and known < window.used else int(window.used * 0.75)
+        if not recoveries_left or not await self.compact():
+            window.size = known
+            raise KodaError(
+                f"The request (about {window.used:,} tokens) doesn't fit the model's context, and "
+                f"compacting can't make it. Shorten it, or use a larger context. {overflow}"
+            )
+
+    async def _stream(self) -> AssistantMessage:
+        emitter = StreamEmitter(self.state.emit, self.agent.id)
+        longest = self.state.store.config.max_output_tokens
+        request = Request(self._system, self.history.messages, self._offered.specs, longest)
+        try:
+            reply = await self.provider.complete(request, emitter)
+        except BaseException:
+            emitter.keep_partial()
+            raise
+        emitter.finish(reply.message, reply.usage)
+        return reply.message
+
+    async def _run_calls(self, calls: Sequence[ToolCall], repeats: Repeats) -> None:
+        """Neighbouring reads run together; everything else runs in order."""
+        budget, offered = self.window.budget(len(calls)), self._offered
+        limiter = anyio.Semaphore(MAX_PARALLEL_CALLS, fast_acquire=True)
+
+        async def run(call: ToolCall, is_read: bool) -> None:
+            async with limiter:
+                ending = await self.broker.run(self.agent, call, budget, offered=offered)
+                repeats.note(call, ending, may_write=not is_read)
+
+        for are_reads, group in groupby(calls, lambda call: _is_parallel(offered, call)):
+            if are_reads and len(calls) > 1:
+                async with anyio.create_task_group() as reads:
+                    for call in group:
+                        reads.start_soon(run, call, True)
+            else:
+                for call in group:
+                    await anyio.lowlevel.checkpoint_if_cancelled()
+                    await run(call, are_reads)
+
+
+def _is_parallel(offered: Offer, call: ToolCall) -> bool:
+    tool = offered.find(call.name)
+    with suppress(ToolError):
+        return tool is not None and tool.parallel(arguments_of(call))
+    return False

@@ -1,0 +1,1 @@
+"""Which tools are offered, and which calls may run."""

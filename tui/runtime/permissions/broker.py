@@ -1,0 +1,223 @@
+"""The one gate. Offered? Arguments valid? Inside the grant? Approval needed?"""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+
+import anyio
+from anyio import to_thread
+
+from tui.runtime.permissions import output
+from tui.runtime.permissions.approvals import Approver
+from tui.runtime.permissions.arguments import arguments_of
+from tui.runtime.permissions.offer import Offer
+from tui.runtime.permissions.rules import Approval, ApprovalRules
+from tui.runtime.permissions.state import SessionState
+from tui.runtime.protocol import events
+from tui.runtime.protocol.agents import Agent
+from tui.runtime.protocol.effects import CallsServer, Effect, ReadsPath, RunsCommand, WritesFile
+from tui.runtime.protocol.messages import Json, ToolCall
+from tui.runtime.protocol.questions import Answer, Question
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import CallContext, Refusal, Tool, ToolError
+from tui.runtime.util.errors import explain
+from tui.runtime.util.secrets import redact
+from tui.runtime.util.text import one_line
+
+Delegate = Callable[[str, str, str | None], Awaitable[str]]
+MAX_SUMMARY_CHARS = 2000
+
+
+@dataclass(eq=False, repr=False)
+class _Call:
+    """One call on its way through the gate."""
+
+    agent: Agent
+    id: str
+    name: str
+    arguments: Json | ToolError  # the error waits until the tool is known to be on offer
+    budget: int
+    offered: Offer | None
+    live: output.LiveOutput
+    started: float | None = None  # stays None if it is never allowed to run
+
+    def finished(self, result: ToolResult) -> events.CallFinished:
+        seconds = round(time.monotonic() - self.started, 2) if self.started else 0
+        return events.CallFinished(self.agent.id, self.id, result, seconds)
+
+
+class Broker:
+    def __init__(self, state: SessionState, delegate: Delegate) -> None:
+        self._state = state
+        self._delegate = delegate
+        self.consent = ApprovalRules(state)
+        self.approver = Approver(state, self.consent)
+
+    async def run(
+        self,
+        agent: Agent,
+        asked: ToolCall,
+        budget: int,
+        *,
+        offered: Offer | None = None,
+        own: Tool | None = None,
+    ) -> events.CallEnded:
+        """Opens the call and ends it, whatever happens.
+
+        `offered` is what the model had when it made the call; without it, the call is the user's.
+        `own` is a tool for the user alone.
+        """
+        call = self._open(agent, asked, budget, offered, own)
+        ending: events.CallEnded
+        try:
+            result = await self._perform(call, own or self._offered(call))
+            with anyio.CancelScope(shield=True):  # it has happened, so its result must be told
+                ending = call.finished(await output.fit(result, budget, self._state.saved_results))
+        except anyio.get_cancelled_exc_class():
+            said = "Interrupted" if call.started else "Not run: interrupted"
+            text = f"{call.live.tail[-budget:]}\n{said} by the user.".strip()
+            self._state.emit(call.finished(ToolResult(text, is_error=True, outcome="interrupted")))
+            raise
+        except Refusal as refusal:
+            reason = redact(str(refusal))
+            ending = events.CallRefused(agent.id, call.id, call.name, reason, refusal.grants)
+        except Exception as error:  # a tool's own fault must not end the conversation
+            text = output.clip(redact(explain(error)), budget)
+            ending = call.finished(ToolResult(text, is_error=True))
+        finally:
+            call.live.close()
+        self._state.emit(ending)
+        return ending
+
+    def _open(
+        self, agent: Agent, asked: ToolCall, budget: int, offered: Offer | None, own: Tool | None
+    ) -> _Call:
+        state, summary = self._state, ""
+        known = own or next((t for t in state.toolbox.tools() if t.name == asked.name), None)
+        source = known.source if known else "built-in"
+        arguments: Json | ToolError
+        try:
+            arguments = shown = arguments_of(asked)
+            if source == "built-in" and isinstance(path := shown.get("path"), str):
+                shown = shown | {"path": state.workspace.shorten(path)}
+            summary = redact(known.summary(shown))[:MAX_SUMMARY_CHARS] if known else ""
+        except ToolError as error:
+            arguments = error
+        state.emit(events.CallOpened(agent.id, asked.id, asked.name, source, summary, not offered))
+        live = output.LiveOutput(
+            lambda text: state.emit(events.OutputStreamed(agent.id, asked.id, text))
+        )
+        return _Call(agent, asked.id, asked.name, arguments, budget, offered, live)
+
+    async def _perform(self, call: _Call, tool: Tool) -> ToolResult:
+        if isinstance(call.arguments, ToolError):
+            raise call.arguments
+        if not (root := self._state.workspace.root).is_dir():
+            raise ToolError(f"The workspace {root} is gone. Restore it, or start koda elsewhere.")
+        action = await tool.prepare(call.arguments, self._context(call))
+        approved = action.effect is not None and await self._permit(call, action.effect)
+        async with self._checkpointed(call, action.effect, approved):
+            if action.effect:  # a checkpoint takes time, in which the mode may have changed
+                self._require_allowed(call, action.effect)
+            self._state.emit(events.CallStarted(call.agent.id, call.id))
+            call.started = time.monotonic()
+            result = await action.run()
+        if isinstance(action.effect, ReadsPath | WritesFile):
+            with anyio.CancelScope(shield=True):
+                await self._follow_up(call.agent, action.effect)
+        return result
+
+    def _context(self, call: _Call) -> CallContext:
+        return CallContext(
+            call.agent,
+            call.id,
+            self._state.workspace,
+            call.budget,
+            call.live.write,
+            partial(self._permit, call),
+            partial(self._ask, call),
+            self._state.emit,
+            partial(self._delegate, call.id),
+            self._state.undo.watching,
+        )
+
+    def _offered(self, call: _Call) -> Tool:
+        """The tool as the model knew it, provided that it is still on offer."""
+        offer = self._state.offer(call.agent)
+        if offer.find(call.name) and (tool := (call.offered or offer).find(call.name)):
+            return tool
+        name = one_line(call.name, 80) or "A call with no name"
+        if not any(tool.name == call.name for tool in offer.withheld):
+            raise Refusal(f"{name} is not one of the offered tools.")
+        if call.agent.is_subagent:
+            raise Refusal(f"{name} is not offered to a subagent.")
+        if self._state.mode == "plan":
+            raise Refusal(f"{name} is not offered in plan mode.")
+        raise Refusal(f"{name} is not offered to the {call.agent.role.name} agent.")
+
+    def _require_allowed(self, call: _Call, effect: Effect) -> None:
+        self._offered(call)
+        if self._state.mode == "plan" and _changes_things(effect):
+            raise Refusal('Plan mode changes nothing. Only access = "read" runs.')
+
+    async def _permit(self, call: _Call, effect: Effect) -> bool:
+        judge = partial(self._judge, call, effect)
+        return await self.approver.obtain(judge, partial(self._ask, call), by_user=not call.offered)
+
+    async def _judge(self, call: _Call, effect: Effect) -> Approval | None:
+        self._require_allowed(call, effect)
+        if isinstance(effect, ReadsPath):  # the commonest, and too quick to be worth a thread
+            return self.consent.judge(effect, call.agent)
+        mode, judge = self._state.mode, partial(self.consent.judge, effect, call.agent)
+        approval = await to_thread.run_sync(judge, abandon_on_cancel=True)
+        # It may have scanned the workspace, which takes long enough for the mode to change.
+        return approval if self._state.mode == mode else await self._judge(call, effect)
+
+    async def _ask(self, call: _Call, question: Question) -> Answer | None:
+        return await self._state.bus.ask(replace(question, agent=call.agent.id, call_id=call.id))
+
+    def _checkpointed(
+        self, call: _Call, effect: Effect | None, approved: bool
+    ) -> AbstractAsyncContextManager[None]:
+        undo, root = self._state.undo, self._state.workspace.root
+        match effect:
+            case WritesFile(path):
+                return undo.checkpointed(call.id, [path])
+            case (
+                RunsCommand(access="read", policy=policy)
+                | CallsServer(sandboxed=True, policy=policy)
+            ) if policy:
+                writable = (path.resolve() for path in policy.write_paths)
+                if not any(p.is_relative_to(root) or root.is_relative_to(p) for p in writable):
+                    return nullcontext()
+                return undo.checkpointed(call.id)
+            case RunsCommand() as command if not approved:  # auto mode counted on undo
+                return undo.checkpointed(
+                    call.id, approve_uncovered=partial(self._approve_uncovered, call, command)
+                )
+            case RunsCommand() | CallsServer():
+                return undo.checkpointed(call.id)
+        return nullcontext()
+
+    async def _approve_uncovered(
+        self, call: _Call, command: RunsCommand, uncovered: tuple[str, ...]
+    ) -> bool:
+        effect = replace(command, uncovered=uncovered)
+        if waits := bool(await self._judge(call, effect)):
+            await self._permit(call, effect)
+        return waits
+
+    async def _follow_up(self, agent: Agent, effect: ReadsPath | WritesFile) -> None:
+        state = self._state
+        if isinstance(effect, WritesFile):
+            await state.sandbox.accept_changes([effect.path])
+        if folder_instructions := await state.toolbox.folder_instructions(agent, effect.path):
+            state.pending_context(agent).append(folder_instructions)
+
+
+def _changes_things(effect: Effect) -> bool:
+    if isinstance(effect, RunsCommand):
+        return effect.access != "read" or effect.policy is None
+    return isinstance(effect, WritesFile | CallsServer)

@@ -1,0 +1,91 @@
+"""What koda asks before it starts work, or before it stops asking."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from anyio import to_thread
+
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.events import Noticed
+from tui.runtime.protocol.questions import Choice, Question, confirm
+from tui.runtime.protocol.tool import Toolbox
+from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.util import dirs
+from tui.runtime.util.errors import ConfigError, explain
+from tui.runtime.workspace.workspace import Workspace, shorten_home
+
+UNTRUSTED = (
+    "This project's koda.toml or .koda/ is not trusted as it stands. Review it with `koda trust`, "
+    "or pass --trust or --no-project-config."
+)
+UNREVIEWED = (
+    "This project's settings appeared while a command ran, so --trust doesn't cover them. "
+    "Review them with `koda trust`, or pass --no-project-config."
+)
+
+
+async def check_folder(workspace: Workspace, bus: Bus) -> None:
+    if not Path.home().resolve().is_relative_to(workspace.root):
+        return
+    question = Question(
+        f"Work in {workspace.root}?",
+        (Choice("y", "Yes, work here"), Choice("n", "No, quit")),
+        note="The agent could read all of your home folder without asking.",
+    )
+    if not await confirm(bus.ask, question):
+        raise ConfigError(
+            f"{shorten_home(workspace.root)} would open all of your home folder to the agent. "
+            "Start koda in a project's folder, or name one with -C."
+        )
+
+
+async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
+    if not store.awaits_trust:
+        return
+    shown = store.project
+    if not bus.attended:
+        if shown.has_config:
+            raise ConfigError(UNREVIEWED if store.options.trust else UNTRUSTED)
+        bus.emit(Noticed("This project's skills wait for `koda trust`.", "warning"))
+        return
+    question = Question(
+        "Trust this project's settings?",
+        (Choice("y", "Yes, until they change"), Choice("n", "No, go on without them")),
+        await to_thread.run_sync(shown.preview, toolbox.install_steps),
+        "toml",
+        "A yes approves every command, server, grant and endpoint shown here.",
+    )
+    if not await confirm(bus.ask, question):
+        bus.emit(Noticed("Going on without the project's settings. /reload asks again.", "warning"))
+        return
+    try:
+        await to_thread.run_sync(store.trust, shown)
+    except OSError as error:
+        bus.emit(Noticed(f"Trusted for this run only. {explain(error)}", "warning"))
+
+
+async def allows_auto(sandbox: Sandbox, bus: Bus) -> bool:
+    """Auto mode leans on the sandbox, so a weaker one takes the user's word, once."""
+    record = dirs.state_dir() / f"accepted-{sandbox.tier}-gaps"
+    gaps = "\n".join(f"- {gap}" for gap in sandbox.gaps)
+    if sandbox.tier == Tier.NONE:
+        bus.emit(Noticed("There is no sandbox, so auto mode covers edits; commands still ask."))
+    if sandbox.tier != Tier.LANDLOCK:
+        return True
+    with suppress(OSError):
+        if record.read_text() == gaps:
+            return True
+    question = Question(
+        "Use auto mode with a partial sandbox?",
+        (Choice("y", "Yes, I accept these gaps"), Choice("n", "No, keep asking")),
+        gaps,
+        note=sandbox.advice,
+    )
+    if not await confirm(bus.ask, question):
+        return False
+    with suppress(OSError):
+        dirs.private(record.parent)
+        record.write_text(gaps)
+    return True

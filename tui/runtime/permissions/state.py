@@ -1,0 +1,81 @@
+"""What every agent of one koda shares."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from anyio import to_thread
+
+from tui.runtime.agent.system_prompt import system_prompt
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.permissions.offer import Offer, offer
+from tui.runtime.protocol.agents import MAIN, Agent, Mode, Role
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.events import ContextAdded, Event, Noticed, ToolsChanged
+from tui.runtime.protocol.results import GrantLine
+from tui.runtime.protocol.tool import Tool, Toolbox
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.undo.undo import Undo
+from tui.runtime.util.secrets import redact
+from tui.runtime.workspace.workspace import Workspace
+
+
+@dataclass(eq=False, repr=False)
+class SessionState:
+    store: ConfigStore
+    sandbox: Sandbox
+    toolbox: Toolbox
+    bus: Bus
+    undo: Undo
+    saved_results: Path  # of the open session
+    mode: Mode = "ask"
+    _pending: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _tools: Sequence[Tool] = ()
+    _offers: dict[tuple[Role, bool, Mode], Offer] = field(default_factory=dict)
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.store.workspace
+
+    def emit(self, event: Event) -> None:
+        self.bus.emit(event)
+
+    def role(self, name: str) -> Role | None:
+        return {MAIN: Role(), **self.toolbox.roles}.get(name.strip().lower())
+
+    def offer(self, agent: Agent, mode: Mode | None = None) -> Offer:
+        """Kept until the tools change, since each call is checked against it several times."""
+        if (tools := self.toolbox.tools()) is not self._tools:
+            self._tools, self._offers = tools, {}
+        position = (agent.role, agent.is_subagent, mode or self.mode)
+        if position not in self._offers:
+            self._offers[position] = offer(tools, agent, mode or self.mode)
+        return self._offers[position]
+
+    def system_prompt(self, agent: Agent, offered: Offer) -> str:
+        project_prompt = self.toolbox.project_prompt(offered.tools)
+        return redact(system_prompt(self.workspace, agent, self.mode, project_prompt))
+
+    async def add_grants(self, lines: tuple[GrantLine, ...]) -> None:
+        await to_thread.run_sync(self.store.add_grants, lines)
+        for line in lines:
+            in_project = self.store.scope_for(line) == "project"
+            if in_project:  # or a command that is running would be blamed, and the edit taken back
+                await self.sandbox.accept_changes([self.store.project_file])
+            whose = "the project's" if in_project else "your"
+            self.emit(Noticed(f"Added to {whose} koda.toml: {line}"))
+        self.emit(ToolsChanged())
+
+    def pending_context(self, agent: Agent) -> list[str]:
+        """What the agent is told at its next step: nothing may part a call from its result."""
+        return self._pending[agent.id]
+
+    def deliver_context(self, agent: Agent) -> None:
+        for text in self._pending.pop(agent.id, ()):
+            self.emit(ContextAdded(redact(text), agent.id))
+
+    def begin(self, saved_results: Path) -> None:
+        """Start on another conversation."""
+        self.saved_results = saved_results
+        self._pending.clear()

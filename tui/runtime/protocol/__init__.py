@@ -1,0 +1,1 @@
+"""The values that the runtime, the tools and the front ends exchange."""

@@ -1,0 +1,56 @@
+"""Carries events out, and answers back to whoever asked."""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+
+import anyio
+
+from tui.runtime.protocol.events import Emit, Event, QuestionAsked, QuestionClosed
+from tui.runtime.protocol.questions import Answer, Question
+
+
+class Bus:
+    def __init__(self, *, attended: bool) -> None:
+        self.attended = attended
+        self._listeners: list[Emit] = []
+        self._undelivered: deque[Event] = deque()
+        self._ids = count(1)
+        self._one_question = anyio.Lock()
+        self._open: dict[int, Callable[[Answer | None], None]] = {}
+
+    def subscribe(self, listener: Emit) -> Callable[[], None]:
+        """Listeners hear each event in the order they subscribed. Returns the way to stop."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener)
+
+    def emit(self, event: Event) -> None:
+        self._undelivered.append(event)
+        if len(self._undelivered) > 1:
+            return  # emitted by a listener: the event that caused it reaches everyone first
+        try:
+            while self._undelivered:
+                for listener in tuple(self._listeners):
+                    listener(self._undelivered[0])
+                self._undelivered.popleft()
+        finally:
+            self._undelivered.clear()
+
+    async def ask(self, question: Question) -> Answer | None:
+        if not self.attended:
+            return None
+        async with self._one_question:
+            number = next(self._ids)
+            send, receive = anyio.create_memory_object_stream[Answer | None](1)
+            self._open[number] = send.send_nowait
+            try:
+                with send, receive:
+                    self.emit(QuestionAsked(number, question))
+                    return await receive.receive()
+            finally:
+                self._open.pop(number, None)
+                self.emit(QuestionClosed(number))
+
+    def answer(self, number: int, answer: Answer | None) -> None:
+        if deliver := self._open.pop(number, None):
+            deliver(answer)

@@ -1,0 +1,115 @@
+"""What the runtime can be told. Results, errors included, come back as events."""
+
+from dataclasses import dataclass
+
+from tui.runtime.protocol.agents import Mode
+from tui.runtime.protocol.messages import ToolCall
+from tui.runtime.protocol.questions import Answer
+from tui.runtime.protocol.results import GrantLine
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Starts a turn, or queues for the next step of the one under way."""
+
+    text: str
+    shown: str = ""
+    files: tuple[str, ...] = ()  # mentioned with @; read through the broker first
+
+
+@dataclass(frozen=True)
+class AnswerQuestion:
+    id: int
+    answer: Answer | None
+
+
+@dataclass(frozen=True)
+class Interrupt:
+    """Also drops the work that waits; the console puts its prompts back into the composer."""
+
+
+@dataclass(frozen=True)
+class SetMode:
+    mode: Mode
+
+
+@dataclass(frozen=True)
+class SetModel:
+    name: str  # as `--model` takes it
+    save: bool = False
+
+
+@dataclass(frozen=True)
+class SetRole:
+    name: str
+
+
+@dataclass(frozen=True)
+class Reload:
+    """Read the configuration again, asking for trust if the project's has changed."""
+
+
+@dataclass(frozen=True)
+class AddGrants:
+    grants: tuple[GrantLine, ...]
+
+
+@dataclass(frozen=True)
+class RunTool:
+    """The user's own call, through the broker."""
+
+    call: ToolCall
+    tell_model: bool = False
+
+
+@dataclass(frozen=True)
+class RunShell:
+    """`!command`: the user's own, so neither asked about nor sandboxed."""
+
+    command: str
+
+
+@dataclass(frozen=True)
+class Compact:
+    focus: str = ""
+
+
+@dataclass(frozen=True)
+class Undo:
+    pass
+
+
+@dataclass(frozen=True)
+class Redo:
+    pass
+
+
+@dataclass(frozen=True)
+class Rewind:
+    turn: int
+    conversation: bool
+    files: bool
+
+
+@dataclass(frozen=True)
+class OpenSession:
+    id: str | None = None  # None starts a new one
+
+
+Command = (
+    Prompt
+    | AnswerQuestion
+    | Interrupt
+    | SetMode
+    | SetModel
+    | SetRole
+    | Reload
+    | AddGrants
+    | RunTool
+    | RunShell
+    | Compact
+    | Undo
+    | Redo
+    | Rewind
+    | OpenSession
+)

@@ -1,0 +1,51 @@
+"""What a call leaves behind."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from tui.runtime.protocol.messages import Image, ToolCall
+
+
+@dataclass(frozen=True)
+class GrantLine:
+    """One value that, added to `koda.toml`, would allow what was denied."""
+
+    table: Literal["shell", "tools", "grant", "web"]
+    field: Literal["paths", "write_paths", "network_hosts", "tools"]
+    value: str
+    name: str = ""  # the custom tool, or the grant's server
+    agent: str = "main"
+
+    def __str__(self) -> str:
+        where = f"[[{self.table}]] {self.name}:" if self.name else f"[{self.table}]"
+        return f"{where} {self.field} = [{json.dumps(self.value, ensure_ascii=False)}]"
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    text: str  # for the model; the broker cuts it to fit, and keeps the rest for paging
+    is_error: bool = False
+    outcome: str = ""  # a few words for the card: "12 matches", "+3 -1"
+    exit_code: int | None = None
+    diff: str = ""  # unified, of a change that has been made
+    images: tuple[Image, ...] = ()
+    dropped: int = 0  # bytes that the tool has already left out of the middle of `text`
+    notes: tuple[str, ...] = ()  # for the model and the user alike: denials, discarded writes
+    grants: tuple[GrantLine, ...] = ()  # would lift the denials
+    rerun: ToolCall | None = None  # the same work outside the sandbox
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """`before` and `after` name a stored state of the file; None is no file."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Todo:
+    text: str
+    status: Literal["open", "doing", "done"] = "open"

@@ -1,0 +1,124 @@
+"""The protocol between the loop and the tools."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Protocol
+
+from tui.runtime.config.models import Config
+from tui.runtime.protocol.agents import Agent, Role
+from tui.runtime.protocol.effects import Effect
+from tui.runtime.protocol.events import Emit, Source
+from tui.runtime.protocol.messages import Json, ToolSpec
+from tui.runtime.protocol.questions import Ask
+from tui.runtime.protocol.results import GrantLine, ToolResult
+from tui.runtime.util.errors import KodaError
+from tui.runtime.workspace.workspace import Workspace
+
+
+class ToolError(KodaError):
+    """The call can't be done. The message tells the model what to try instead."""
+
+
+class Refusal(KodaError):
+    """The broker, or the user through it, said no."""
+
+    def __init__(self, reason: str, grants: tuple[GrantLine, ...] = ()) -> None:
+        super().__init__(reason)
+        self.grants = grants
+
+
+@dataclass(frozen=True)
+class CallContext:
+    agent: Agent
+    call_id: str
+    workspace: Workspace
+    budget: int  # characters of result that the model's window has room for
+    output: Callable[[str], None]  # live output for the card
+    permit: Callable[[Effect], Awaitable[object]]  # for an effect found midway; raises Refusal
+    ask: Ask
+    emit: Emit
+    delegate: Callable[[str, str | None], Awaitable[str]]  # (task, role) to the report
+    watching: Callable[[], AbstractAsyncContextManager[None]]  # keeps a job's changes under undo
+
+
+@dataclass(frozen=True)
+class Action:
+    """A call that is valid and has changed nothing yet. The broker runs it, or doesn't."""
+
+    effect: Effect | None
+    run: Callable[[], Awaitable[ToolResult]]
+
+
+class Availability(IntEnum):
+    """The narrowest position in which a built-in tool is still offered."""
+
+    TOP_LEVEL = 0
+    PLAN = 1
+    SUBAGENT = 2
+
+
+def first_value(arguments: Json) -> str:
+    return next((value for value in arguments.values() if isinstance(value, str)), "")
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: ToolSpec
+    prepare: Callable[[Json, CallContext], Awaitable[Action]]  # raises ToolError on bad arguments
+    source: Source = "built-in"
+    availability: Availability = Availability.TOP_LEVEL
+    asks: str = "no"  # a few words for /tools
+    details: tuple[tuple[str, str], ...] = ()  # more for /tools: command, server, grant
+    in_plan: "Tool | None" = None  # a narrower twin that plan mode gets in its place
+    roles: frozenset[str] | None = None  # MCP: the agents that it is granted to
+    # These two see arguments that nothing has checked yet.
+    summary: Callable[[Json], str] = first_value
+    parallel: Callable[[Json], bool] = lambda _: False
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+
+class Toolbox(Protocol):
+    """All that the runtime knows of the tools folder."""
+
+    @property
+    def roles(self) -> Mapping[str, Role]: ...
+
+    @property
+    def user_shell(self) -> Tool:
+        """Runs `{"command": ...}` as the user would. Never offered."""
+
+    def tools(self) -> Sequence[Tool]:
+        """Every tool that anyone could be offered, in order. The same object until they change."""
+
+    def project_prompt(self, offered: Sequence[Tool]) -> str:
+        """The project's part of the system prompt: its instructions, and the skills on offer."""
+
+    async def folder_instructions(self, agent: Agent, path: Path) -> str:
+        """Instructions for the folders down to `path` that this agent has not been given yet."""
+
+    def forget_folder_instructions(self) -> None:
+        """What was given may no longer be in the model's context."""
+
+    def install_steps(self, config: Config) -> str:
+        """For the trust prompt: what these settings would have koda install, and from where."""
+
+    def use_role(self, name: str) -> None:
+        """The top-level agent's role, whose servers are the ones to run."""
+
+    async def ready(self) -> None:
+        """Before a turn: wait, within bounds, for tools that are still starting."""
+
+    async def reload(self) -> None:
+        """Follow the configuration as it is now."""
+
+    async def run(self) -> None:
+        """Host what outlives a call, until cancelled."""
+
+    async def forget(self) -> None:
+        """The conversation has been replaced: drop what belonged to it."""

@@ -1,0 +1,1 @@
+"""What git needs inside the sandbox."""

@@ -1,0 +1,126 @@
+"""What git needs from outside the workspace, and how masked files stay out of commits."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Set
+from contextlib import suppress
+from pathlib import Path
+
+from tui.runtime.sandbox.git import config_files
+from tui.runtime.sandbox.view.toolchains import MAX_SETTINGS_BYTES, read_settings
+
+# An empty mask stands for whatever the index already holds.
+_KEEP_INDEXED = "if test $(head -c 1 <%f | wc -c) = 1; then cat; else git cat-file blob :%f; fi"
+SIGNS = ("HEAD", "commondir", "objects", "refs")  # of a bare repository
+
+
+def _pointed_to(file: Path, prefix: str = "") -> Path | None:
+    text = read_settings(file).strip()
+    if text and text.startswith(prefix) and "\0" not in text:
+        return Path(os.path.realpath(file.parent / text.removeprefix(prefix).strip()))
+    return None
+
+
+def is_bare(names: Set[str]) -> bool:
+    """Whether git, started in a folder with these entries, could take it for a repository."""
+    return "HEAD" in names and ("commondir" in names or names >= {"objects", "refs"})
+
+
+def above(workspace: Path) -> list[str]:
+    """The `.git` of the repository that the workspace is a subfolder of, if it is."""
+    folders = (workspace, *workspace.parents)
+    top = next((folder for folder in folders if os.path.lexists(folder / ".git")), workspace)
+    return [] if top == workspace else [str(top / ".git")]
+
+
+class Repository:
+    """Where a `.git` or a bare repository really leads.
+
+    A command may have written any of it: it grants nothing.
+    """
+
+    def __init__(self, found: str) -> None:
+        path = Path(found)
+        self.top = path.parent if path.name.lower() == ".git" else path
+        self.own = _pointed_to(path, "gitdir:") or Path(os.path.realpath(path))
+        self.shared = _pointed_to(self.own / "commondir") or self.own  # among its worktrees
+        self.folders = {str(self.own), str(self.shared)}
+        self.configs = config_files.with_includes(
+            [self.shared / "config", self.own / "config.worktree"]
+        )
+
+    def steered_from(self, users_configs: Iterable[Path]) -> set[str]:
+        """The config files and hooks folders that git would use, wherever they are."""
+        hooks = [
+            folder
+            for config in (*users_configs, *self.configs)
+            for folder in config_files.named_in(config, "hookspath", self.top)
+        ]
+        paths = map(os.path.realpath, (*self.configs, *hooks, self.shared / "hooks"))
+        return {path for path in paths if not self.top.is_relative_to(path)}
+
+    def other_worktrees(self) -> list[Path]:
+        """Their `.git` files. git prunes the record of a worktree whose file it can't see."""
+        records = self.shared.glob("worktrees/*/gitdir")
+        return [
+            file
+            for record in records
+            if (file := _pointed_to(record)) and _pointed_to(file, "gitdir:") == record.parent
+        ]
+
+
+def outside_repository(workspace: Path) -> Path | None:
+    """Where a worktree or submodule keeps its history, if that place names it in return."""
+    if not (own := _pointed_to(workspace / ".git", "gitdir:")):
+        return None
+    if _pointed_to(own / "gitdir") == workspace / ".git":
+        return own.parent.parent if own.parent.name == "worktrees" else None
+    trees = map(Path.resolve, config_files.named_in(own / "config", "worktree"))
+    return own if workspace in trees else None
+
+
+def _top(path: Path) -> Path:
+    return next((above for above in path.parents if (above / ".git").exists()), path.parent)
+
+
+def already_indexed(secrets: Iterable[str]) -> set[str]:
+    """Those whose very content git holds, so that masking them would only break a rebase."""
+    found, indexes = set(), dict[Path, bytes]()
+    for secret in map(Path, secrets):
+        with suppress(OSError):
+            if (top := _top(secret)) not in indexes:
+                index = (_pointed_to(top / ".git", "gitdir:") or top / ".git") / "index"
+                indexes[top] = index.read_bytes() if index.is_file() else b""
+            if 0 < (size := secret.stat().st_size) <= MAX_SETTINGS_BYTES:
+                blob = b"blob %d\0" % size + secret.read_bytes()
+                if any(hashlib.new(n, blob).digest() in indexes[top] for n in ("sha1", "sha256")):
+                    found.add(str(secret))
+    return found
+
+
+def _pattern(path: Path) -> str:
+    """For a file of ignore rules or attributes. `?` stands for one byte."""
+    return "/" + re.sub(rb"[^\w./-]", b"?", bytes(path)).decode()
+
+
+def ignoring(
+    masks: Iterable[str], configs: list[Path], folder: Path, *, as_indexed: bool
+) -> dict[str, str]:
+    """Variables under which `git add -A` adds no masked file.
+
+    `as_indexed`: a tracked one seems to hold what the index has for it.
+    """
+    patterns = [_pattern(mask.relative_to(_top(mask))) for mask in map(Path, masks)]
+    # With `required`, git doesn't insist that a file is as long as its size says.
+    driver = {"clean": _KEEP_INDEXED, "smudge": "cat", "required": "true"} if as_indexed else {}
+    settings = {f"filter.koda-mask.{key}": value for key, value in driver.items()}
+    for key, default, suffix in (
+        ("excludesfile", "ignore", ""),
+        ("attributesfile", "attributes", " filter=koda-mask -diff"),
+    ):
+        named = [path for config in configs for path in config_files.named_in(config, key)]
+        users = read_settings(named[-1] if named else config_files.user_folder() / default)
+        text = "\n".join([users, *(line + suffix for line in patterns), ""])
+        settings[f"core.{key}"] = str(config_files.stored(text, folder)).replace("'", r"'\''")
+    return {"GIT_CONFIG_PARAMETERS": " ".join(f"'{k}={v}'" for k, v in settings.items())}

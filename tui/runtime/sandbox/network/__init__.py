@@ -1,0 +1,1 @@
+"""The connections that a sandboxed command may make."""

@@ -1,0 +1,103 @@
+"""What one launch starts with, and the files that it sees, as layers that any tier can enforce."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tui.runtime.sandbox.helper.wire import Kind, Layers, kind_at, within
+from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.view.secret_index import Index
+
+CONFIG_NAMES = ("koda.toml", ".koda")
+MAX_LINK_HOPS = 40
+VISIBLE = ("read", "write", "overlay", "socket")
+
+
+def trace(path: str) -> tuple[str, dict[str, str]]:
+    """The real path, and the links on the way to it."""
+    real, links, ahead = "", {}, path.split("/")[::-1]
+    hops = 0
+    while ahead:
+        name = ahead.pop()
+        if name == "..":
+            real = real.rpartition("/")[0]
+        elif name not in ("", "."):
+            step = f"{real}/{name}"
+            if hops < MAX_LINK_HOPS and os.path.islink(step):
+                hops += 1
+                links[step] = os.readlink(step)
+                real = "" if links[step].startswith("/") else real
+                ahead += links[step].split("/")[::-1]
+            else:
+                real = step
+    return real or "/", links
+
+
+@dataclass
+class View:
+    layers: Layers = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    pins: set[str] = field(default_factory=set)
+
+    def copy(self) -> "View":
+        return View(dict(self.layers), dict(self.links), set(self.pins))
+
+    def at(self, path: str) -> Kind | None:
+        return kind_at(self.layers, path)
+
+    def show(self, paths: Iterable[os.PathLike[str] | str]) -> None:
+        """Make them readable, unless they already are."""
+        for path in filter(os.path.exists, paths):
+            real, links = trace(os.fspath(path))
+            self.links |= links
+            if self.at(real) not in VISIBLE:
+                self.layers[real] = "read"
+
+    def place(self, path: str, kind: Kind) -> None:
+        """Lay it over everything at and below that path."""
+        below = path.rstrip("/") + "/"
+        for covered in [other for other in self.layers if other.startswith(below)]:
+            if self.layers[covered] == "read" and kind in ("write", "overlay"):
+                del self.layers[covered]
+        self.layers[path] = kind
+
+    def hide(self, path: str) -> None:
+        if self.at(path) in VISIBLE:
+            self.layers[path] = "hide"
+            self.pin(path)
+
+    def pin(self, path: str) -> None:
+        """Keep the folders above it from being moved, and its rule from being left behind."""
+        while (path := path.rpartition("/")[0]) and self.at(path) == "write":
+            self.pins.add(path)
+
+    def loose_links(self) -> dict[str, str]:
+        """Those that no mounted folder brings along."""
+        return {link: to for link, to in self.links.items() if self.at(link) not in VISIBLE}
+
+
+@dataclass
+class Layout:
+    cwd: str
+    view: View = field(default_factory=View)
+    env: dict[str, str] = field(default_factory=dict)
+    read_only_env: dict[str, str] = field(default_factory=dict)
+    tmp: tuple[str, Kind] | None = None
+    seeds: list[str] = field(default_factory=list)
+    scratch: list[str] = field(default_factory=list)
+    searched: dict[str, Index] = field(default_factory=dict)  # for secret and protected files
+    unmasked: set[str] = field(default_factory=set)
+    stand_ins: dict[str, str] = field(default_factory=dict)
+    # Writable, and not found by the name .git: git's own folders, and the files that it obeys.
+    repositories: set[str] = field(default_factory=set)
+    steering: set[str] = field(default_factory=set)
+
+    def held(self, tier: Tier) -> set[str]:
+        """The protected paths that the kernel keeps this launch from changing."""
+        layers = self.view.layers
+        targets = [os.path.realpath(f"{self.cwd}/{name}") for name in CONFIG_NAMES]
+        if tier == Tier.LANDLOCK:  # where a writable folder is writable throughout
+            writable = [folder for folder in layers if layers[folder] == "write"]
+            return {path for path in targets if not any(within(path, top) for top in writable)}
+        read_only = {path for path, kind in layers.items() if kind == "read"}
+        return read_only | {path for path in targets if self.view.at(path) != "write"}

@@ -1,0 +1,1 @@
+"""The folder that koda works in, and how its files are listed."""

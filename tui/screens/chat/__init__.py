@@ -1,0 +1,1 @@
+"""The main screen, and what its keys and slash commands do."""

@@ -1,0 +1,70 @@
+"""Keeps the console in step with `theme`, `[keys]` and `notify` in the configuration."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from tui.runtime.protocol import events
+from tui.widgets.keys import pane_bindings
+from tui.widgets.themes import theme_name
+
+if TYPE_CHECKING:
+    from tui.runtime.config.models import Config
+    from tui.screens.chat.screen import ChatScreen
+
+LONG_TURN_S = 15  # after this long the user may be elsewhere, though the terminal hasn't said so
+
+
+class Preferences:
+    def __init__(self, chat: ChatScreen) -> None:
+        self._chat = chat
+        self._config: Config | None = None
+        self._turn_began = time.monotonic()
+
+    def apply(self, event: events.Event) -> None:
+        # Opening a session clears the screen, and would take any complaint with it.
+        if self._chat.status and (config := self._chat.koda.store.config) is not self._config:
+            before, self._config = self._config, config
+            if before is None or config.theme != before.theme:
+                self._set_theme(config.theme)
+            if config.keys != (before.keys if before else {}):
+                self._set_keys(config.keys)
+        match event:
+            case events.PromptSubmitted():
+                self._turn_began = time.monotonic()
+            case events.QuestionAsked() if self._config:
+                self._call(event.question.title)
+            case events.TurnFinished() if event.outcome != "interrupted":
+                if (
+                    not self._chat.app.app_focus
+                    or time.monotonic() - self._turn_began > LONG_TURN_S
+                ):
+                    self._call("The turn has failed" if event.outcome == "failed" else "Done")
+
+    def _set_theme(self, chosen: str | None) -> None:
+        app = self._chat.app
+        if theme_name(chosen) in app.available_themes:
+            app.theme = theme_name(chosen)
+        else:
+            self._chat.notice(
+                f"koda.toml: there is no theme {chosen!r}. /theme lists them.", "warning"
+            )
+
+    def _set_keys(self, table: dict[str, str]) -> None:
+        chat = self._chat
+        for fault in chat.keys.bind(table, pane_bindings()):
+            chat.notice(f"koda.toml: {fault}", "warning")
+        chat.app.set_keymap(chat.keys.keymap)
+        chat.keyboard.show_hints()
+        label = chat.keys.label
+        chat.transcript.name_keys(plan=label("plan"), interrupt=label("interrupt"))
+
+    def _call(self, message: str) -> None:
+        from tui.widgets.desktop import notification
+
+        app, how = self._chat.app, self._chat.koda.store.config.notify
+        if how == "bell":
+            app.bell()
+        elif how == "desktop" and app._driver:
+            app._driver.write(notification(message))

@@ -1,0 +1,244 @@
+"""Slash commands. Completion, the palette and /help all read this table.
+
+A screen is imported only when it opens.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tui.runtime.protocol import commands
+from tui.runtime.protocol.events import PromptSubmitted
+from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.text import one_line
+from tui.runtime.workspace.workspace import shorten_home
+from tui.widgets.composer.draft import PromptDraft
+from tui.widgets.themes import theme_name
+
+if TYPE_CHECKING:
+    from tui.api import Koda
+    from tui.screens.chat.screen import ChatScreen
+    from tui.tools.instructions.skills import Skill
+
+
+@dataclass(frozen=True)
+class Slash:
+    """`run` gets the text after the name. A KodaError or OSError from it is shown to the user.
+
+    Keys wait for it, so that what is typed next can't overtake it. It must never wait for the user.
+    """
+
+    name: str
+    summary: str
+    run: Callable[[ChatScreen, str], Awaitable[object] | None]
+    argument: str = ""  # how help writes what may follow the name; empty if nothing may
+
+
+def _help(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.help import HelpScreen
+
+    chat.app.push_screen(HelpScreen(chat.slash_commands(), chat.keys))
+
+
+def _plan(chat: ChatScreen, task: str) -> None:
+    if not task or chat.mode != "plan":
+        chat.toggle_mode("plan")
+    if task:
+        chat.prompt(task)
+
+
+async def _export(chat: ChatScreen, path: str) -> None:
+    written = await chat.koda.runtime.export(chat.koda.workspace.resolve(path) if path else None)
+    chat.notice(f"Saved the conversation as {shorten_home(written)}")
+
+
+async def _copy(chat: ChatScreen, which: str) -> None:
+    if not which:
+        if not (reply := chat.transcript.last_reply()):
+            raise KodaError("There is no reply to copy yet.")
+        return chat.app.copy_to_clipboard(reply)
+    parsed = await asyncio.to_thread(chat.transcript.code_blocks)
+    blocks = {str(n): code for n, code in enumerate(parsed, 1)}
+    if not blocks:
+        raise KodaError("No reply has a code block yet. /copy alone copies the last reply.")
+    if (code := blocks.get(str(len(blocks)) if which.lower() == "code" else which)) is None:
+        raise KodaError(f"Write /copy code for the last block, or a number up to {len(blocks)}.")
+    return chat.app.copy_to_clipboard(code)
+
+
+def _tools(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.tools import ToolsScreen
+
+    chat.app.push_screen(ToolsScreen(chat.koda, chat.keys))
+
+
+def _model(chat: ChatScreen, name: str) -> None:
+    from tui.screens.views.model import ModelScreen, fault_of
+
+    if not name or "://" in name:
+        chat.app.push_screen(ModelScreen(chat.koda, chat.keys, name))
+    elif fault := fault_of(chat.koda.store.config, name):
+        raise KodaError(fault)
+    else:
+        chat.send(commands.SetModel(name))
+
+
+def _mcp(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.mcp.servers import ServersScreen
+
+    chat.app.push_screen(ServersScreen(chat.koda))
+
+
+def _sessions(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.sessions import SessionsScreen
+
+    def resume(chosen: str | None) -> None:
+        if chosen and chosen != chat.koda.runtime.session_id:
+            chat.send(commands.OpenSession(chosen))
+
+    chat.app.push_screen(SessionsScreen(chat.koda), resume)
+
+
+def _context(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.context import ContextScreen
+
+    chat.app.push_screen(ContextScreen(chat.koda.runtime))
+
+
+def _diff(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.diff import ChangesScreen
+
+    chat.app.push_screen(ChangesScreen(chat.koda.runtime))
+
+
+def _rewind(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.rewind import RewindScreen
+
+    def rewind(command: commands.Rewind, prompt: PromptSubmitted) -> None:
+        chat.send(command)
+        if command.conversation:
+            # A skill goes back as it was typed; a paste's chip would be only its label.
+            typed = prompt.shown if prompt.shown.startswith("/") else prompt.text
+            chat.composer.put_back([PromptDraft(typed)])
+
+    if chat.busy:
+        raise KodaError("koda is still working. Interrupt it first.")
+    chat.app.push_screen(RewindScreen(chat.koda.runtime.session.conversation.events, rewind))
+
+
+def _jobs(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.jobs import JobsScreen
+
+    chat.app.push_screen(JobsScreen(chat.koda.toolbox.shell.jobs))
+
+
+def _log(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.log import LogScreen
+
+    chat.app.push_screen(LogScreen())
+
+
+def _skills(chat: ChatScreen, _: str) -> None:
+    from tui.screens.views.skills import SkillsScreen
+
+    def insert(name: str | None) -> None:
+        if name:
+            chat.composer.put(f"/{name} {chat.composer.draft.entry.text}")
+
+    taken = {command.name for command in COMMANDS}
+    chat.app.push_screen(SkillsScreen(chat.koda, taken), insert)
+
+
+def _agent(chat: ChatScreen, name: str) -> None:
+    from tui.screens.views.skills import RolesScreen
+
+    def take(chosen: str | None) -> None:
+        if chosen:
+            chat.send(commands.SetRole(chosen))
+
+    if name:
+        take(name)
+    else:
+        chat.app.push_screen(RolesScreen(chat.koda), take)
+
+
+def _init(chat: ChatScreen, _: str) -> None:
+    from tui.tools.instructions.library import INIT_PROMPT
+
+    chat.prompt(INIT_PROMPT, shown="/init")
+
+
+def _theme(chat: ChatScreen, name: str) -> None:
+    from tui.screens.views.help import ThemePicker
+
+    async def keep(chosen: str | None) -> None:
+        if chosen:
+            chat.app.theme = theme_name(chosen)
+            try:
+                await asyncio.to_thread(chat.koda.store.set_values, "user", theme=chosen)
+            except (KodaError, OSError) as error:
+                chat.notice(explain(error), "error")
+
+    if not name:
+        chat.app.push_screen(ThemePicker(chat.app), keep)
+    elif theme_name(name.lower()) in chat.app.available_themes:
+        chat.run_worker(keep(name.lower()))
+    else:
+        raise KodaError(f"There is no theme {name!r}. /theme alone lists them.")
+
+
+COMMANDS = (
+    Slash("help", "List the commands and keys", _help),
+    Slash("plan", "Toggle plan mode: read, and change nothing", _plan, "[task]"),
+    Slash(
+        "auto",
+        "Toggle auto mode: what /undo covers runs unasked",
+        lambda c, _: c.toggle_mode("auto"),
+    ),
+    Slash("new", "Start a new conversation", lambda c, _: c.send(commands.OpenSession())),
+    Slash(
+        "compact",
+        "Summarise the conversation to free context",
+        lambda c, focus: c.send(commands.Compact(focus)),
+        "[focus]",
+    ),
+    Slash(
+        "undo", "Take back the last turn's changes to files", lambda c, _: c.send(commands.Undo())
+    ),
+    Slash("redo", "Bring back what /undo took", lambda c, _: c.send(commands.Redo())),
+    Slash("copy", "Copy the last reply, or one of its code blocks", _copy, "[code|N]"),
+    Slash("export", "Save the conversation as Markdown", _export, "[file]"),
+    Slash("tools", "List the tools and who gets them; try your own", _tools),
+    Slash("model", "List the models, or switch to one", _model, "[name]"),
+    Slash("mcp", "Manage MCP servers and their grants", _mcp),
+    Slash("sessions", "Search, resume or delete earlier conversations", _sessions),
+    Slash("context", "Show what fills the model's window", _context),
+    Slash("diff", "Show all that the agent has changed", _diff),
+    Slash("rewind", "Go back to an earlier prompt", _rewind),
+    Slash("jobs", "Watch or stop background commands", _jobs),
+    Slash("log", "List every connection, allowed or refused", _log),
+    Slash("skills", "List the skills", _skills),
+    Slash("agent", "List the roles, or switch to one", _agent, "[name]"),
+    Slash("init", "Have the agent draft AGENTS.md", _init),
+    Slash("theme", "Choose the colours", _theme, "[name]"),
+    Slash("reload", "Read koda.toml again", lambda c, _: c.send(commands.Reload())),
+    Slash("quit", "Leave koda", lambda c, _: c.app.exit()),
+)
+# What other agents call them. These are understood, and not listed.
+ALIASES = {"exit": "quit", "clear": "new", "resume": "sessions", "models": "model"}
+
+
+async def _run_skill(skill: Skill, chat: ChatScreen, request: str) -> None:
+    text = await asyncio.to_thread(skill.prompt, request)
+    chat.prompt(text, shown=f"/{skill.name} {request}".strip())
+
+
+def skill_commands(koda: Koda) -> list[Slash]:
+    return [
+        Slash(name, one_line(skill.description), partial(_run_skill, skill), "[request]")
+        for name, skill in sorted(koda.toolbox.library.skills.items())
+    ]

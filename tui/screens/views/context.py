@@ -1,0 +1,92 @@
+"""/context: what fills the model's window."""
+
+from contextlib import suppress
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import VerticalScroll
+from textual.content import Content
+
+from tui.runtime.protocol import events
+from tui.runtime.protocol.commands import Compact
+from tui.runtime.runtime import Runtime
+from tui.runtime.util.errors import KodaError
+from tui.screens.dialogs.dialog import Dialog
+from tui.screens.dialogs.table import cell, columns, paragraph, rest_of
+from tui.widgets.strips.status import bar
+from tui.widgets.strips.strip import MUTED, Rows
+
+_UNKNOWN = (
+    "This model does not tell the size of its window, so koda compacts only when it overflows. "
+    "Set context_window in koda.toml to have it done in time."
+)
+
+
+class _Chart(Rows):
+    DEFAULT_CSS = "_Chart { padding: 0 1; }"
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__()
+        self._runtime = runtime
+
+    def draw(self, width: int) -> list[Content]:
+        parts, loop = self._runtime.context_parts(), self._runtime.session.loop
+        estimate = sum(tokens for _, tokens in parts)
+        used = self._runtime.status.tokens or estimate
+        if loop and loop.window.size:
+            rows = _gauge(used, loop.window.compacts_at, loop.window.size, width)
+        else:
+            rows = [cell(f"{used:,} tokens in use", "bold"), *paragraph(_UNKNOWN, width, MUTED)]
+        label = min(max(len(name) for name, _ in parts), width - 15)
+        cells = rest_of(width, [label, 7, 4]) if width >= 50 else 0
+        rows.append(Content())
+        for name, tokens in parts:
+            share = tokens / estimate
+            row = (cell(name), bar(share, cells, "$text-primary"), cell(f"{tokens:,}"))
+            rows.append(columns((*row, cell(f"{share:.0%}", MUTED)), [label, cells, -7, -4]))
+        remark = "The parts are estimates; the total follows the model's own count."
+        return [*rows, Content(), *paragraph(remark, width, MUTED)]
+
+
+def _gauge(used: int, compacts_at: int, window: int, width: int) -> list[Content]:
+    colour = "$text-warning" if used >= compacts_at else "$text-primary"
+    gauge, at = bar(used / window, width, colour), min(width * compacts_at // window, width - 1)
+    text = f"compaction starts at {compacts_at:,} "
+    return [
+        Content.assemble((f"{used:,} of {window:,} tokens", "bold"), f"  {used / window:.0%}"),
+        gauge[:at] + cell("┃", "$text-warning") + gauge[at + 1 :],
+        Content.styled(f"{text}┘".rjust(at + 1) if len(text) <= at else text, MUTED),
+    ]
+
+
+class ContextScreen(Dialog[None]):
+    DEFAULT_CSS = "ContextScreen VerticalScroll { height: auto; max-height: 65vh; }"
+    BINDINGS = [Binding("c", "compact", show=False), Binding("q,enter", "close", show=False)]
+    CLOSES_ON_A_CLICK_OUTSIDE = True
+    AUTO_FOCUS = "VerticalScroll"
+
+    def __init__(self, runtime: Runtime) -> None:
+        super().__init__("Context", [("c", "compact now")], small=True)
+        self._runtime = runtime
+        self._chart = _Chart(runtime)
+
+    def body(self) -> ComposeResult:
+        yield VerticalScroll(self._chart)
+
+    def on_mount(self) -> None:
+        self.run_worker(self._learn_window())
+
+    async def _learn_window(self) -> None:
+        """Before the first prompt, nothing else has asked the model for it."""
+        if (loop := self._runtime.session.loop) and not loop.window.size:
+            with suppress(KodaError):
+                await loop.learn_window()
+            self._chart.redraw()
+
+    def apply(self, event: events.Event) -> None:
+        if isinstance(event, events.StatusChanged | events.ToolsChanged):
+            self._chart.redraw()
+
+    def action_compact(self) -> None:
+        self._runtime.send(Compact())
+        self.dismiss(None)

@@ -1,0 +1,1 @@
+"""`/mcp`: servers and their grants."""

@@ -1,0 +1,1 @@
+"""The terminal itself: its input, its driver, recording, and Textual's internals."""

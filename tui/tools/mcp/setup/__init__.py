@@ -1,0 +1,1 @@
+"""From a server's entry to the commands that install and start it."""
