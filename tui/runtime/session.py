@@ -236,9 +236,8 @@ class Session:
 
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
         self.state.deliver_context(self.agent)
-        self._emit(
-            events.PromptSubmitted(turn, redact(prompt.text), redact(prompt.shown), steering)
-        )
+        text, shown = redact(prompt.text), redact(prompt.shown)
+        self._emit(events.PromptSubmitted(turn, text, shown, steering, prompt.images))
         if not self._warmed and self._store.options.attended:
             self._warmed = True
             self._tasks.start_soon(self.undo.warm)
@@ -258,7 +257,7 @@ class Session:
         if tell_model and isinstance(ending, events.CallFinished):
             did = "their own shell" if own else call.name
             told = f"The user ran {did} with {call.arguments}:\n{as_told(ending.result)}"
-            self.state.pending_context(self.agent).append(told)
+            self.state.tell(self.agent, told, ending.result.images)
 
     async def run_shell(self, command: str) -> None:
         shell = self.state.toolbox.user_shell

@@ -12,7 +12,7 @@ from tests.runtime.sandbox.support import write
 from tui.runtime.sandbox.helper.wire import kind_at, within
 from tui.runtime.sandbox.view.layout import trace
 from tui.runtime.sandbox.view.secret_index import Index
-from tui.runtime.workspace.workspace import is_secret
+from tui.runtime.workspace.secret_files import is_secret
 
 paths = st.lists(st.sampled_from(["a", "ab", "a b", "*", "a\n"]), max_size=4).map(
     lambda parts: "/" + "/".join(parts)

@@ -48,7 +48,7 @@ async def calls_heard(agent):
 
 @pytest.mark.parametrize(
     ("config", "more"),
-    [("", []), (entry(), ["tui.tools.mcp.setup.entry_secrets"])],
+    [("", []), (entry(), ["tui.tools.mcp.setup", "tui.tools.mcp.setup.entry_secrets"])],
     ids=["none", "ungranted"],
 )
 def test_without_a_grant_none_of_the_machinery_is_imported(project, config, more):
@@ -63,7 +63,7 @@ def test_without_a_grant_none_of_the_machinery_is_imported(project, config, more
         "anyio.run(main); print(*sorted(m for m in sys.modules if 'mcp' in m or 'jsonschema' in m))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=project, text=True)
-    assert loaded.split() == ["tui.tools.mcp", *more, "tui.tools.mcp.manager"]
+    assert loaded.split() == ["tui.tools.mcp", "tui.tools.mcp.manager", *more]
 
 
 @pytest.mark.parametrize("grant", [None, {}, {"tools": ["echo"], "agent": "reviewer"}])

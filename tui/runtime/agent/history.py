@@ -96,9 +96,9 @@ class History:
             return
         match event:
             case events.PromptSubmitted():
-                self.add(UserMessage(event.text))
+                self.add(UserMessage(event.text, images=event.images))
             case events.ContextAdded():
-                self.add(UserMessage(event.text, typed=False))
+                self.add(UserMessage(event.text, typed=False, images=event.images))
             case events.ReplyFinished(message=message, usage=usage):
                 if usage and usage.input_tokens:
                     self._beyond_estimate = usage.input_tokens - self.estimate

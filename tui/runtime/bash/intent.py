@@ -11,7 +11,8 @@ from tui.runtime.bash.programs import (
     split_options,
 )
 from tui.runtime.bash.syntax import Word, commands_in, parse, unquote, walk
-from tui.runtime.workspace.workspace import Workspace, is_secret, is_secret_name
+from tui.runtime.workspace.secret_files import is_secret, is_secret_name
+from tui.runtime.workspace.workspace import Workspace
 
 MAX_FOLDERS = 16  # of those that a command changes to, searched for the secret files that it names
 

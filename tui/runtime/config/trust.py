@@ -14,7 +14,7 @@ from tui.runtime.util import dirs
 from tui.runtime.util.atomic import write_atomically
 from tui.runtime.util.errors import ConfigError
 from tui.runtime.util.text import decode
-from tui.runtime.workspace.workspace import is_secret
+from tui.runtime.workspace.secret_files import is_secret
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 100 * 2**20

@@ -214,7 +214,7 @@ class Broker:
         if isinstance(effect, WritesFile):
             await state.sandbox.accept_changes([effect.path])
         if folder_instructions := await state.toolbox.folder_instructions(agent, effect.path):
-            state.pending_context(agent).append(folder_instructions)
+            state.tell(agent, folder_instructions)
 
 
 def _changes_things(effect: Effect) -> bool:

@@ -17,7 +17,8 @@ from tui.runtime.protocol.policy import split_host
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.util.text import one_line
-from tui.runtime.workspace.workspace import is_secret, shorten_home
+from tui.runtime.workspace.secret_files import is_secret
+from tui.runtime.workspace.workspace import shorten_home
 
 Kind = Literal["path", "url", "host", "text", "unknown"]
 

@@ -20,7 +20,8 @@ from tui.runtime.protocol.policy import Policy
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.util import dirs, network_log
 from tui.runtime.util.naming import quoted, some
-from tui.runtime.workspace.workspace import is_secret, shorten_home
+from tui.runtime.workspace.secret_files import is_secret
+from tui.runtime.workspace.workspace import shorten_home
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tui.runtime.permissions.offer import Offer, offer
 from tui.runtime.protocol.agents import MAIN, Agent, Mode, Role
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.events import ContextAdded, Event, Noticed, ToolsChanged
+from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Tool, Toolbox
 from tui.runtime.sandbox.sandbox import Sandbox
@@ -30,7 +31,7 @@ class SessionState:
     undo: Undo
     saved_results: Path  # of the open session
     mode: Mode = "ask"
-    _pending: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _pending: dict[str, list[ContextAdded]] = field(default_factory=lambda: defaultdict(list))
     _tools: Sequence[Tool] = ()
     _offers: dict[tuple[Role, bool, Mode], Offer] = field(default_factory=dict)
 
@@ -67,13 +68,13 @@ class SessionState:
             self.emit(Noticed(f"Added to {whose} koda.toml: {line}"))
         self.emit(ToolsChanged())
 
-    def pending_context(self, agent: Agent) -> list[str]:
-        """What the agent is told at its next step: nothing may part a call from its result."""
-        return self._pending[agent.id]
+    def tell(self, agent: Agent, text: str, images: tuple[Image, ...] = ()) -> None:
+        """The agent hears this at its next step, since nothing may part a call from its result."""
+        self._pending[agent.id].append(ContextAdded(redact(text), agent.id, images))
 
     def deliver_context(self, agent: Agent) -> None:
-        for text in self._pending.pop(agent.id, ()):
-            self.emit(ContextAdded(redact(text), agent.id))
+        for context in self._pending.pop(agent.id, ()):
+            self.emit(context)
 
     def begin(self, saved_results: Path) -> None:
         """Start on another conversation."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 MAIN = "main"
 Mode = Literal["ask", "plan", "auto"]
+Effort = Literal["off", "low", "medium", "high", "max"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Role:
     prompt: str = ""
     tools: frozenset[str] | None = None  # None: all that its position allows
     model: str | None = None
+    effort: Effort | None = None
 
 
 @dataclass(frozen=True)

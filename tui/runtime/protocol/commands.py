@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tui.runtime.protocol.agents import Mode
-from tui.runtime.protocol.messages import ToolCall
+from tui.runtime.protocol.messages import Image, ToolCall
 from tui.runtime.protocol.questions import Answer
 from tui.runtime.protocol.results import GrantLine
 
@@ -15,6 +15,7 @@ class Prompt:
     text: str
     shown: str = ""
     files: tuple[str, ...] = ()  # mentioned with @; read through the broker first
+    images: tuple[Image, ...] = ()  # those that are in no file, such as the clipboard's
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tui.runtime.protocol.agents import MAIN, Mode
-from tui.runtime.protocol.messages import AssistantMessage, Usage
+from tui.runtime.protocol.messages import AssistantMessage, Image, Usage
 from tui.runtime.protocol.questions import Question
 from tui.runtime.protocol.results import FileChange, GrantLine, Todo, ToolResult
 
@@ -41,6 +41,7 @@ class PromptSubmitted(Stored):
     text: str
     shown: str = ""  # what the user saw, if shorter: a paste as a chip, a skill by its name
     steering: bool = False  # it joined a turn that was under way
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class ContextAdded(Stored):
 
     text: str
     agent: str = MAIN
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)

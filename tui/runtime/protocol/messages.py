@@ -24,6 +24,7 @@ class Image:
 class UserMessage:
     text: str
     typed: bool = True  # False for what koda adds: a summary, an attached file, a mode change
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tui.runtime.protocol.messages import AssistantMessage, Message, ToolSpec, Usage
+from tui.runtime.protocol.agents import Effort
+from tui.runtime.protocol.messages import AssistantMessage, Json, Message, ToolSpec, Usage
 from tui.runtime.util.errors import KodaError
 
 
@@ -14,6 +15,8 @@ class Request:
     messages: Sequence[Message]  # may hold unanswered calls and other models' replies
     tools: Sequence[ToolSpec] = ()
     max_output_tokens: int | None = None
+    effort: Effort | None = None  # None leaves the choice to the provider
+    output_schema: Json | None = None  # what an answer, as opposed to a call, has to fit
 
 
 @dataclass(frozen=True)

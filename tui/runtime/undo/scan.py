@@ -20,7 +20,7 @@ from tui.runtime.undo.checkpoint_store import CheckpointStore, FolderListing
 from tui.runtime.undo.states import Reason, State, unstored
 from tui.runtime.util import dirs, nofollow
 from tui.runtime.workspace.ignores import Ignores
-from tui.runtime.workspace.workspace import holds_packages
+from tui.runtime.workspace.secret_files import holds_packages
 
 MAX_ENTRIES = 1_000_000
 MAX_DEPTH = 100

@@ -17,7 +17,8 @@ from tui.runtime.undo.restore import restore
 from tui.runtime.undo.scan import Scanner, save_path
 from tui.runtime.undo.states import REASONS, State
 from tui.runtime.util.errors import KodaError, explain
-from tui.runtime.workspace.workspace import Workspace, is_secret, shorten_home
+from tui.runtime.workspace.secret_files import is_secret
+from tui.runtime.workspace.workspace import Workspace, shorten_home
 
 T = TypeVar("T")
 

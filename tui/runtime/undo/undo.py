@@ -27,6 +27,7 @@ from tui.runtime.workspace.workspace import Workspace
 
 if TYPE_CHECKING:  # a first reply doesn't wait for these, or for SQLite
     from tui.runtime.undo.reversal import Reversal
+    from tui.runtime.undo.snapshots import Snapshots
 
 Vet = Callable[[tuple[str, ...]], Awaitable[bool]]
 """Is told what is too large to cover. Raises to stop the call; True if it waited for the user."""

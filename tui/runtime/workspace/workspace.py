@@ -1,43 +1,35 @@
-"""The folder that koda works in, and which of its files are special."""
+"""The folder that a session works in, and the project that it belongs to."""
 
-import re
+import os
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-_KEY_SUFFIXES = (".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk")
-_SECRET_NAME = re.compile(
-    r"\.env(\..+)?|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
-    r"|\.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd)"
-    r"|\.?credentials(\.(json|toml|ya?ml))?|secrets\.(json|toml|ya?ml)"
-    r"|(service[-_]account|client_secret).*\.json",
-    re.DOTALL,
-)
-_TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
 PROTECTED_NAMES = ("koda.toml", ".koda", ".git")
-# Other people's code, whose sample keys are no secrets. Known by name alone, since a command could
-# put a sign such as pyvenv.cfg beside a real secret.
-PACKAGE_FOLDERS = frozenset(("node_modules", "site-packages"))
-
-
-def is_secret_name(name: str) -> bool:
-    name = name.casefold()
-    if name.endswith(_KEY_SUFFIXES) or (name.endswith(".pem") and re.search("key|private", name)):
-        return True
-    return bool(_SECRET_NAME.fullmatch(name)) and not name.endswith(_TEMPLATE_SUFFIXES)
-
-
-def holds_packages(folder: Path) -> bool:
-    """Whether an installer can make it again."""
-    return folder.name == "node_modules" or (folder / "pyvenv.cfg").is_file()
-
-
-def is_secret(path: Path) -> bool:
-    return is_secret_name(path.name) and PACKAGE_FOLDERS.isdisjoint(path.parts)
 
 
 @dataclass(frozen=True)
 class Workspace:
-    root: Path  # with links resolved
+    root: Path  # where commands start and the agent edits, with links resolved
+    original: "Workspace | None" = None  # for a task, the workspace that this is a copy of
+
+    @cached_property
+    def top(self) -> Path:
+        """The top of the repository's working tree that holds `root`, or else `root` itself."""
+        if self.original:
+            depth = len(self.original.root.relative_to(self.original.top).parts)
+            return (self.root, *self.root.parents)[depth]
+        folders = (self.root, *self.root.parents)
+        top = next((folder for folder in folders if _is_working_tree(folder)), self.root)
+        return self.root if Path.home().resolve().is_relative_to(top) else top
+
+    @cached_property
+    def project(self) -> Path:
+        """What trust, saved approvals and caches belong to. Worktrees and tasks share it."""
+        if self.original:
+            return self.original.project
+        return _main_worktree(self.top) or self.top
 
     def resolve(self, path: str) -> Path:
         """Where a path from the model really leads."""
@@ -59,6 +51,25 @@ class Workspace:
 
     def show(self, path: Path) -> str:
         return _below(self.root, path) or shorten_home(path)
+
+
+def _is_working_tree(folder: Path) -> bool:
+    """As in git, a repository that another user has put above this folder does not count."""
+    with suppress(OSError):
+        git = folder / ".git"
+        return git.stat().st_uid == os.geteuid() and (git.is_file() or (git / "HEAD").is_file())
+    return False
+
+
+def _main_worktree(top: Path) -> Path | None:
+    """Any folder can claim to be a worktree, so the repository has to name it in return."""
+    with suppress(OSError, ValueError):
+        record = (top / (top / ".git").read_text().removeprefix("gitdir:").strip()).resolve()
+        named = (record / (record / "gitdir").read_text().strip()).resolve()
+        if named == top / ".git" and record.parent.name == "worktrees":
+            shared = record.parent.parent
+            return shared.parent if shared.name == ".git" else shared
+    return None
 
 
 def _below(folder: Path, path: Path) -> str | None:

@@ -5,7 +5,11 @@ from tui.tools.define import builtin
 from tui.tools.files.reading import ListArguments, ReadArguments, prepare_list, prepare_read
 from tui.tools.files.writing import EditArguments, WriteArguments, prepare_edit, prepare_write
 
-READS = {"reach": Availability.SUBAGENT, "parallel": lambda _: True, "asks": "if outside or secret"}
+READS = {
+    "availability": Availability.SUBAGENT,
+    "parallel": lambda _: True,
+    "asks": "if outside or secret",
+}
 WRITES = {"asks": "yes", "summary": lambda arguments: str(arguments.get("path", ""))}
 
 FILE_TOOLS = (

@@ -10,7 +10,8 @@ from tui.runtime.protocol.effects import ReadsPath
 from tui.runtime.protocol.tool import ToolError
 from tui.runtime.util import nofollow
 from tui.runtime.util.naming import quoted
-from tui.runtime.workspace.workspace import Workspace, is_secret
+from tui.runtime.workspace.secret_files import is_secret
+from tui.runtime.workspace.workspace import Workspace
 
 MAX_PATH_CHARS = 4096
 ROOM_FOR_ADVICE = 200  # characters of the budget that are kept for saying how to get more

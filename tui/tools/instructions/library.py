@@ -10,7 +10,7 @@ from tui.runtime.config.store import ConfigStore
 from tui.runtime.config.trust import ROLE_FOLDER
 from tui.runtime.protocol.agents import Role
 from tui.runtime.util import dirs
-from tui.runtime.workspace.workspace import is_secret
+from tui.runtime.workspace.secret_files import is_secret
 from tui.tools.instructions.documents import BadDocument, named, read_text
 from tui.tools.instructions.roles import SHIPPED, read_role
 from tui.tools.instructions.skills import SKILL_FOLDERS, Skill, read_skill

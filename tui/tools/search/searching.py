@@ -18,8 +18,9 @@ from tui.runtime.util import nofollow
 from tui.runtime.util.diffs import BINARY_PROBE_BYTES, is_binary
 from tui.runtime.util.errors import first_of
 from tui.runtime.util.naming import counted, quoted, some
+from tui.runtime.workspace.secret_files import is_secret, is_secret_name
 from tui.runtime.workspace.walk import Entry, walk
-from tui.runtime.workspace.workspace import Workspace, is_secret, is_secret_name
+from tui.runtime.workspace.workspace import Workspace
 from tui.tools.files.paths import fitting, open_folder, open_regular
 from tui.tools.search import matching
 from tui.tools.search.finding import compile_glob

@@ -36,7 +36,11 @@ async def _search(store: ConfigStore, arguments: SearchArguments, context: CallC
 
 
 def web_tools(store: ConfigStore) -> tuple[Tool, ...]:
-    traits = {"reach": Availability.PLAN, "asks": "for a new host", "parallel": lambda _: True}
+    traits = {
+        "availability": Availability.PLAN,
+        "asks": "for a new host",
+        "parallel": lambda _: True,
+    }
     return (
         builtin(
             "web_search", "Search the web.", SearchArguments, partial(_search, store), **traits

@@ -295,7 +295,7 @@ async def test_the_server_is_private_and_takes_no_marker_from_text(noise_model, 
         await running.child.end()
 
 
-@pytest.mark.parametrize("stage", ["loading", "serving"])
+@pytest.mark.parametrize("state", ["loading", "serving"])
 def test_the_server_ends_when_koda_is_killed(noise_model, home, state):
     os.mkfifo(endless := home / "endless.gguf")
     code = """

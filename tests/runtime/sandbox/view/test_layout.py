@@ -21,7 +21,8 @@ from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.view import toolchains
 from tui.runtime.util import dirs
-from tui.runtime.workspace.workspace import Workspace, is_secret
+from tui.runtime.workspace.secret_files import is_secret
+from tui.runtime.workspace.workspace import Workspace
 
 in_namespaces = pytest.mark.parametrize("tier", [Tier.NAMESPACES])
 COMMIT = "git -c user.name=T -c user.email=t@example.com commit -q"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.runtime.sandbox.support import git, make_repository, run, write
 from tui.runtime.sandbox.view import secret_index
 from tui.runtime.util.errors import KodaError
-from tui.runtime.workspace.workspace import is_secret
+from tui.runtime.workspace.secret_files import is_secret
 
 folders = st.lists(st.sampled_from(["a", "b", "node_modules"]), min_size=1, max_size=2).map(
     "/".join

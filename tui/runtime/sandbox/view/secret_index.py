@@ -19,7 +19,8 @@ from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import KodaError
-from tui.runtime.workspace.workspace import PACKAGE_FOLDERS, PROTECTED_NAMES, is_secret_name
+from tui.runtime.workspace.secret_files import PACKAGE_FOLDERS, is_secret_name
+from tui.runtime.workspace.workspace import PROTECTED_NAMES
 
 MAX_FOLDERS = 300_000
 MAX_CHECKED_FOR_A_READ = 500  # folders, where there is no inotify

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from tui.runtime.workspace.workspace import is_secret
+from tui.runtime.workspace.secret_files import is_secret
 
 MAX_INTERPRETERS = 4  # as the kernel allows for a script that names a script
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
