@@ -17,6 +17,7 @@ from tui.runtime.protocol.options import Options
 from tui.runtime.util.errors import KodaError, first_of
 from tui.screens.chat.preferences import Preferences
 from tui.screens.chat.screen import ChatScreen
+from tui.screens.dialogs.base import BaseScreen
 from tui.terminal.driver import TerminalDriver
 from tui.terminal.recorder import Recorder
 from tui.terminal.textual_internals import paint_now
@@ -112,8 +113,8 @@ class KodaApp(App[None], inherit_bindings=False):
             return
         try:
             for screen in self.screen_stack:
-                if (apply := getattr(screen, "apply", None)) and screen.is_mounted:
-                    apply(event)
+                if isinstance(screen, BaseScreen) and screen.is_mounted:
+                    screen.apply(event)
             self._preferences.apply(event)
         except Exception as error:  # the screen's, which the runtime must not take for its own
             self._handle_exception(error)

@@ -32,7 +32,7 @@ class ViewersDriver(TerminalDriver):
 
 
 class DemoApp(KodaApp, inherit_bindings=False):
-    CSS_PATH = "../../screens/chat.tcss"
+    CSS_PATH = "../../screens/chat/screen.tcss"
 
     def __init__(
         self,

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from textual import events as ui
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
-from textual.screen import Screen
+from textual.screen import Screen, ScreenResultCallbackType
 
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.agents import Mode
@@ -20,6 +20,7 @@ from tui.screens.chat import slash_commands
 from tui.screens.chat.keymap import Keyboard
 from tui.screens.chat.submit import Outbox
 from tui.screens.dialogs.base import BaseScreen
+from tui.screens.slash import Slash
 from tui.terminal.early_input import SHORT_SCREEN
 from tui.widgets.composer import Composer
 from tui.widgets.composer.menu import Menu, Suggestion
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from tui.api import Koda
     from tui.screens.chat.approval_keys import Asker
 
+T = TypeVar("T")
 WARM_UP_AFTER_S = 0.3  # a prompt that was typed ahead goes first
 _PLACEHOLDERS = {
     "ask": "Ask about the project, or say what to change",
@@ -113,6 +115,12 @@ class ChatScreen(BaseScreen[None], inherit_bindings=False):
     def notice(self, text: str, level: Literal["info", "warning", "error"] = "info") -> None:
         self.transcript.apply(events.Noticed(text, level))
 
+    def show(self, dialog: Screen[T], then: ScreenResultCallbackType[T] | None = None) -> None:
+        self.app.push_screen(dialog, then)
+
+    def quit(self) -> None:
+        self.app.exit()
+
     def toggle_mode(self, mode: Mode) -> None:
         """Leaving plan mode goes back to the mode before it."""
         back = self._mode_before_plan if mode == "plan" else "ask"
@@ -123,9 +131,9 @@ class ChatScreen(BaseScreen[None], inherit_bindings=False):
             mode = back
         self.send(commands.SetMode(mode))
 
-    def slash_commands(self) -> list[slash_commands.Slash]:
+    def slash_commands(self) -> list[Slash]:
         skills = slash_commands.skill_commands(self.koda) if self.status else []
-        named: dict[str, slash_commands.Slash] = {}
+        named: dict[str, Slash] = {}
         for command in (*slash_commands.COMMANDS, *skills):
             named.setdefault(command.name, command)
         return list(named.values())

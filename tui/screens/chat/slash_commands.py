@@ -6,8 +6,6 @@ A screen is imported only when it opens.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,47 +14,34 @@ from tui.runtime.protocol.events import PromptSubmitted
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.text import one_line
 from tui.runtime.workspace.workspace import shorten_home
+from tui.screens.slash import Chat, Slash
 from tui.widgets.composer.draft import PromptDraft
 from tui.widgets.themes import theme_name
 
 if TYPE_CHECKING:
     from tui.api import Koda
-    from tui.screens.chat.screen import ChatScreen
     from tui.tools.instructions.skills import Skill
 
 
-@dataclass(frozen=True)
-class Slash:
-    """`run` gets the text after the name. A KodaError or OSError from it is shown to the user.
-
-    Keys wait for it, so that what is typed next can't overtake it. It must never wait for the user.
-    """
-
-    name: str
-    summary: str
-    run: Callable[[ChatScreen, str], Awaitable[object] | None]
-    argument: str = ""  # how help writes what may follow the name; empty if nothing may
-
-
-def _help(chat: ChatScreen, _: str) -> None:
+def _help(chat: Chat, _: str) -> None:
     from tui.screens.views.help import HelpScreen
 
-    chat.app.push_screen(HelpScreen(chat.slash_commands(), chat.keys))
+    chat.show(HelpScreen(chat.slash_commands(), chat.keys))
 
 
-def _plan(chat: ChatScreen, task: str) -> None:
+def _plan(chat: Chat, task: str) -> None:
     if not task or chat.mode != "plan":
         chat.toggle_mode("plan")
     if task:
         chat.prompt(task)
 
 
-async def _export(chat: ChatScreen, path: str) -> None:
+async def _export(chat: Chat, path: str) -> None:
     written = await chat.koda.runtime.export(chat.koda.workspace.resolve(path) if path else None)
     chat.notice(f"Saved the conversation as {shorten_home(written)}")
 
 
-async def _copy(chat: ChatScreen, which: str) -> None:
+async def _copy(chat: Chat, which: str) -> None:
     if not which:
         if not (reply := chat.transcript.last_reply()):
             raise KodaError("There is no reply to copy yet.")
@@ -70,52 +55,52 @@ async def _copy(chat: ChatScreen, which: str) -> None:
     return chat.app.copy_to_clipboard(code)
 
 
-def _tools(chat: ChatScreen, _: str) -> None:
+def _tools(chat: Chat, _: str) -> None:
     from tui.screens.views.tools import ToolsScreen
 
-    chat.app.push_screen(ToolsScreen(chat.koda, chat.keys))
+    chat.show(ToolsScreen(chat.koda, chat.keys))
 
 
-def _model(chat: ChatScreen, name: str) -> None:
+def _model(chat: Chat, name: str) -> None:
     from tui.screens.views.model import ModelScreen, fault_of
 
     if not name or "://" in name:
-        chat.app.push_screen(ModelScreen(chat.koda, chat.keys, name))
+        chat.show(ModelScreen(chat.koda, chat.keys, name))
     elif fault := fault_of(chat.koda.store.config, name):
         raise KodaError(fault)
     else:
         chat.send(commands.SetModel(name))
 
 
-def _mcp(chat: ChatScreen, _: str) -> None:
+def _mcp(chat: Chat, _: str) -> None:
     from tui.screens.views.mcp.servers import ServersScreen
 
-    chat.app.push_screen(ServersScreen(chat.koda))
+    chat.show(ServersScreen(chat.koda))
 
 
-def _sessions(chat: ChatScreen, _: str) -> None:
+def _sessions(chat: Chat, _: str) -> None:
     from tui.screens.views.sessions import SessionsScreen
 
     def resume(chosen: str | None) -> None:
         if chosen and chosen != chat.koda.runtime.session_id:
             chat.send(commands.OpenSession(chosen))
 
-    chat.app.push_screen(SessionsScreen(chat.koda), resume)
+    chat.show(SessionsScreen(chat.koda), resume)
 
 
-def _context(chat: ChatScreen, _: str) -> None:
+def _context(chat: Chat, _: str) -> None:
     from tui.screens.views.context import ContextScreen
 
-    chat.app.push_screen(ContextScreen(chat.koda.runtime))
+    chat.show(ContextScreen(chat.koda.runtime))
 
 
-def _diff(chat: ChatScreen, _: str) -> None:
+def _diff(chat: Chat, _: str) -> None:
     from tui.screens.views.diff import ChangesScreen
 
-    chat.app.push_screen(ChangesScreen(chat.koda.runtime))
+    chat.show(ChangesScreen(chat.koda.runtime))
 
 
-def _rewind(chat: ChatScreen, _: str) -> None:
+def _rewind(chat: Chat, _: str) -> None:
     from tui.screens.views.rewind import RewindScreen
 
     def rewind(command: commands.Rewind, prompt: PromptSubmitted) -> None:
@@ -127,22 +112,22 @@ def _rewind(chat: ChatScreen, _: str) -> None:
 
     if chat.busy:
         raise KodaError("koda is still working. Interrupt it first.")
-    chat.app.push_screen(RewindScreen(chat.koda.runtime.session.conversation.events, rewind))
+    chat.show(RewindScreen(chat.koda.runtime.session.conversation.events, rewind))
 
 
-def _jobs(chat: ChatScreen, _: str) -> None:
+def _jobs(chat: Chat, _: str) -> None:
     from tui.screens.views.jobs import JobsScreen
 
-    chat.app.push_screen(JobsScreen(chat.koda.toolbox.shell.jobs))
+    chat.show(JobsScreen(chat.koda.toolbox.shell.jobs))
 
 
-def _log(chat: ChatScreen, _: str) -> None:
+def _log(chat: Chat, _: str) -> None:
     from tui.screens.views.log import LogScreen
 
-    chat.app.push_screen(LogScreen())
+    chat.show(LogScreen())
 
 
-def _skills(chat: ChatScreen, _: str) -> None:
+def _skills(chat: Chat, _: str) -> None:
     from tui.screens.views.skills import SkillsScreen
 
     def insert(name: str | None) -> None:
@@ -150,10 +135,10 @@ def _skills(chat: ChatScreen, _: str) -> None:
             chat.composer.put(f"/{name} {chat.composer.draft.entry.text}")
 
     taken = {command.name for command in COMMANDS}
-    chat.app.push_screen(SkillsScreen(chat.koda, taken), insert)
+    chat.show(SkillsScreen(chat.koda, taken), insert)
 
 
-def _agent(chat: ChatScreen, name: str) -> None:
+def _agent(chat: Chat, name: str) -> None:
     from tui.screens.views.skills import RolesScreen
 
     def take(chosen: str | None) -> None:
@@ -163,16 +148,16 @@ def _agent(chat: ChatScreen, name: str) -> None:
     if name:
         take(name)
     else:
-        chat.app.push_screen(RolesScreen(chat.koda), take)
+        chat.show(RolesScreen(chat.koda), take)
 
 
-def _init(chat: ChatScreen, _: str) -> None:
+def _init(chat: Chat, _: str) -> None:
     from tui.tools.instructions.library import INIT_PROMPT
 
     chat.prompt(INIT_PROMPT, shown="/init")
 
 
-def _theme(chat: ChatScreen, name: str) -> None:
+async def _theme(chat: Chat, name: str) -> None:
     from tui.screens.views.help import ThemePicker
 
     async def keep(chosen: str | None) -> None:
@@ -184,9 +169,9 @@ def _theme(chat: ChatScreen, name: str) -> None:
                 chat.notice(explain(error), "error")
 
     if not name:
-        chat.app.push_screen(ThemePicker(chat.app), keep)
+        chat.show(ThemePicker(chat.app), keep)
     elif theme_name(name.lower()) in chat.app.available_themes:
-        chat.run_worker(keep(name.lower()))
+        await keep(name.lower())
     else:
         raise KodaError(f"There is no theme {name!r}. /theme alone lists them.")
 
@@ -226,13 +211,13 @@ COMMANDS = (
     Slash("init", "Have the agent draft AGENTS.md", _init),
     Slash("theme", "Choose the colours", _theme, "[name]"),
     Slash("reload", "Read koda.toml again", lambda c, _: c.send(commands.Reload())),
-    Slash("quit", "Leave koda", lambda c, _: c.app.exit()),
+    Slash("quit", "Leave koda", lambda c, _: c.quit()),
 )
 # What other agents call them. These are understood, and not listed.
 ALIASES = {"exit": "quit", "clear": "new", "resume": "sessions", "models": "model"}
 
 
-async def _run_skill(skill: Skill, chat: ChatScreen, request: str) -> None:
+async def _run_skill(skill: Skill, chat: Chat, request: str) -> None:
     text = await asyncio.to_thread(skill.prompt, request)
     chat.prompt(text, shown=f"/{skill.name} {request}".strip())
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 
 from tui.runtime.protocol.commands import Prompt, RunShell
 from tui.runtime.util.errors import KodaError, explain
-from tui.screens.chat.slash_commands import ALIASES, Slash
+from tui.screens.chat.slash_commands import ALIASES
+from tui.screens.slash import Slash
 from tui.widgets.composer.draft import PromptDraft, check_size
 from tui.widgets.composer.mentions import MAX_MENTIONED, mentioned
 

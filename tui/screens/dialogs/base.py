@@ -5,6 +5,7 @@ from typing import TypeVar
 from textual.screen import Screen
 from textual.widget import Widget
 
+from tui.runtime.protocol.events import Event
 from tui.terminal.textual_internals import FrugalCompositor
 
 T = TypeVar("T")
@@ -17,6 +18,9 @@ class BaseScreen(Screen[T]):
 
     def _extend_compose(self, widgets: list[Widget]) -> None:
         """Leaves out Textual's tooltip and rack of toasts, which koda never shows."""
+
+    def apply(self, event: Event) -> None:
+        """Called with each event of the session that this screen belongs to."""
 
     def on_text_selected(self) -> None:
         if text := self.get_selected_text():

@@ -8,9 +8,9 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 
 from tui.runtime.util.text import one_line
-from tui.screens.chat.slash_commands import Slash
 from tui.screens.dialogs.dialog import Dialog
 from tui.screens.dialogs.picker import Item, Picker
+from tui.screens.slash import Slash
 from tui.widgets.keys import ACTIONS, CHAT, COMPOSER, Keys, pane_bindings, printed
 from tui.widgets.strips.strip import MUTED, Rows, wrapped
 from tui.widgets.themes import DARK, LIGHT
