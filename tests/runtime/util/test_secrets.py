@@ -6,7 +6,7 @@ from keyring.backends import fail
 
 from tests.support.program import run_koda
 from tui.runtime.util.errors import ConfigError
-from tui.runtime.util.secrets import Redactor, expand, redact, remember
+from tui.runtime.util.secrets import Redactor, expand, is_credential, redact, remember
 
 
 def test_a_variable_is_filled_in_once_and_then_redacted(monkeypatch):
@@ -31,12 +31,17 @@ def test_a_default_stands_in_for_an_unset_or_empty_variable(monkeypatch):
         ("DB_PASSWORD", "postgres", False),
         ("API_KEY", "ChangeMe", False),
         ("STAGE", "production", False),
-        ("STAGE", "production-7f3a", True),
+        ("AWS_REGION", "us-east-1", False),
+        ("SORT_KEY", "created_at", False),
+        ("AUTH_MODE", "oauth2-proxy", False),
+        ("GIT_COMMIT", "4f1c2a9be07d4c1f8a3b5d6e7f8091a2b3c4d5e6", False),
+        ("API_URL", "https://api.example.com/v1", False),
+        ("GH", "ghp_" + "a1B2" * 9, True),
+        ("NOTION", "Zx81kQm2Lp09sTt7Vb45nHy6Ew", True),
+        ("SLACK_WEBHOOK_URL", "https://hooks.example/T0/Zx81kQm2Lp09sTt7Vb45nHy6", True),
     ],
 )
-def test_a_plain_word_is_a_secret_only_under_a_secrets_name(
-    monkeypatch, variable, value, is_redacted
-):
+def test_a_value_is_a_secret_by_its_name_or_by_its_form(monkeypatch, variable, value, is_redacted):
     monkeypatch.setenv(variable, value)
     assert (redact(expand(f"${{{variable}}}")) != value) == is_redacted
 
@@ -100,3 +105,41 @@ def test_a_machine_without_a_keyring_is_told_the_other_way(monkeypatch):
     monkeypatch.setattr(keyring.core, "_keyring_backend", fail.Keyring())
     with pytest.raises(ConfigError, match=r"use \$\{VAR\}"):
         expand("${keyring:notes}")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("MAX_TOKENS", "4096", False),
+        ("TOKENIZERS_PARALLELISM", "false", False),
+        ("GIT_AUTHOR_NAME", "Someone", False),
+        ("PWD", "/gone/folder", False),
+        ("KEYBOARD", "dvorak", False),
+        ("PGPASSWORD", "1234", True),
+        ("apiKey", "abc", True),
+        ("SECRET_KEY_BASE", "abc", True),
+        ("DATABASE_URL", "postgres://app:pw@db/shop", True),
+        ("DATABASE_URL", "postgres://db/shop", False),
+    ],
+)
+def test_a_credential_is_told_from_a_setting(name, value, expected):
+    assert is_credential(name, value) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "name"), [("${CODE}", "X-Api-Key"), ("--token=${CODE}", ""), ("x://a:${CODE}@b", "")]
+)
+def test_the_place_of_a_variable_can_show_that_it_is_secret(monkeypatch, text, name):
+    monkeypatch.setenv("CODE", "opensesame")
+    assert "sesame" not in redact(expand(text, name))
+
+
+BODY = "Qk9EWQ+/" * 8
+KEY = f"-----BEGIN EC PRIVATE KEY-----\n{BODY}\n{BODY}\n-----END EC PRIVATE KEY-----\n"
+
+
+@given(st.sampled_from([KEY, KEY.replace("\n", "\\n")]), st.integers(1, 90))
+def test_a_private_key_is_redacted_unseen_and_in_pieces(key, size):
+    text, redactor = f"a\n{key}{BODY}", Redactor()
+    shown = [redactor.feed(text[at : at + size]) for at in range(0, len(text), size)]
+    assert "".join(shown) + redactor.held == text.replace(BODY, "[redacted]", 2)

@@ -11,7 +11,7 @@ from tui.runtime.bash.programs import (
     split_options,
 )
 from tui.runtime.bash.syntax import Word, commands_in, parse, unquote, walk
-from tui.runtime.workspace.secret_files import is_secret, is_secret_name
+from tui.runtime.workspace.secret_files import is_secret, may_be_secret
 from tui.runtime.workspace.workspace import Workspace
 
 MAX_FOLDERS = 16  # of those that a command changes to, searched for the secret files that it names
@@ -61,7 +61,7 @@ def secret_files(script: str, workspace: Workspace) -> list[Path]:
         for node in walk(parse(script))
         if node.type in ("word", "raw_string", "string", "concatenation")
     )
-    named = dict.fromkeys(word for word in words if is_secret_name(word.rpartition("/")[2]))
+    named = dict.fromkeys(word for word in words if may_be_secret(word.rpartition("/")[2]))
     if not named:
         return []
     entered = [call[1].text for call in _calls(script) if call[0].text == "cd" and call[1:]]

@@ -3,22 +3,22 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
 from tui.runtime.util.naming import quoted
 
 MAX_ALIGNED_PAIRS = 250_000  # old lines times new lines; a larger stretch is shown as replaced
 BINARY_PROBE_BYTES = 8192
-Lines = list[bytes]
+Lines = Sequence[Hashable]
 
 
 def is_binary(data: bytes) -> bool:
     return b"\0" in data[:BINARY_PROBE_BYTES]
 
 
-def split_lines(data: bytes) -> Lines:
-    """With their ends. Unlike `splitlines`, a lone carriage return ends no line."""
+def split_lines(data: bytes) -> list[bytes]:
+    """The lines with their ends. Unlike `splitlines`, a lone carriage return ends no line."""
     return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
@@ -31,7 +31,7 @@ def header(path: str, existed: bool, exists: bool) -> str:
 
 
 def unified(path: str, before: bytes | None, after: bytes | None) -> str:
-    """None is no file."""
+    """None stands for a file that does not exist."""
     if before == after:
         return ""
     sides = [before or b"", after or b""]
@@ -48,7 +48,12 @@ def tally(diff: str) -> str:
     return f"+{added} -{removed}"
 
 
-def _hunks(old: Lines, new: Lines) -> Iterator[bytes]:
+def opcodes(old: Lines, new: Lines) -> Sequence[tuple[str, int, int, int, int]]:
+    """The steps that turn `old` into `new`, in the form of `SequenceMatcher.get_opcodes`."""
+    return _Aligner(old, new).get_opcodes()
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
     for group in _Aligner(old, new).get_grouped_opcodes():
         (_, i, _, j, _), (_, _, i_end, _, j_end) = group[0], group[-1]
         yield b"@@ -%s +%s @@\n" % (_span(i, i_end), _span(j, j_end))
@@ -64,12 +69,12 @@ def _span(start: int, end: int) -> bytes:
     return b"%d,%d" % (start + (end > start), end - start)
 
 
-def _marked(mark: bytes, lines: Lines) -> Iterator[bytes]:
+def _marked(mark: bytes, lines: list[bytes]) -> Iterator[bytes]:
     for line in lines:
         yield mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")
 
 
-class _Aligner(SequenceMatcher[bytes]):
+class _Aligner(SequenceMatcher[Hashable]):
     """Pins the lines that each side has once, and leaves only the gaps between to difflib."""
 
     def __init__(self, old: Lines, new: Lines) -> None:

@@ -1,33 +1,132 @@
-"""Which files may hold secrets."""
+"""Which files hold secrets: most are known by name, and a private key by its content."""
 
+import os
 import re
+import stat
+from contextlib import suppress
 from pathlib import Path
 
-_KEY_SUFFIXES = (".key", ".p12", ".pfx", ".jks", ".keystore", ".ppk")
+from tui.runtime.util import secrets
+
+INSPECTED_BYTES = 2**20  # A key further into a file is still redacted from results.
+LARGEST_KEY_BYTES = 2**16
+# These hold other people's code, whose sample keys are no secrets. They are known by name alone,
+# because a command could put a sign such as pyvenv.cfg beside a real secret.
+PACKAGE_FOLDERS = frozenset(("node_modules", "site-packages"))
+
 _SECRET_NAME = re.compile(
-    r"\.env(\..+)?|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
-    r"|\.(netrc|npmrc|pypirc|pgpass|git-credentials|htpasswd)"
-    r"|\.?credentials(\.(json|toml|ya?ml))?|secrets\.(json|toml|ya?ml)"
-    r"|(service[-_]account|client_secret).*\.json",
+    r"\.env([-_.].+)?|.+\.env(\.(local|dev|prod|production|staging))?|\.envrc(\..+)?"
+    r"|\.dev\.vars(\..+)?|.+\.(tfstate(\.\d+)?|tfvars(\.json)?)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)([-_][^.]*)?"
+    r"|.*\.(p12|pfx|p8|jks|keystore|ppk|kdbx|keytab|kubeconfig)|.*(key|private).*\.pem"
+    r"|[._]netrc|\.(pypirc|pgpass|git-credentials|htpasswd|dockercfg|s3cfg|boto|my\.cnf|secrets)"
+    r"|\.(terraformrc|sentryclirc|vault[-_](token|pass(word)?(\.txt)?))|kubeconfig"
+    r"|\.?credentials(\.(json|toml|ya?ml|csv|tfrc\.json))?|local\.settings\.json"
+    r"|\.?secrets\.(json|toml|ya?ml|ini|properties)|key(store)?\.properties"
+    r"|(service[-_]?account|client_secret|.*firebase-adminsdk).*\.json",
     re.DOTALL,
 )
-_TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
-# Other people's code, whose sample keys are no secrets. Known by name alone, since a command could
-# put a sign such as pyvenv.cfg beside a real secret.
-PACKAGE_FOLDERS = frozenset(("node_modules", "site-packages"))
+_BACKUP = re.compile(r"(~|\.(bak|backup|old|orig|save|swp))\Z")
+_TEMPLATE = re.compile(r"(^|[-_.])(example|sample|template)(\.\w+)?\Z|\.(dist|tpl|tmpl)\Z")
+_SETTINGS_WITH_LOGINS = (".npmrc", ".yarnrc", ".yarnrc.yml")
+_USUAL_KEY_FILE = re.compile(
+    r".*\.(key|pem|asc|priv|ovpn)|id_.*|.*(key|private)[^.]*(\.(txt|json))?|.*_(rsa|ecdsa|ed25519)",
+    re.DOTALL,
+)
+_SETTING = re.compile(
+    r"""(?:^[ \t#;]*(?:export[ \t]+)?|[{,][ \t]*(?=["']))["']?(?P<name>[\w./:@-]{1,200}?)["']?"""
+    r"""[ \t]*(?:=|:(?=[ \t"']))[ \t]*(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s{\[]\S*)""",
+    re.MULTILINE,
+)
+_LOGIN_SETTING = re.compile(r"(_auth|_?authToken|_password|AuthIdent)\Z", re.IGNORECASE)
+
+
+def _original_name(name: str) -> str:
+    """The name in lower case, without what an editor adds to a backup copy."""
+    return _BACKUP.sub("", name.casefold().strip("#"))
 
 
 def is_secret_name(name: str) -> bool:
-    name = name.casefold()
-    if name.endswith(_KEY_SUFFIXES) or (name.endswith(".pem") and re.search("key|private", name)):
-        return True
-    return bool(_SECRET_NAME.fullmatch(name)) and not name.endswith(_TEMPLATE_SUFFIXES)
+    """Whether a file of this name is secret, whatever it holds."""
+    name = _original_name(name)
+    return bool(_SECRET_NAME.fullmatch(name)) and not _TEMPLATE.search(name)
 
 
-def holds_packages(folder: Path) -> bool:
-    """Whether an installer can make it again."""
-    return folder.name == "node_modules" or (folder / "pyvenv.cfg").is_file()
+def may_be_secret(name: str) -> bool:
+    """Whether a scan that cannot open every file should ask `is_secret` about this one."""
+    original = _original_name(name)
+    is_likely = original in _SETTINGS_WITH_LOGINS or _USUAL_KEY_FILE.fullmatch(original)
+    return bool(is_likely) or is_secret_name(name)
 
 
 def is_secret(path: Path) -> bool:
-    return is_secret_name(path.name) and PACKAGE_FOLDERS.isdisjoint(path.parts)
+    """Whether all or part of the file is secret. This may read the start of the file."""
+    if not PACKAGE_FOLDERS.isdisjoint(path.parts):
+        return False
+    return is_secret_name(path.name) or has_secret_content(path.name, _start_of(path))
+
+
+def has_secret_content(name: str, text: str) -> bool:
+    name = _original_name(name)
+    if name in _SETTINGS_WITH_LOGINS and _logins(text):
+        return True
+    return secrets.has_private_key(text) or (name.endswith(".key") and _is_bare_key(text))
+
+
+def _is_bare_key(text: str) -> bool:
+    """Keynote decks, public keys and plain prose also use the suffix `.key`."""
+    if not text or len(text) > LARGEST_KEY_BYTES or text.startswith("PK\x03\x04"):
+        return False
+    if re.match(r"\s*-----BEGIN [A-Z ]*PUBLIC KEY", text):
+        return False
+    is_prose = " " in text.strip() and "".join(text.split()).isprintable() and "\ufffd" not in text
+    return not is_prose or bool(re.search(r"[\w+/=-]{20}", text))
+
+
+def redacts_logins(path: Path) -> bool:
+    """Have the logins in a file such as `.npmrc` redacted. True if the rest can then be shown."""
+    if _original_name(path.name) not in _SETTINGS_WITH_LOGINS:
+        return False
+    text = _start_of(path)
+    hidden = [secrets.redact(secrets.remember(value)) != value for value in _logins(text)]
+    return all(hidden) and not secrets.has_private_key(text)
+
+
+def without_logins(text: str) -> str:
+    """The text of a file such as `.npmrc`, less the lines that hold a credential."""
+    return "".join(line for line in text.splitlines(keepends=True) if not _logins(line))
+
+
+def remember_values(path: Path) -> None:
+    """Have a secret file's credentials redacted. Ordinary values, such as a port, are left."""
+    text = _start_of(path)
+    for name, value in _settings(text):
+        secrets.remember_setting(name, value)
+    for value in (*_logins(text), *re.findall(r"\bpassword[ \t]+([^\s=:]\S*)", text)):
+        secrets.remember(value)
+    if len(words := text.split()) == 1 and not _settings(text):  # The file is one bare token.
+        secrets.remember(words[0])
+
+
+def _settings(text: str) -> list[tuple[str, str]]:
+    """The names and values in dotenv, INI, TOML, YAML or JSON text."""
+    return [(found["name"], found["value"].strip("\"'")) for found in _SETTING.finditer(text)]
+
+
+def _logins(text: str) -> list[str]:
+    named = [value for name, value in _settings(text) if _LOGIN_SETTING.search(name)]
+    values = (*named, *secrets.URL_PASSWORD.findall(text))
+    return [value for value in values if value and not value.startswith("${")]
+
+
+def _start_of(path: Path) -> str:
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG(path.stat().st_mode):
+            with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                return file.read(INSPECTED_BYTES).decode("utf-8-sig", errors="replace")
+    return ""
+
+
+def holds_packages(folder: Path) -> bool:
+    """Whether an installer can make this folder again."""
+    return folder.name == "node_modules" or (folder / "pyvenv.cfg").is_file()

@@ -18,7 +18,7 @@ from tui.runtime.util import nofollow
 from tui.runtime.util.diffs import BINARY_PROBE_BYTES, is_binary
 from tui.runtime.util.errors import first_of
 from tui.runtime.util.naming import counted, quoted, some
-from tui.runtime.workspace.secret_files import is_secret, is_secret_name
+from tui.runtime.workspace.secret_files import is_secret, may_be_secret
 from tui.runtime.workspace.walk import Entry, walk
 from tui.runtime.workspace.workspace import Workspace
 from tui.tools.files.paths import fitting, open_folder, open_regular
@@ -135,7 +135,7 @@ class _Search:
                 return False
             if not file.is_file(follow_symlinks=False):
                 return False
-            if path in linked or (is_secret_name(file.name) and is_secret(self._base / path)):
+            if path in linked or (may_be_secret(file.name) and is_secret(self._base / path)):
                 self._secrets += 1
                 return False
             try:

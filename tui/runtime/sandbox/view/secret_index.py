@@ -19,7 +19,12 @@ from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import KodaError
-from tui.runtime.workspace.secret_files import PACKAGE_FOLDERS, is_secret_name
+from tui.runtime.workspace.secret_files import (
+    PACKAGE_FOLDERS,
+    is_secret,
+    is_secret_name,
+    may_be_secret,
+)
 from tui.runtime.workspace.workspace import PROTECTED_NAMES
 
 MAX_FOLDERS = 300_000
@@ -194,7 +199,7 @@ class Index:
         if entry.is_dir(follow_symlinks=False):
             if entry.name not in _UNSEARCHED and entry.path not in self._skipped:
                 folder.children[entry.path] = entry.inode()
-        elif is_secret_name(entry.name):
+        elif may_be_secret(entry.name) and is_secret(Path(entry.path)):
             (found.links if entry.is_symlink() else found.secrets).append(entry.path)
 
     def _watch(self, path: str) -> int:
