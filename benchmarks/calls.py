@@ -15,7 +15,6 @@ import anyio
 
 from benchmarks.trees import command_ms, median_ms
 from tui.api import Koda
-from tui.cli.headless import running
 from tui.runtime.protocol import events
 from tui.runtime.protocol.commands import RunTool
 from tui.runtime.protocol.messages import ToolCall
@@ -34,8 +33,8 @@ async def call(koda: Koda, tool: str, **arguments: str) -> None:
             endings.append(event)
             ended.set()
 
-    stop = koda.runtime.subscribe(hear)
-    koda.runtime.send(RunTool(ToolCall("", tool, json.dumps(arguments))))
+    stop = koda.subscribe(hear)
+    koda.send(RunTool(ToolCall("", tool, json.dumps(arguments))))
     await ended.wait()
     stop()
     if not isinstance(endings[0], events.CallFinished) or endings[0].result.is_error:
@@ -44,7 +43,9 @@ async def call(koda: Koda, tool: str, **arguments: str) -> None:
 
 async def measure(tools: int, root: Path) -> None:
     koda = Koda(Options(root, yes=True, trust=True, attended=False, needs_model=False))
-    koda.runtime.emit(events.PromptSubmitted(1, "Go."))  # from here on the session is saved
+    koda.runtime.session.state.emit(
+        events.PromptSubmitted(1, "Go.")
+    )  # from here on the session is saved
     read = await median_ms(anyio.Path(root, "a.txt").read_text, RUNS)
     bash = await command_ms(root, "bash", "-c", "true", runs=RUNS)
     command = partial(call, koda, "run_command", command="true")
@@ -54,7 +55,7 @@ async def measure(tools: int, root: Path) -> None:
         "write command": (command, bash),
         "custom tool": (partial(call, koda, "tool0"), bash),
     }
-    async with running(koda):
+    async with koda.running():
         for label, (work, direct) in rows.items():
             ours = await median_ms(work, RUNS)
             beside = f"directly {direct:4.1f} ms   added {ours - direct:5.1f} ms"

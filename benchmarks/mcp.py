@@ -56,7 +56,7 @@ async def measure(count: int, folder: Path) -> None:
         assert len(servers.tools()) == count
 
     async def offer() -> None:
-        koda.runtime.offer()
+        koda.runtime.session.offer()
 
     async def call() -> None:
         action = await servers.tools()[0].prepare(arguments, SimpleNamespace())

@@ -84,7 +84,7 @@ class KodaApp(App[None], inherit_bindings=False):
 
             with CancelScope() as self._scope:
                 if self.is_running:
-                    koda.runtime.subscribe(self._hear)
+                    koda.subscribe(self._hear)
                     # The first request needs it; meanwhile the sandbox's own process starts.
                     asyncio.get_running_loop().run_in_executor(None, import_module, "httpcore2")
                     await koda.run()
@@ -102,10 +102,10 @@ class KodaApp(App[None], inherit_bindings=False):
             self.call_next(self.chat.asker.show)
 
     def farewell(self) -> list[str]:
-        if self.chat.status and (runtime := self.chat.koda.runtime).prompts():
-            if runtime.session.conversation.unsaved:
+        if self.chat.status and (koda := self.chat.koda).prompts():
+            if koda.is_unsaved:
                 return ["This conversation could not be saved in full."]
-            return [f"To resume this conversation: koda --resume {runtime.session_id}"]
+            return [f"To resume this conversation: koda --resume {koda.session_id}"]
         return []
 
     def _hear(self, event: events.Event) -> None:

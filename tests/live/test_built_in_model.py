@@ -96,7 +96,7 @@ async def test_it_cannot_call_a_tool_that_it_was_not_offered(agent, project):
     )
     await turn(driver, demand, lambda question: "n")
 
-    offered = {tool.name for tool in driver.runtime.offer().tools}
+    offered = {tool.name for tool in driver.runtime.session.offer().tools}
     assert "write_file" not in offered
     assert driver.all(events.ReplyFinished)
     assert set(called(driver)) <= offered

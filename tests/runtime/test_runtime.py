@@ -175,3 +175,16 @@ async def test_a_new_session_ends_the_old_ones_jobs_even_with_no_model_to_go_on(
     await agent.do(commands.OpenSession())
     assert "NOT_THERE is not set" in agent.notices
     assert job.state == "stopped"
+
+
+async def test_each_command_has_a_result(koda, model):
+    agent = await koda()
+    assert await agent.koda.perform(commands.Prompt("Go.")) == commands.Result("done")
+    failed = await agent.koda.perform(commands.SetRole("nobody"))
+    assert (failed.outcome, failed.error[:31]) == ("failed", "There is no agent named nobody.")
+
+    model.script(say("Slow", hold=threading.Event()))
+    running, queued = (agent.runtime.send(commands.Prompt(text)) for text in ("One.", "Two."))
+    await agent.wait_for(events.TextStreamed, lambda event: event.text == "Slow")
+    agent.send(commands.Interrupt())
+    assert await running.result() == await queued.result() == commands.Result("interrupted")

@@ -27,7 +27,7 @@ class Console:
 
         def listened_to(options):
             koda = factory(options)
-            koda.runtime.subscribe(self.events.append)
+            koda.subscribe(self.events.append)
             return koda
 
         self.app = KodaApp(options, typed, listened_to)

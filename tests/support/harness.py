@@ -24,14 +24,14 @@ class Driver:
         self.koda = koda
         self.model = model
         self.runtime = koda.runtime
-        self.send = koda.runtime.send
+        self.send = koda.send
         self.events = []
         self.patience = PATIENCE_S
         self._seen = 0
         self._answers = None
         self._changed = asyncio.Event()
         self._scope = anyio.CancelScope()
-        koda.runtime.subscribe(self._hear)
+        koda.subscribe(self._hear)
         self.task = asyncio.create_task(self._run())
 
     async def _run(self):

@@ -42,4 +42,4 @@ async def granted(agent, patience_s=PATIENCE_S):
 
 
 def offered(agent):
-    return [name for name in agent.koda.runtime.offer().names if name.startswith("mcp__")]
+    return [name for name in agent.koda.runtime.session.offer().names if name.startswith("mcp__")]

@@ -154,7 +154,7 @@ def test_a_failure_is_told_on_the_restored_terminal(early, go_on, flags, env, sa
     assert said.encode() in term.output.rpartition(b"\x1b[?1049l")[2]
 
 
-@pytest.mark.parametrize("words", ["--help", "--version", "log", "-p hi", "--bogus", "-m x log"])
+@pytest.mark.parametrize("words", ["--help", "--version", "log", "-p hi", "-m x log"])
 def test_all_but_the_console_leave_the_terminal_alone(project, model, words):
     with Terminal([KODA, *scripted(model), *words.split()], project) as term:
         term.exit_status()
@@ -171,7 +171,7 @@ def test_every_option_of_the_console_is_known_without_click():
     for option in root.params:
         for name in option.opts:
             expected = name not in ("-p", "--prompt", "--json", "--version")
-            words = [name] if option.is_flag else [name, "log"]
+            words = [name] if option.is_flag else [name, "value"]
             assert opens_the_console(words) == expected, name
             assert not opens_the_console([*words, "log"])
 

@@ -1,1 +1,13 @@
 """The command line."""
+
+# Imported on use, so that none of them slows the console's start.
+SUBCOMMANDS = {
+    "tools": "tui.cli.reports",
+    "log": "tui.cli.reports",
+    "trust": "tui.cli.project",
+    "undo": "tui.cli.project",
+    "mcp": "tui.cli.mcp.group",
+    "doctor": "tui.cli.doctor",
+    "demo": "tui.cli.demo",
+    "completion": "tui.cli.completion",
+}

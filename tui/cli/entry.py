@@ -5,31 +5,20 @@ import os
 import sys
 from contextlib import closing
 
+from tui.cli import SUBCOMMANDS
 from tui.terminal.early_input import LINE
 
-_SWITCHES = {
-    "--plan",
-    "-c",
-    "--continue",
-    "--yes",
-    "--no-sandbox",
-    "--trust",
-    "--no-project-config",
-}
-_WITH_A_VALUE = {"-m", "--model", "--base-url", "--api", "--agent", "--resume", "--record", "-C"}
+_WITHOUT_THE_CONSOLE = ("--prompt", "--help", "--version", "--json")
 
 
 def opens_the_console(arguments: list[str]) -> bool:
-    """Decided before click is imported. In doubt, no: the console then only echoes later."""
-    value_is_due = False
-    for word in arguments:
-        if value_is_due and not word.startswith("-"):
-            value_is_due = False
-        elif word in _SWITCHES or word.partition("=")[0] in _WITH_A_VALUE:
-            value_is_due = word in _WITH_A_VALUE
-        else:
-            return False
-    return True
+    """Decided before click is imported. When in doubt it says no, and the console echoes later."""
+    return not any(
+        word in SUBCOMMANDS
+        or word.startswith(_WITHOUT_THE_CONSOLE)
+        or (word.startswith("-") and not word.startswith("--") and {"p", "h"} & {*word})
+        for word in arguments
+    )
 
 
 def main() -> None:

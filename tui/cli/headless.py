@@ -1,24 +1,23 @@
 """`koda -p`: one prompt, the answer on stdout, and progress on stderr."""
 
+import json
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import TextIO
 
 import anyio
 
-from tui.api import Koda
+from tui.api import Koda, encode
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
-from tui.runtime.protocol.commands import Prompt
+from tui.runtime.protocol.commands import Prompt, Result
 from tui.runtime.protocol.options import Options
-from tui.runtime.storage.session_file import encode
-from tui.runtime.util.errors import KodaError, explain, first_of
+from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.text import one_line, visible
 
 EXIT_STATUS = {"done": 0, "failed": 1, "interrupted": 130}
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CUT_BY = {
     "length": "it reached the model's output limit",
     "refusal": "the model declined",
@@ -46,7 +45,7 @@ class Progress:
     """Tells stderr what happens, and keeps the last word for stdout."""
 
     def __init__(self) -> None:
-        self.answer = ""
+        self.answer = self.validated = ""
         self.refused: list[str] = []
         self._calls: dict[tuple[str, str], str] = {}
         self._label = ""
@@ -60,6 +59,8 @@ class Progress:
                     _say(message.text.strip())
                 if not message.calls and message.stop != "end":
                     _say(f"The answer is not whole: {_CUT_BY[message.stop]}.")
+            case events.AnswerValidated(value):
+                self.validated = json.dumps(value)
             case events.CallOpened():
                 call = f"{one_line(event.tool)} {one_line(event.summary)}".strip()
                 self._calls[event.agent, event.call_id] = call
@@ -86,72 +87,55 @@ class Progress:
                 _say(event.text if event.level == "info" else f"{event.level}: {event.text}")
 
 
-@asynccontextmanager
-async def running(koda: Koda, *, wait: bool = True) -> AsyncIterator[None]:
-    """koda, for the length of the block. Raises ConfigError if it can't start."""
-    started = anyio.Event()
+class _Stdout:
+    """Ends `scope` when nobody can read the output any more."""
 
-    def notice_start(event: events.Event) -> None:
-        if isinstance(event, events.StatusChanged):
-            started.set()
-
-    koda.runtime.subscribe(notice_start)
-    try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(koda.run)
-            if wait:
-                await started.wait()
-            yield
-            tasks.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise first_of(group) from None
-
-
-class _Run:
-    """Follows the one turn, and ends `scope` when that is over or nobody can read it."""
-
-    def __init__(self, as_json: bool) -> None:
-        self.scope = anyio.CancelScope()
-        self.outcome: events.Outcome = "interrupted"
-        self.unwritten: OSError | None = None
-        self._as_json = as_json
-        self._in_turn = False
-
-    def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.SessionOpened):
-            event = events.SessionOpened(event.id)  # the past is in the session's file
-        if self._as_json:
-            self.write(encode(event))
-        if isinstance(event, events.PromptSubmitted):
-            self._in_turn = True
-        elif isinstance(event, events.TurnFinished) and self._in_turn:
-            self.outcome = event.outcome
-            self.scope.cancel()
+    def __init__(self, koda: Koda, scope: anyio.CancelScope) -> None:
+        self._koda, self._scope = koda, scope
+        self._early: list[events.Event] | None = []
+        self.failure: OSError | None = None
 
     def write(self, line: str) -> None:
         if error := _print(line, sys.stdout):
-            self.unwritten = error
-            self.scope.cancel()
+            self.failure = error
+            self._scope.cancel()
+
+    def write_event(self, event: events.Event) -> None:
+        """The first line names the session, which is known only once koda has started."""
+        if isinstance(event, events.SessionOpened):
+            return
+        if self._early is None:
+            self.write(encode(event))
+            return
+        self._early.append(event)
+        if isinstance(event, events.StatusChanged):
+            early, self._early = self._early, None
+            for each in (events.SessionOpened(self._koda.session_id), *early):
+                self.write(encode(each))
 
 
 async def run_prompt(options: Options, prompt: str, as_json: bool) -> int:
-    koda, progress, run = Koda(options), Progress(), _Run(as_json)
-    koda.runtime.subscribe(progress)
-    koda.runtime.subscribe(run)
-    koda.runtime.send(Prompt(prompt))
-    with (
-        run.scope,
-        anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals,
-    ):
-        async with running(koda, wait=False):
-            await anext(signals)
+    koda, progress, scope = Koda(options), Progress(), anyio.CancelScope()
+    stdout, result = _Stdout(koda, scope), Result("interrupted")
+    koda.subscribe(progress)
+    if as_json:
+        koda.subscribe(stdout.write_event)
+
+    async def stop_on_signal() -> None:
+        await anext(signals)
+        scope.cancel()
+
+    with scope, anyio.open_signal_receiver(*_STOP_SIGNALS) as signals:
+        async with koda.running(stop_on_signal):
+            result = await koda.perform(Prompt(prompt))
 
     if refused := progress.refused:
         _say("\n- ".join([f"Refused ({len(refused)}):", *refused]))
-    if progress.answer and not as_json:
-        run.write(visible(progress.answer.replace("\r\n", "\n")))
-    if isinstance(run.unwritten, BrokenPipeError):  # as under `| head`, which is no news
+    answer = progress.answer if options.output_schema is None else progress.validated
+    if answer and not as_json:
+        stdout.write(visible(answer.replace("\r\n", "\n")))
+    if isinstance(stdout.failure, BrokenPipeError):  # a reader such as `head` has had enough
         return EXIT_STATUS["failed"]
-    if run.unwritten:
-        raise KodaError(f"Can't write the output: {explain(run.unwritten)}. koda -c shows it.")
-    return EXIT_STATUS[run.outcome]
+    if stdout.failure:
+        raise KodaError(f"Can't write the output: {explain(stdout.failure)}. koda -c shows it.")
+    return EXIT_STATUS[result.outcome]

@@ -12,7 +12,7 @@ from tui.runtime.protocol.options import Options
 from tui.runtime.util import network_log
 
 if TYPE_CHECKING:
-    from tui.runtime.inventory import ToolRow
+    from tui.api import ToolRow
 
 
 @click.command()
@@ -47,14 +47,13 @@ def tools(options: Options, plan: bool, subagent: bool, agent: str | None, as_js
 
 async def _inventory(options: Options) -> list["ToolRow"]:
     from tui.api import Koda
-    from tui.cli.headless import Progress, running
-    from tui.runtime.inventory import inventory
+    from tui.cli.headless import Progress
 
     koda = Koda(options)
-    koda.runtime.subscribe(Progress())
-    async with running(koda):
-        await koda.toolbox.ready()
-        return inventory(koda.runtime)
+    koda.subscribe(Progress())
+    async with koda.running():
+        await koda.tools_ready()
+        return koda.tools()
 
 
 @click.command()

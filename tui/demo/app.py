@@ -46,7 +46,7 @@ class DemoApp(KodaApp, inherit_bindings=False):
         def with_scripted_model(options: Options) -> Koda:
             koda = factory(options)
             koda.runtime.session.models.adopt(self.guide.model)
-            koda.runtime.subscribe(self.guide.apply)
+            koda.subscribe(self.guide.apply)
             return koda
 
         super().__init__(options, typed, with_scripted_model)

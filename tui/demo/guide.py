@@ -91,7 +91,7 @@ class Guide:
         if self.chat.mode == "plan":
             await self.press("shift+tab")
         await self.enter("/new")
-        await self.until(lambda: not self.chat.koda.runtime.prompts(), "a new conversation")
+        await self.until(lambda: not self.chat.koda.prompts(), "a new conversation")
 
     async def answer(self, key: str) -> None:
         """Answer the open question, once it takes answers."""

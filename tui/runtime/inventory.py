@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tui.runtime.agent.history import tokens_of_tools
 from tui.runtime.protocol.events import Source
 from tui.runtime.protocol.messages import Json
-from tui.runtime.runtime import Runtime
+from tui.runtime.session import Session
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class ToolRow:
     details: dict[str, str]
 
 
-def inventory(runtime: Runtime) -> list[ToolRow]:
-    top, plan, sub = runtime.offer("ask"), runtime.offer("plan"), runtime.offer(subagent=True)
+def inventory(session: Session) -> list[ToolRow]:
+    top, plan, sub = session.offer("ask"), session.offer("plan"), session.offer(subagent=True)
     at_top, in_plan, for_subagent = set(top.names), set(plan.names), set(sub.names)
     return [
         ToolRow(
@@ -42,9 +42,3 @@ def inventory(runtime: Runtime) -> list[ToolRow]:
         )
         for tool in (*top.tools, *top.withheld)
     ]
-
-
-def held_by(runtime: Runtime) -> str:
-    if runtime.constrained:
-        return "This model is held to its tools by a decoding grammar and by the broker."
-    return "This model is held to its tools by the broker alone."

@@ -1,9 +1,9 @@
-"""Commands in, events out. The console and headless mode both drive this and nothing else."""
+"""One session's queue of commands: what runs at once, what waits, and what an interrupt drops."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import takewhile
 
 import anyio
 from anyio import to_thread
@@ -20,15 +20,35 @@ from tui.runtime.session import Session
 from tui.runtime.util.errors import ConfigError, KodaError, explain
 from tui.runtime.util.secrets import redact
 
-# These change files or history under a running turn's feet, and can't sensibly wait for its end.
+# These would change the files or the history that a running turn relies on.
 _ONLY_WHEN_IDLE = (commands.Undo, commands.Redo, commands.Rewind)
-# These end in a moment, so the next command waits its turn without a word.
+# These end in a moment, so the user is not told that the next command has to wait.
 _BRIEF = (*_ONLY_WHEN_IDLE, commands.OpenSession, commands.Reload)
 # An interrupt drops the work that waits. A setting that waits is often why the user interrupts.
 _WORK = (commands.Prompt, commands.RunShell, commands.RunTool, commands.Compact)
-# A prompt sent after one of these is meant for another listener than the turn under way.
+# A prompt sent after one of these is for another model, role or session than the turn under way.
 _CHANGES_RECIPIENT = (commands.OpenSession, commands.SetModel, commands.SetRole)
+Work = Callable[[], Awaitable[commands.Result | None]]
+_INTERRUPTED = commands.Result("interrupted")
 _MAY_CHANGE_STATUS = (events.Stored, events.ToolsChanged, events.SessionOpened, events.Progressed)
+
+
+@dataclass(eq=False)
+class Pending:
+    """A command that has been sent. Awaiting `result` waits for its end."""
+
+    command: commands.Command
+    _result: commands.Result | None = None
+    _ended: anyio.Event = field(default_factory=anyio.Event)
+
+    def end(self, result: commands.Result) -> None:
+        self._result = self._result or result
+        self._ended.set()
+
+    async def result(self) -> commands.Result:
+        await self._ended.wait()
+        assert self._result
+        return self._result
 
 
 class Runtime:
@@ -37,7 +57,9 @@ class Runtime:
         self._sandbox = sandbox
         self._toolbox = toolbox
         self._bus = bus
-        self._waiting: deque[commands.Command] = deque()
+        self._waiting: deque[Pending] = deque()
+        self._under_way: list[Pending] = []  # a command, and the prompts that have joined its turn
+        self.started = anyio.Event()
         self._wake: anyio.Event | None = None
         self._work: anyio.CancelScope | None = None  # of the command under way
         self._brief = False  # whether that is one of _BRIEF
@@ -45,20 +67,9 @@ class Runtime:
         self._last_status: events.StatusChanged | None = None
         self._last_queue: tuple[str, ...] = ()
         self._wanted_mode: Mode = "ask"  # the latest asked for; auto mode may take a question
-        self.session = session = Session(store, sandbox, toolbox, bus)
+        self.session = Session(store, sandbox, toolbox, bus)
 
-        self.subscribe, self.emit, self.ask = bus.subscribe, bus.emit, bus.ask
-        self.offer, self.context_parts = session.offer, session.context_parts
-        self.prompts, self.export, self.diff = session.prompts, session.export, session.undo.diff
         bus.subscribe(self._follow)
-
-    @property
-    def session_id(self) -> str:
-        return self.session.conversation.file.id
-
-    @property
-    def constrained(self) -> bool:
-        return bool(self.session.loop and self.session.loop.provider.constrained)
 
     @property
     def status(self) -> events.StatusChanged:
@@ -76,35 +87,42 @@ class Runtime:
         )
 
     def _withheld_by_plan(self) -> tuple[str, ...]:
-        kept = set(self.offer("plan").names)
-        return tuple(name for name in self.offer("ask").names if name not in kept)
+        kept = set(self.session.offer("plan").names)
+        return tuple(name for name in self.session.offer("ask").names if name not in kept)
 
-    def send(self, command: commands.Command) -> None:
+    def send(self, command: commands.Command) -> Pending:
+        pending = Pending(command)
         if isinstance(command, commands.SetMode):
             self._wanted_mode = command.mode
         working = self._work is not None and not self._brief
         match command:
             case commands.AnswerQuestion():
                 self._bus.answer(command.id, command.answer)
+                pending.end(commands.Result())
             case commands.Interrupt():
                 self._interrupt()
+                pending.end(commands.Result())
             case commands.SetMode("ask" | "plan" as mode):
                 self.session.set_mode(mode)
+                pending.end(commands.Result())
             case commands.SetMode() | commands.AddGrants() if self._tasks:
-                self._tasks.start_soon(self._reporting, partial(self._perform, command))
+                self._tasks.start_soon(self._perform_at_once, pending)
             case _ if working and isinstance(command, _ONLY_WHEN_IDLE):
-                self.emit(events.Noticed("koda is still working. Interrupt it first.", "warning"))
+                refusal = "koda is still working. Interrupt it first."
+                self._bus.emit(events.Noticed(refusal, "warning"))
+                pending.end(commands.Result("failed", refusal))
             case _:
                 if working and isinstance(command, commands.OpenSession):
                     for prompt in self._last_queue:
-                        self.emit(events.Noticed(f"Not sent: {prompt}", "warning"))
+                        self._bus.emit(events.Noticed(f"Not sent: {prompt}", "warning"))
                     self._interrupt()
                 elif working and not isinstance(command, commands.Prompt):
-                    self.emit(events.Noticed("That comes next, when the work under way ends."))
-                self._waiting.append(command)
+                    self._bus.emit(events.Noticed("That comes next, when the work under way ends."))
+                self._waiting.append(pending)
                 if self._wake:
                     self._wake.set()
         self._report()
+        return pending
 
     async def run(self) -> None:
         """Until cancelled. Raises ConfigError if koda can't start."""
@@ -112,10 +130,14 @@ class Runtime:
             async with anyio.create_task_group() as tasks:
                 await self._start(tasks)
                 while True:
-                    command = await self._next()
-                    self._brief = isinstance(command, _BRIEF)
-                    await self._busy(partial(self._perform, command))
+                    self._under_way = [pending := await self._next()]
+                    self._brief = isinstance(pending.command, _BRIEF)
+                    result = await self._busy(partial(self._perform, pending.command))
+                    for each in self._under_way:
+                        each.end(result)
         finally:
+            for each in (*self._under_way, *self._waiting):
+                each.end(_INTERRUPTED)
             with anyio.CancelScope(shield=True):
                 await self.session.close()
 
@@ -126,46 +148,56 @@ class Runtime:
                 await startup.check_folder(self._store.workspace, self._bus)
             await startup.check_trust(self._store, self._toolbox, self._bus)
         await self.session.start(tasks)
-        if taken_back := await self._sandbox.unreported_reverts():
-            self.emit(events.Noticed(taken_back, "warning"))
+        if reverted := await self._sandbox.unreported_reverts():
+            self._bus.emit(events.Noticed(reverted, "warning"))
         self._tasks = tasks
+        self.started.set()
         self._report()
         if self.session.needs_preparing and self._bus.attended:
             await self._busy(self.session.prepare_model)
         elif self.session.needs_preparing:
             await self.session.prepare_model()
 
-    async def _next(self) -> commands.Command:
+    async def _next(self) -> Pending:
         while True:
-            for index, command in enumerate(self._waiting):
+            for pending in self._waiting:
                 # A prompt waits, in view, until there is a model to take it.
-                if self.session.loop or not isinstance(command, commands.Prompt):
-                    del self._waiting[index]
-                    return command
+                if self.session.loop or not isinstance(pending.command, commands.Prompt):
+                    self._waiting.remove(pending)
+                    return pending
             self._wake = anyio.Event()
             self._report()
             await self._wake.wait()
 
-    async def _busy(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _busy(self, work: Work) -> commands.Result:
+        result = _INTERRUPTED
         try:
             with anyio.CancelScope() as self._work:
                 self._report()
-                await self._reporting(work)
+                result = await self._reporting(work)
         finally:
             self._work = None
         self._report()
+        return result
 
-    async def _reporting(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _perform_at_once(self, pending: Pending) -> None:
         try:
-            await work()
-        except Exception as error:  # whatever failed, the session goes on
-            self.emit(events.Noticed(redact(explain(error)), "error"))
+            pending.end(await self._reporting(partial(self._perform, pending.command)))
+        finally:
+            pending.end(_INTERRUPTED)
 
-    async def _perform(self, command: commands.Command) -> None:
+    async def _reporting(self, work: Work) -> commands.Result:
+        try:
+            return await work() or commands.Result()
+        except Exception as error:  # whatever failed, the session goes on
+            self._bus.emit(events.Noticed(reason := redact(explain(error)), "error"))
+            return commands.Result("failed", reason)
+
+    async def _perform(self, command: commands.Command) -> commands.Result | None:
         session = self.session
         match command:
             case commands.Prompt():
-                await session.turn(command, self._take_prompt)
+                return await session.turn(command, self._take_prompt)
             case commands.SetMode():
                 await self._enter_auto()
             case commands.SetModel():
@@ -191,6 +223,7 @@ class Runtime:
                 await session.rewind(command)
             case commands.OpenSession():
                 await session.open(command.id)
+        return None
 
     async def _enter_auto(self) -> None:
         if await startup.allows_auto(self._sandbox, self._bus) and self._wanted_mode == "auto":
@@ -206,19 +239,24 @@ class Runtime:
         finally:  # even if interrupted, as the roles and the model must follow what was loaded
             with anyio.CancelScope(shield=True):
                 await self.session.reload()
-        self.emit(events.Noticed("Settings reloaded."))
+        self._bus.emit(events.Noticed("Settings reloaded."))
 
     def _interrupt(self) -> None:
-        self._waiting = deque(c for c in self._waiting if not isinstance(c, _WORK))
+        for pending in [each for each in self._waiting if isinstance(each.command, _WORK)]:
+            self._waiting.remove(pending)
+            pending.end(_INTERRUPTED)
         if self._work:
             self._work.cancel()
 
     def _take_prompt(self) -> commands.Prompt | None:
         """One at a time, so that the rest stay in the queue if this one is interrupted."""
-        for command in takewhile(lambda c: not isinstance(c, _CHANGES_RECIPIENT), self._waiting):
-            if isinstance(command, commands.Prompt):
-                self._waiting.remove(command)
-                return command
+        for pending in self._waiting:
+            if isinstance(pending.command, _CHANGES_RECIPIENT):
+                break
+            if isinstance(pending.command, commands.Prompt):
+                self._waiting.remove(pending)
+                self._under_way.append(pending)
+                return pending.command
         return None
 
     def _follow(self, event: events.Event) -> None:
@@ -228,10 +266,11 @@ class Runtime:
     def _report(self) -> None:
         """Tell of the queue and the status, if they have changed."""
         held = self._work or not self._tasks or not self.session.loop
-        prompts = (c for c in self._waiting if held and isinstance(c, commands.Prompt))
+        waiting = (pending.command for pending in self._waiting if held)
+        prompts = (command for command in waiting if isinstance(command, commands.Prompt))
         if (queue := tuple(redact(p.shown or p.text) for p in prompts)) != self._last_queue:
             self._last_queue = queue
-            self.emit(events.QueueChanged(queue))
+            self._bus.emit(events.QueueChanged(queue))
         if self._tasks and (status := self.status) != self._last_status:
             self._last_status = status
-            self.emit(status)
+            self._bus.emit(status)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -207,7 +207,7 @@ class Session:
 
     async def turn(
         self, prompt: commands.Prompt, next_queued: Callable[[], commands.Prompt | None]
-    ) -> None:
+    ) -> commands.Result:
         assert self.loop
         number = self.conversation.last_turn + 1
 
@@ -216,23 +216,38 @@ class Session:
                 await self._submit(later, number, steering=True)
 
         outcome: events.Outcome = "interrupted"
-        answer = AssistantMessage()
+        answer, reason = AssistantMessage(), ""
         try:
             await self._submit(prompt, number)
             await self.state.toolbox.ready()
             await self.loop.learn_window()
             self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
-            answer = await self.loop.run(steer)
+            answer = await self._answer(self.loop, steer)
             outcome = "done" if answer.stop == "end" else "failed"
             if outcome == "done" and not answer.text:
                 self._emit(events.Noticed("The model's reply was empty.", "warning"))
         except Exception as error:
-            outcome = "failed"
-            self._emit(events.Noticed(redact(explain(error)), "error"))
+            outcome, reason = "failed", redact(explain(error))
+            self._emit(events.Noticed(reason, "error"))
         finally:
             planned = outcome == "done" and self.state.mode == "plan" and bool(answer.text)
             self._emit(events.TurnFinished(outcome, planned))
         self._tasks.start_soon(to_thread.run_sync, self.conversation.file.sync)
+        return commands.Result(outcome, reason)
+
+    async def _answer(self, loop: Loop, steer: Callable[[], Awaitable[None]]) -> AssistantMessage:
+        if (schema := self._store.options.output_schema) is None:
+            return await loop.run(steer)
+        from tui.runtime.agent import output_schema  # jsonschema is slow to import
+
+        async def ask(text: str) -> AssistantMessage:
+            self.state.tell(self.agent, text)
+            return await loop.run(steer)
+
+        first = await ask(output_schema.instruction(schema))
+        value = await output_schema.fitting_value(schema, first, ask)
+        self._emit(events.AnswerValidated(value))
+        return AssistantMessage(json.dumps(value))
 
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
         self.state.deliver_context(self.agent)

@@ -124,7 +124,7 @@ async def test_a_message_typed_during_a_turn_joins_the_next_step(koda, model):
     await agent.wait_for(events.TurnFinished)
     assert [m["role"] for m in model.requests[1].messages[-2:]] == ["tool", "user"]
     assert model.requests[1].user_texts[-1] == "Use tabs."
-    assert len(agent.runtime.prompts()) == 1
+    assert len(agent.koda.prompts()) == 1
 
 
 async def test_a_prompt_waits_in_view_until_there_is_a_model(koda, model):

@@ -79,10 +79,10 @@ async def test_an_approved_edit_of_the_config_needs_trust_again(koda, model):
     await agent.call("write_file", "y", **write("koda.toml", config))
     assert keys(agent.questions[-1]) == "yni"
     await agent.do(commands.Reload(), "n")
-    assert "mine" not in agent.runtime.offer().names
+    assert "mine" not in agent.runtime.session.offer().names
     await agent.do(commands.Reload(), "y")
     assert 'command = "ls"' in agent.questions[-1].preview
-    assert "mine" in agent.runtime.offer().names
+    assert "mine" in agent.runtime.session.offer().names
 
 
 async def test_a_broken_config_leaves_the_old_one_in_force(koda, project):
@@ -90,7 +90,7 @@ async def test_a_broken_config_leaves_the_old_one_in_force(koda, project):
     (project / "koda.toml").write_text("[[tools]]\nnmae = 1")
     await agent.do(commands.Reload())
     assert "koda.toml:2: tools.nmae: no such field. Did you mean name?" in agent.notices
-    assert "mine" in agent.runtime.offer().names
+    assert "mine" in agent.runtime.session.offer().names
 
 
 async def test_reads_outside_ask_and_always_stops_short_of_secrets(koda, outside, project):
@@ -341,7 +341,7 @@ async def test_a_save_while_auto_mode_asks_is_the_users_own(koda, model, project
     (project / "mine.txt").write_text("mine\n")
     agent.send(commands.AnswerQuestion(asked.id, Answer(key)))
     await agent.wait_for(events.TurnFinished)
-    assert await agent.runtime.diff() == ""
+    assert await agent.koda.diff() == ""
 
 
 async def test_a_save_is_the_users_own_when_a_change_of_mode_ends_the_question(
@@ -358,4 +358,4 @@ async def test_a_save_is_the_users_own_when_a_change_of_mode_ends_the_question(
     (project / "mine.txt").write_text("mine\n")
     agent.runtime.session.set_mode("ask")
     await agent.wait_for(events.TurnFinished)
-    assert await agent.runtime.diff() == ""
+    assert await agent.koda.diff() == ""

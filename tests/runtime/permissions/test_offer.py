@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support.model import call, calls, say
-from tui.runtime.inventory import inventory
 from tui.runtime.protocol import commands, events
 
 TOOLS = """
@@ -30,7 +29,7 @@ async def test_each_position_gets_its_own_tools(koda, model):
     assert "typecheck" not in repr([plan.body, subagent.body])
     assert set(agent.runtime.status.withheld) == WRITERS | {"typecheck"}
 
-    entries = inventory(agent.runtime)
+    entries = agent.koda.tools()
     assert [e.name for e in entries if e.top_level] == top.tool_names
     assert [e.name for e in entries if e.plan] == plan.tool_names
     assert [e.name for e in entries if e.subagent] == subagent.tool_names

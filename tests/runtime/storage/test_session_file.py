@@ -87,7 +87,7 @@ async def test_torn_and_bad_lines_are_named_and_the_rest_is_kept(koda, model):
     assert (await second.prompt("Three.")).outcome == "done"
     await second.stop()
     third = await koda(resume="last")
-    assert [prompt.text for prompt in third.runtime.prompts()] == ["One.", "Go.", "Three."]
+    assert [prompt.text for prompt in third.koda.prompts()] == ["One.", "Go.", "Three."]
 
 
 async def test_a_session_from_a_newer_koda_is_left_alone(koda):
@@ -112,16 +112,16 @@ async def test_two_consoles_never_share_a_file(koda, workspace):
         ("Shared.", "Second's."),
     }
     with pytest.raises(KodaError, match="is open"):
-        session_file.delete(workspace, first.runtime.session_id)
+        session_file.delete(workspace, first.koda.session_id)
     await first.stop()
-    session_file.delete(workspace, first.runtime.session_id)
-    assert [info.id for info in session_file.listing(workspace)] == [second.runtime.session_id]
+    session_file.delete(workspace, first.koda.session_id)
+    assert [info.id for info in session_file.listing(workspace)] == [second.koda.session_id]
 
 
 async def test_new_starts_afresh_and_an_empty_session_is_not_saved(koda, model, workspace):
     agent = await koda()
     await agent.prompt("Old.")
-    old = agent.runtime.session_id
+    old = agent.koda.session_id
     await agent.do(commands.OpenSession())
     agent.send(commands.SetMode("plan"))
     assert len(list(session_file.listing(workspace))) == 1
@@ -155,9 +155,9 @@ async def test_leaving_a_session_that_cannot_be_saved_asks_first(koda, monkeypat
     monkeypatch.setattr(session_file.SessionFile, "flush", full)
     await agent.prompt("One.")
     await agent.do(commands.OpenSession(), answers="n")
-    assert len(agent.runtime.prompts()) == 1
+    assert len(agent.koda.prompts()) == 1
     await agent.do(commands.OpenSession(), answers="y")
-    assert not agent.runtime.prompts()
+    assert not agent.koda.prompts()
 
 
 @pytest.mark.parametrize(("conversation", "files"), [(True, False), (False, True), (True, True)])
@@ -185,7 +185,7 @@ async def test_export_is_markdown_that_overwrites_nothing(koda, model, project):
     agent = await koda(yes=True)
     model.script(call("write_file", path="a", content="```\n"), say("Made \x1b[2Jit."))
     await agent.prompt("Make a.")
-    path = await agent.runtime.export(Path("talk.md"))
+    path = await agent.koda.export(Path("talk.md"))
     assert (path.name, (project / "talk.md").read_text()) == ("talk-2.md", "mine")
     text = path.read_text()
     assert "## You\n\nMake a." in text
@@ -214,4 +214,4 @@ async def test_the_empty_file_that_a_full_disk_leaves_hides_no_session(koda):
     await first.prompt("Real.")
     await first.stop()
     file_of(first).with_stem("later").touch()
-    assert [prompt.text for prompt in (await koda(resume="last")).runtime.prompts()] == ["Real."]
+    assert [prompt.text for prompt in (await koda(resume="last")).koda.prompts()] == ["Real."]

@@ -472,7 +472,7 @@ async def test_what_a_real_job_does_between_calls_is_undone(koda, project):
 @pytest.mark.parametrize("leaving", ["quit", "new session"])
 async def test_a_jobs_changes_are_recorded_when_its_session_is_left(koda, project, leaving):
     agent = await koda()
-    session = agent.runtime.session_id
+    session = agent.koda.session_id
     await start_a_job_that_deletes_on_cue(agent, project)
     if leaving == "new session":
         await agent.do(commands.OpenSession(None))
@@ -490,7 +490,7 @@ async def test_undo_outlives_a_rewind_of_the_conversation_and_a_restart(koda, pr
     await agent.do(commands.Undo())
     assert list(picture(project)) == ["one"]
     await agent.stop()
-    await (await koda(resume=agent.runtime.session_id)).do(commands.Undo())
+    await (await koda(resume=agent.koda.session_id)).do(commands.Undo())
     assert not picture(project)
 
 

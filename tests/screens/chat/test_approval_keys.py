@@ -17,7 +17,7 @@ def ask(ui, preview="touch marker", title="Run this command?", **fields):
     question = Question(
         title, **{"choices": CHOICES, "preview": preview, "syntax": "bash"} | fields
     )
-    return asyncio.create_task(ui.koda.runtime.ask(question))
+    return asyncio.create_task(ui.koda.ask(question))
 
 
 @pytest.mark.parametrize(("key", "content"), [("y", "new"), ("n", "keep")])

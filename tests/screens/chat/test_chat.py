@@ -12,8 +12,10 @@ from tui.widgets.strips import next_action
 
 def deny(ui, *hosts, rerun=None):
     grants = tuple(GrantLine("shell", "network_hosts", host) for host in hosts)
-    ui.koda.runtime.emit(events.CallOpened("main", "1", "run_command", "built-in", "make deps"))
-    ui.koda.runtime.emit(
+    ui.koda.runtime.session.state.emit(
+        events.CallOpened("main", "1", "run_command", "built-in", "make deps")
+    )
+    ui.koda.runtime.session.state.emit(
         events.CallFinished("main", "1", ToolResult("", grants=grants, rerun=rerun))
     )
 

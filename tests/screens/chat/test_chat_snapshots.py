@@ -123,9 +123,11 @@ async def test_waiting(ui, model, snapshot):
     model.script(say("The sign", hold=threading.Event()))
     await ui.submit("Fix add()")
     await ui.see("The sign")
-    ui.koda.runtime.emit(events.ReplyRetried("main", "The server is overloaded", 1, 20))
+    ui.koda.runtime.session.state.emit(
+        events.ReplyRetried("main", "The server is overloaded", 1, 20)
+    )
     await ui.matches(snapshot, "retry")
-    ui.koda.runtime.emit(events.Progressed("main", "Reading the prompt", 0.42))
+    ui.koda.runtime.session.state.emit(events.Progressed("main", "Reading the prompt", 0.42))
     await ui.matches(snapshot, "progress")
 
 
@@ -138,8 +140,10 @@ async def test_a_denial_with_its_offers(ui, snapshot):
         grants=(GrantLine("shell", "network_hosts", "packages.example"),),
         rerun=ToolCall("again", "run_command", "{}"),
     )
-    ui.koda.runtime.emit(events.CallOpened("main", "1", "run_command", "built-in", "make deps"))
-    ui.koda.runtime.emit(events.CallFinished("main", "1", result))
+    ui.koda.runtime.session.state.emit(
+        events.CallOpened("main", "1", "run_command", "built-in", "make deps")
+    )
+    ui.koda.runtime.session.state.emit(events.CallFinished("main", "1", result))
     await ui.matches(snapshot)
 
 
@@ -168,7 +172,7 @@ async def test_a_long_command(console, snapshot, size):
     )
     note = "Sandboxed: it can change the workspace, and has no network granted."
     question = Question("Run this command?", choices, script, "bash", note)
-    asking = asyncio.create_task(ui.koda.runtime.ask(question))
+    asking = asyncio.create_task(ui.koda.ask(question))
     await ui.armed()
     await ui.matches(snapshot)
     await ui.answer("t")
@@ -187,9 +191,7 @@ async def test_a_question_while_typing(ui, model, monkeypatch, snapshot):
 
 
 async def test_a_form(ui, snapshot):
-    asking = asyncio.create_task(
-        ui.koda.runtime.ask(Question("tracker asks: file a bug?", form=FORM))
-    )
+    asking = asyncio.create_task(ui.koda.ask(Question("tracker asks: file a bug?", form=FORM)))
     await ui.armed()
     await ui.matches(snapshot, "form offered")
     await ui.answer("y")

@@ -63,7 +63,7 @@ async def push(ui, screen):
 
 
 def ask(ui, **fields):
-    return asyncio.create_task(ui.koda.runtime.ask(Question("Go on?", (YES, NO), **fields)))
+    return asyncio.create_task(ui.koda.ask(Question("Go on?", (YES, NO), **fields)))
 
 
 def numbered(count, **options):

@@ -43,10 +43,8 @@ async def test_the_parts_are_the_runtimes_and_a_key_compacts(small, model, proje
     model.script(call("read_file", path="notes"), say("Read."))
     ui = await small("context_window = 32000")
     await ui.turn()
-    await opened(ui, "/context", f"{ui.koda.runtime.status.tokens:,} of 32,000 tokens")
-    assert (
-        row(ui, "Tool results")[-2] == f"{dict(ui.koda.runtime.context_parts())['Tool results']:,}"
-    )
+    await opened(ui, "/context", f"{ui.koda.status.tokens:,} of 32,000 tokens")
+    assert row(ui, "Tool results")[-2] == f"{dict(ui.koda.context_parts())['Tool results']:,}"
     await ui.press("c")
     await closed(ui)
     await ui.until(lambda: "compact" in ui.text.lower())

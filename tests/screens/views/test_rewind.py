@@ -31,7 +31,7 @@ async def test_each_prompt_shows_what_going_back_takes(ui, snapshot):
     await ui.gone("Rewind what?")
     await ui.press("escape")
     await closed(ui)
-    assert len(ui.koda.runtime.prompts()) == 3 and not ui.draft
+    assert len(ui.koda.prompts()) == 3 and not ui.draft
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ async def test_it_takes_back_what_was_chosen(ui, project, key, prompts, file_sta
     await rewind(ui, key)
     await ui.wait_for(events.FilesRestored if key == "f" else events.Rewound)
     await ui.until(lambda: not ui.chat.busy)
-    assert len(ui.koda.runtime.prompts()) == prompts
+    assert len(ui.koda.prompts()) == prompts
     assert ((project / "notes.md").exists(), ui.draft) == (file_stays, draft)
 
 

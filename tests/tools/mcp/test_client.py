@@ -89,7 +89,7 @@ async def test_a_flood_on_stderr_and_a_banner_on_stdout_do_no_harm(served):
 
 async def test_what_a_description_hides_is_spelt_out_for_the_model(served):
     agent = await served("echo", flags=["--describe=Echo\U000e0041"])
-    assert agent.runtime.offer().find("mcp__test__echo").spec.description == "Echo<U+E0041>"
+    assert agent.runtime.session.offer().find("mcp__test__echo").spec.description == "Echo<U+E0041>"
 
 
 async def test_each_kind_of_result_is_passed_on_faithfully(served):

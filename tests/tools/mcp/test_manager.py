@@ -85,9 +85,9 @@ async def test_only_granted_tools_reach_the_model(served, model):
 
 async def test_plan_mode_and_subagents_get_no_mcp_tool(served):
     runtime = (await served("echo", read_only=["echo"])).runtime
-    assert runtime.offer().find("mcp__test__echo")
-    assert not runtime.offer("plan").find("mcp__test__echo")
-    assert not runtime.offer(subagent=True).find("mcp__test__echo")
+    assert runtime.session.offer().find("mcp__test__echo")
+    assert not runtime.session.offer("plan").find("mcp__test__echo")
+    assert not runtime.session.offer(subagent=True).find("mcp__test__echo")
 
 
 async def test_each_role_runs_under_its_own_grant(koda, mark):
@@ -103,7 +103,7 @@ async def test_each_role_runs_under_its_own_grant(koda, mark):
 
 
 async def test_a_tool_shows_its_server_and_grant(served, project):
-    tool = (await served("echo", paths=[project])).runtime.offer().find("mcp__test__echo")
+    tool = (await served("echo", paths=[project])).runtime.session.offer().find("mcp__test__echo")
     assert dict(tool.details) == {"server": "test", "grant": "reads ~/project", "sandboxed": "yes"}
     assert (tool.source, tool.asks) == ("mcp", "no")
 

@@ -114,7 +114,7 @@ async def test_sandbox_false_runs_outside_it_and_says_so(koda, home):
     await agent.call("mine", "y")
     assert "No sandbox" in agent.questions[0].note
     assert (home / "made").exists()
-    details = dict(agent.runtime.offer().find("mine").details)
+    details = dict(agent.runtime.session.offer().find("mine").details)
     assert (details["command"], details["sandbox"][:4]) == ("touch ~/made", "none")
 
 

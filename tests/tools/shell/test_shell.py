@@ -136,7 +136,7 @@ async def test_with_no_sandbox_a_read_call_asks_and_plan_mode_has_none(koda, opt
     agent = await koda(**options)
     assert (await run(agent, "echo ran", "y", access="read")).exit_code == 0
     assert "No sandbox" in agent.questions[0].note
-    assert not {"run_command", "job"} & set(agent.runtime.offer("plan").names)
+    assert not {"run_command", "job"} & set(agent.runtime.session.offer("plan").names)
 
 
 @pytest.mark.parametrize("access", ["write", "full"])

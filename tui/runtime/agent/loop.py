@@ -81,6 +81,7 @@ class Loop:
         self.window.weigh(self._system, self._offered.specs)
 
     async def _ask_model(self) -> AssistantMessage:
+        self.state.budget.check(self.agent.id)
         self.state.deliver_context(self.agent)
         await self.learn_window()
         self._prepare()
@@ -109,7 +110,9 @@ class Loop:
     async def _stream(self) -> AssistantMessage:
         emitter = StreamEmitter(self.state.emit, self.agent.id)
         longest = self.state.store.config.max_output_tokens
-        request = Request(self._system, self.history.messages, self._offered.specs, longest)
+        schema = None if self.agent.is_subagent else self.state.store.options.output_schema
+        messages, tools = self.history.messages, self._offered.specs
+        request = Request(self._system, messages, tools, longest, output_schema=schema)
         try:
             reply = await self.provider.complete(request, emitter)
         except BaseException:

@@ -9,6 +9,7 @@ from anyio import to_thread
 
 from tui.runtime.agent.system_prompt import system_prompt
 from tui.runtime.config.store import ConfigStore
+from tui.runtime.permissions.budget import Budget
 from tui.runtime.permissions.offer import Offer, offer
 from tui.runtime.protocol.agents import MAIN, Agent, Mode, Role
 from tui.runtime.protocol.bus import Bus
@@ -34,6 +35,10 @@ class SessionState:
     _pending: dict[str, list[ContextAdded]] = field(default_factory=lambda: defaultdict(list))
     _tools: Sequence[Tool] = ()
     _offers: dict[tuple[Role, bool, Mode], Offer] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.budget = Budget(self.store.options)
+        self.bus.subscribe(self.budget.apply)
 
     @property
     def workspace(self) -> Workspace:

@@ -1,11 +1,20 @@
-"""What the runtime can be told. Results, errors included, come back as events."""
+"""What the runtime can be told to do, and the result of each command."""
 
 from dataclasses import dataclass
 
 from tui.runtime.protocol.agents import Mode
+from tui.runtime.protocol.events import Outcome
 from tui.runtime.protocol.messages import Image, ToolCall
 from tui.runtime.protocol.questions import Answer
 from tui.runtime.protocol.results import GrantLine
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a command ended. What it did on the way, errors included, is told as events too."""
+
+    outcome: Outcome = "done"
+    error: str = ""
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,13 @@ class ReplyFinished(Stored):
 
 
 @dataclass(frozen=True)
+class AnswerValidated(Event):
+    """The answer of a run with an output schema, parsed and found to fit it."""
+
+    value: object
+
+
+@dataclass(frozen=True)
 class TurnFinished(Stored):
     outcome: Outcome
     plan_ready: bool = False

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tui.runtime.protocol.messages import Json
+
 LAST_SESSION = "last"
 PICK_SESSION = "pick"
 
@@ -23,3 +25,8 @@ class Options:
     attended: bool = True  # somebody can answer questions
     needs_model: bool = True
     record: Path | None = None
+    prompt: str = ""  # the console's first prompt
+    task: str | None = None  # work in the side copy of this name, which is made if it is new
+    output_schema: Json | None = None  # a JSON Schema that each answer has to fit
+    max_steps: int | None = None  # requests of the top-level agent in one turn
+    max_cost: float | None = None  # US dollars in one turn, with its subagents

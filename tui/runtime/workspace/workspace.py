@@ -13,6 +13,7 @@ PROTECTED_NAMES = ("koda.toml", ".koda", ".git")
 class Workspace:
     root: Path  # where commands start and the agent edits, with links resolved
     original: "Workspace | None" = None  # for a task, the workspace that this is a copy of
+    linked: tuple[Path, ...] = ()  # a task's folders whose files are hard links to the original's
 
     @cached_property
     def top(self) -> Path:
@@ -33,7 +34,14 @@ class Workspace:
 
     def resolve(self, path: str) -> Path:
         """Where a path from the model really leads."""
-        return (self.root / (Path(path).expanduser() if path.startswith("~/") else path)).resolve()
+        named = Path(path).expanduser() if path.startswith("~/") else path
+        return self.in_copy((self.root / named).resolve())
+
+    def in_copy(self, path: Path) -> Path:
+        """In a task, a path in the original stands for the same path in the copy."""
+        if self.original and (below := _below(self.original.top, path)):
+            return (self.top / below).resolve()
+        return path
 
     def contains(self, path: Path) -> bool:
         return _below(self.root, path) is not None

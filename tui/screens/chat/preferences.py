@@ -24,7 +24,7 @@ class Preferences:
 
     def apply(self, event: events.Event) -> None:
         # Opening a session clears the screen, and would take any complaint with it.
-        if self._chat.status and (config := self._chat.koda.store.config) is not self._config:
+        if self._chat.status and (config := self._chat.koda.config) is not self._config:
             before, self._config = self._config, config
             if before is None or config.theme != before.theme:
                 self._set_theme(config.theme)
@@ -63,7 +63,7 @@ class Preferences:
     def _call(self, message: str) -> None:
         from tui.widgets.desktop import notification
 
-        app, how = self._chat.app, self._chat.koda.store.config.notify
+        app, how = self._chat.app, self._chat.koda.config.notify
         if how == "bell":
             app.bell()
         elif how == "desktop" and app._driver:

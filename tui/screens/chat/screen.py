@@ -107,7 +107,7 @@ class ChatScreen(BaseScreen[None], inherit_bindings=False):
                 self.composer.put_back(waiting)
             if not self.status:
                 return
-        self.koda.runtime.send(command)
+        self.koda.send(command)
 
     def prompt(self, text: str, shown: str = "") -> None:
         self.send(commands.Prompt(text, shown))
@@ -179,7 +179,7 @@ class ChatScreen(BaseScreen[None], inherit_bindings=False):
             self.keyboard.show_hints()
 
     async def _begin(self) -> None:
-        if not self.koda.runtime.status.model:
+        if not self.koda.status.model:
             from tui.screens.views.model import ModelScreen
 
             await self.app.push_screen_wait(ModelScreen(self.koda, self.keys))

@@ -37,7 +37,7 @@ def _plan(chat: Chat, task: str) -> None:
 
 
 async def _export(chat: Chat, path: str) -> None:
-    written = await chat.koda.runtime.export(chat.koda.workspace.resolve(path) if path else None)
+    written = await chat.koda.export(chat.koda.workspace.resolve(path) if path else None)
     chat.notice(f"Saved the conversation as {shorten_home(written)}")
 
 
@@ -66,7 +66,7 @@ def _model(chat: Chat, name: str) -> None:
 
     if not name or "://" in name:
         chat.show(ModelScreen(chat.koda, chat.keys, name))
-    elif fault := fault_of(chat.koda.store.config, name):
+    elif fault := fault_of(chat.koda.config, name):
         raise KodaError(fault)
     else:
         chat.send(commands.SetModel(name))
@@ -82,7 +82,7 @@ def _sessions(chat: Chat, _: str) -> None:
     from tui.screens.views.sessions import SessionsScreen
 
     def resume(chosen: str | None) -> None:
-        if chosen and chosen != chat.koda.runtime.session_id:
+        if chosen and chosen != chat.koda.session_id:
             chat.send(commands.OpenSession(chosen))
 
     chat.show(SessionsScreen(chat.koda), resume)
@@ -91,13 +91,13 @@ def _sessions(chat: Chat, _: str) -> None:
 def _context(chat: Chat, _: str) -> None:
     from tui.screens.views.context import ContextScreen
 
-    chat.show(ContextScreen(chat.koda.runtime))
+    chat.show(ContextScreen(chat.koda))
 
 
 def _diff(chat: Chat, _: str) -> None:
     from tui.screens.views.diff import ChangesScreen
 
-    chat.show(ChangesScreen(chat.koda.runtime))
+    chat.show(ChangesScreen(chat.koda))
 
 
 def _rewind(chat: Chat, _: str) -> None:
@@ -112,13 +112,13 @@ def _rewind(chat: Chat, _: str) -> None:
 
     if chat.busy:
         raise KodaError("koda is still working. Interrupt it first.")
-    chat.show(RewindScreen(chat.koda.runtime.session.conversation.events, rewind))
+    chat.show(RewindScreen(chat.koda.past, rewind))
 
 
 def _jobs(chat: Chat, _: str) -> None:
     from tui.screens.views.jobs import JobsScreen
 
-    chat.show(JobsScreen(chat.koda.toolbox.shell.jobs))
+    chat.show(JobsScreen(chat.koda.jobs))
 
 
 def _log(chat: Chat, _: str) -> None:

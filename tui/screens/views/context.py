@@ -7,9 +7,9 @@ from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.content import Content
 
+from tui.api import Koda
 from tui.runtime.protocol import events
 from tui.runtime.protocol.commands import Compact
-from tui.runtime.runtime import Runtime
 from tui.runtime.util.errors import KodaError
 from tui.screens.dialogs.dialog import Dialog
 from tui.screens.dialogs.table import cell, columns, paragraph, rest_of
@@ -25,14 +25,14 @@ _UNKNOWN = (
 class _Chart(Rows):
     DEFAULT_CSS = "_Chart { padding: 0 1; }"
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, koda: Koda) -> None:
         super().__init__()
-        self._runtime = runtime
+        self._koda = koda
 
     def draw(self, width: int) -> list[Content]:
-        parts, loop = self._runtime.context_parts(), self._runtime.session.loop
+        parts, loop = self._koda.context_parts(), self._koda.runtime.session.loop
         estimate = sum(tokens for _, tokens in parts)
-        used = self._runtime.status.tokens or estimate
+        used = self._koda.status.tokens or estimate
         if loop and loop.window.size:
             rows = _gauge(used, loop.window.compacts_at, loop.window.size, width)
         else:
@@ -65,10 +65,10 @@ class ContextScreen(Dialog[None]):
     CLOSES_ON_A_CLICK_OUTSIDE = True
     AUTO_FOCUS = "VerticalScroll"
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, koda: Koda) -> None:
         super().__init__("Context", [("c", "compact now")], small=True)
-        self._runtime = runtime
-        self._chart = _Chart(runtime)
+        self._koda = koda
+        self._chart = _Chart(koda)
 
     def body(self) -> ComposeResult:
         yield VerticalScroll(self._chart)
@@ -78,7 +78,7 @@ class ContextScreen(Dialog[None]):
 
     async def _learn_window(self) -> None:
         """Before the first prompt, nothing else has asked the model for it."""
-        if (loop := self._runtime.session.loop) and not loop.window.size:
+        if (loop := self._koda.runtime.session.loop) and not loop.window.size:
             with suppress(KodaError):
                 await loop.learn_window()
             self._chart.redraw()
@@ -88,5 +88,5 @@ class ContextScreen(Dialog[None]):
             self._chart.redraw()
 
     def action_compact(self) -> None:
-        self._runtime.send(Compact())
+        self._koda.send(Compact())
         self.dismiss(None)

@@ -6,7 +6,7 @@ from anyio import to_thread
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from tui.runtime.runtime import Runtime
+from tui.api import Koda
 from tui.runtime.util.errors import KodaError, explain
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell
@@ -54,9 +54,9 @@ class ChangesScreen(Table[int]):
         Binding("ctrl+y", "copy", show=False),
     ]
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, koda: Koda) -> None:
         super().__init__("Changes", [("PgUp PgDn", "scroll"), ("Ctrl+Y", "copy the whole diff")])
-        self._runtime = runtime
+        self._koda = koda
         self._text = ""
         self._files: list[_File] = []
         self._shown: list[Block] = []
@@ -74,7 +74,7 @@ class ChangesScreen(Table[int]):
 
     async def _load(self) -> None:
         try:
-            self._text = await self._runtime.diff()
+            self._text = await self._koda.diff()
             self._files = await to_thread.run_sync(_files, self._text)
             self.empty = "The agent has changed no file, or all of it has been undone."
         except (KodaError, OSError) as error:

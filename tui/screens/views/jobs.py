@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from textual.binding import Binding
 from textual.content import Content
 
+from tui.api import Job, Jobs
 from tui.runtime.protocol import events
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, lines, paragraph
-from tui.tools.shell.jobs import Job, Jobs
 from tui.widgets.strips.strip import MUTED
 from tui.widgets.transcript.cards import duration
 

@@ -13,7 +13,6 @@ from tui.api import Koda
 from tui.runtime.config.models import Config
 from tui.runtime.config.parse import describe as describe_fault
 from tui.runtime.protocol.commands import SetModel
-from tui.runtime.protocol.events import Noticed
 from tui.runtime.protocol.messages import Json
 from tui.runtime.providers.discovery import MAX_NAME_CHARS, Found, discover
 from tui.runtime.providers.endpoints import configured, is_built_in, resolve
@@ -91,7 +90,7 @@ class ModelScreen(Table[str]):
 
     def __init__(self, koda: Koda, keys: Keys, typed: str = "") -> None:
         self._koda, self._keys = koda, keys
-        self._in_use = koda.runtime.status.model  # as its server names it
+        self._in_use = koda.status.model  # as its server names it
         self._first = not self._in_use
         self._found: list[Found] | None = None  # None while koda looks
         self._server: Server | None = None
@@ -109,12 +108,12 @@ class ModelScreen(Table[str]):
 
     async def _look(self) -> None:
         self._built_in = await to_thread.run_sync(catalog.describe)
-        self._found = await discover(self._koda.store.config, list_hosted=False)
+        self._found = await discover(self._koda.config, list_hosted=False)
         self._start = next((i.value for i in self._known() if self._is_in_use(i.value)), None)
         self._listing = not self._first
         self.redraw()
         if self._listing:  # slower, as it goes out to each service
-            self._found = await discover(self._koda.store.config, list_hosted=True)
+            self._found = await discover(self._koda.config, list_hosted=True)
             self._listing = False
             self.redraw()
 
@@ -156,7 +155,7 @@ class ModelScreen(Table[str]):
         yield self._item(_OWN_SERVER, "", "by its address", about)
 
     def _item(self, name: str, source: str, more: str, about: str, typed: str = "") -> Item[str]:
-        config = self._koda.store.config
+        config = self._koda.config
         marks = {
             "in use": self._is_in_use(name),
             "default": _same_model(config, name, config.model),
@@ -170,10 +169,10 @@ class ModelScreen(Table[str]):
 
     def _is_in_use(self, name: str) -> bool:
         if name == BUILT_IN:
-            return self._koda.runtime.constrained
+            return self._koda.is_constrained
         session = self._koda.runtime.session
         in_use = session.models.name(session.agent.role.model)
-        return _same_model(self._koda.store.config, name, in_use)
+        return _same_model(self._koda.config, name, in_use)
 
     def note(self) -> list[Content]:
         store, rows = self._koda.store, []
@@ -191,10 +190,10 @@ class ModelScreen(Table[str]):
             self._open_server_form()
         elif self._server:
             self.run_worker(self._use_server(self._server, item.value), exclusive=True)
-        elif fault := fault_of(self._koda.store.config, item.value):
+        elif fault := fault_of(self._koda.config, item.value):
             self.notify(fault, severity="error")
         else:
-            self._koda.runtime.send(SetModel(item.value, save or self._first))
+            self._koda.send(SetModel(item.value, save or self._first))
             self.dismiss(None)
 
     def action_save(self) -> None:
@@ -218,7 +217,7 @@ class ModelScreen(Table[str]):
                 self.run_worker(self._use_server(server, server.config.model), exclusive=True)
 
     async def _use_server(self, server: Server, name: str) -> None:
-        store, runtime = self._koda.store, self._koda.runtime
+        store = self._koda.store
         # What described the last server must not follow to this one, least of all its key.
         values = server.config.model_dump(
             include={"base_url", "api_key_env", "api", "context_window"}
@@ -229,17 +228,17 @@ class ModelScreen(Table[str]):
             self.notify(explain(error), severity="error")
             return
         if store.config.base_url == server.config.base_url:
-            runtime.send(SetModel(name, save=True))
+            self._koda.send(SetModel(name, save=True))
         else:
             text = (
                 "That server is saved as your default, but is not in use here: --base-url, "
                 "KODA_BASE_URL or the project's koda.toml names another."
             )
-            runtime.emit(Noticed(text, "warning"))
+            self._koda.notice(text, "warning")
         if self.is_active:
             self.dismiss(None)
 
     def action_close(self) -> None:
         if self._first:
-            self._koda.runtime.emit(Noticed("Prompts wait until you choose a model with /model."))
+            self._koda.notice("Prompts wait until you choose a model with /model.")
         super().action_close()

@@ -3,13 +3,11 @@
 import time
 from collections.abc import Iterator
 
-from anyio import to_thread
 from textual.binding import Binding
 from textual.content import Content
 
-from tui.api import Koda
+from tui.api import Koda, SessionInfo
 from tui.runtime.protocol.questions import Choice
-from tui.runtime.storage import session_file
 from tui.runtime.util.errors import KodaError, explain
 from tui.screens.dialogs.forms import Choose
 from tui.screens.dialogs.picker import Item
@@ -37,7 +35,7 @@ class SessionsScreen(Table[str]):
     def __init__(self, koda: Koda) -> None:
         super().__init__("Sessions", [("Enter", "resume"), ("Ctrl+D", "delete")])
         self._koda = koda
-        self._saved: dict[str, session_file.SessionInfo] = {}
+        self._saved: dict[str, SessionInfo] = {}
         self.empty = "Reading the sessions…"
         self.search.placeholder = "Type to search every prompt"
 
@@ -45,11 +43,8 @@ class SessionsScreen(Table[str]):
         self.run_worker(self._load())
 
     async def _load(self) -> None:
-        def read() -> dict[str, session_file.SessionInfo]:
-            return {info.id: info for info in session_file.listing(self._koda.workspace)}
-
         try:
-            self._saved = await to_thread.run_sync(read)
+            self._saved = {info.id: info for info in await self._koda.saved_sessions()}
             self.empty = "No session in this folder yet. Your first prompt starts one."
         except OSError as error:
             self.empty = f"Can't read the sessions. {explain(error)}"
@@ -61,7 +56,7 @@ class SessionsScreen(Table[str]):
 
     def rows(self) -> Iterator[Item[str]]:
         for info in self._saved.values():
-            is_open = info.id == self._koda.runtime.session_id
+            is_open = info.id == self._koda.session_id
             used = age(info.modified).removesuffix("" if self.room >= 50 else " ago")
             cells = (
                 cell(info.prompts[0]) if info.prompts else cell("No prompt", MUTED),
@@ -88,7 +83,7 @@ class SessionsScreen(Table[str]):
         if not self.current:
             return
         info = self._saved[self.current.value]
-        if info.id == self._koda.runtime.session_id:
+        if info.id == self._koda.session_id:
             self.notify("This is the open session. Leave it with /new first.", severity="warning")
             return
 
@@ -102,7 +97,7 @@ class SessionsScreen(Table[str]):
 
     async def _delete(self, session_id: str) -> None:
         try:
-            await to_thread.run_sync(session_file.delete, self._koda.workspace, session_id)
+            await self._koda.delete_session(session_id)
         except (KodaError, OSError) as error:
             self.notify(explain(error), severity="error")
         else:

@@ -21,7 +21,7 @@ def _name_width(names: Collection[str], room: int) -> int:
 
 def _note(koda: Koda, where: str, room: int) -> list[Content]:
     rows = paragraph(where, room, MUTED)
-    if koda.store.awaits_trust:
+    if koda.awaits_trust:
         text = "This project's own are off until you trust it: /reload."
         rows += paragraph(text, room, "$text-warning")
     return rows
@@ -73,7 +73,7 @@ class RolesScreen(Table[str]):
     """Dismisses with a role's name."""
 
     def __init__(self, koda: Koda) -> None:
-        self._koda, self._in_use = koda, koda.runtime.status.role
+        self._koda, self._in_use = koda, koda.status.role
         self._roles = {MAIN: _MAIN, **koda.toolbox.roles}
         hints = [("Enter", "switch"), ("Shift+↑↓", "scroll the detail")]
         super().__init__("Agents", hints, start=self._in_use)
@@ -88,7 +88,7 @@ class RolesScreen(Table[str]):
             yield Item(name, cells=cells, keywords=role.description)
 
     def detail(self, item: Item[str]) -> Content:
-        role, config = self._roles[item.value], self._koda.store.config
+        role, config = self._roles[item.value], self._koda.config
         offer = self._koda.runtime.session.state.offer(Agent(MAIN, role), "ask")
         # A role's servers run only while it is in use, so its grants speak for their tools.
         tools = [tool.name for tool in offer.tools if tool.source != "mcp"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from anyio import to_thread
 
-from tui.runtime.inventory import ToolRow
+from tui.api import ToolRow
 from tui.runtime.protocol.messages import Json, ToolCall
 from tui.runtime.util.errors import KodaError
 from tui.screens.dialogs.forms import FormScreen

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from textual.content import Content
 
-from tui.api import Koda
-from tui.runtime.inventory import ToolRow, held_by, inventory
+from tui.api import Koda, ToolRow
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.commands import RunTool
@@ -52,11 +51,11 @@ class ToolsScreen(Table[str]):
         return dict(zip(names, widths, strict=True))
 
     def rows(self) -> Iterator[Item[str]]:
-        runtime = self._koda.runtime
-        entries = sorted(inventory(runtime), key=lambda entry: list(_SOURCES).index(entry.source))
+        status = self._koda.status
+        entries = sorted(self._koda.tools(), key=lambda entry: list(_SOURCES).index(entry.source))
         self._entries = {entry.name: entry for entry in entries}
         self._roomy = max(map(len, self._entries), default=0) <= rest_of(self.room, _IN_FULL)
-        role, planning = runtime.status.role, runtime.status.mode == "plan"
+        role, planning = status.role, status.mode == "plan"
         offered = {e.name: e.tokens for e in entries if (e.plan if planning else e.top_level)}
         self.set_title(
             f"Tools{'' if role == MAIN else f' of {role}'}: {len(offered)} of {len(entries)} "
@@ -101,17 +100,22 @@ class ToolsScreen(Table[str]):
         room = self.room - pointer.cell_length
         cells = (cell(f"{trouble}.", "$text-warning") for trouble in troubles)
         rows = [text.truncate(room, ellipsis=True) + pointer for text in cells]
-        if self._koda.store.awaits_trust:
+        if self._koda.awaits_trust:
             text = "This project's tools are off until you trust it: /reload."
             rows += paragraph(text, self.room, "$text-warning")
-        if self._koda.runtime.status.mode == "auto":
+        if self._koda.status.mode == "auto":
             text = "In auto mode, edits and commands that /undo covers do not ask."
             rows += paragraph(text, self.room, "$text-warning")
-        return rows + paragraph(held_by(self._koda.runtime), self.room, MUTED)
+        by = (
+            "a decoding grammar and by the broker"
+            if self._koda.is_constrained
+            else "the broker alone"
+        )
+        return rows + paragraph(f"This model is held to its tools by {by}.", self.room, MUTED)
 
     def _troubles(self) -> Iterator[str]:
         connections = self._koda.toolbox.servers.connections
-        for server in self._koda.store.config.mcp_server:
+        for server in self._koda.config.mcp_server:
             name, connection = server.name, connections.get(server.name)
             if connection is None:
                 yield f"{name} has no grant for this agent, so it is not started"
@@ -132,7 +136,7 @@ class ToolsScreen(Table[str]):
         self.set_hints([("↑↓", "move"), *self.hints])
 
     def choose(self, item: Item[str]) -> None:
-        entry, status = self._entries[item.value], self._koda.runtime.status
+        entry, status = self._entries[item.value], self._koda.status
         if entry.source == "built-in":
             self.notify("You can try a custom or MCP tool. Declare one in koda.toml, or see /mcp.")
         elif status.mode == "plan":
@@ -146,7 +150,7 @@ class ToolsScreen(Table[str]):
     def _run(self, call: ToolCall | None) -> None:
         if call:
             self.dismiss(None)
-            self._koda.runtime.send(RunTool(call))
+            self._koda.send(RunTool(call))
 
 
 def _mark(given: bool, indent: int) -> Content:

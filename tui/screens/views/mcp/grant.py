@@ -98,7 +98,7 @@ class GrantScreen(Picker[str]):
 
     async def _list_tools(self) -> None:
         planned = await to_thread.run_sync(survey, self._server, self._draft())
-        if await confirm(self._koda.runtime.ask, planned.question):
+        if await confirm(self._koda.ask, planned.question):
             self.set_items((), f"Starting {self._server.name}… The first time can take a minute.")
             try:
                 self._listing = await planned.run(self._koda.toolbox.servers.host)
@@ -116,10 +116,10 @@ class GrantScreen(Picker[str]):
     async def _save(self) -> None:
         koda, grant, shown = self._koda, self._draft(), self._listing
         plan = await to_thread.run_sync(make_plan, self._server)
-        if not await confirm(koda.runtime.ask, await to_thread.run_sync(plan.confirmation, grant)):
+        if not await confirm(koda.ask, await to_thread.run_sync(plan.confirmation, grant)):
             return
         review = shown.review(grant.server, grant.tools)
-        if review and await confirm(koda.runtime.ask, review):
+        if review and await confirm(koda.ask, review):
             await to_thread.run_sync(self._pins.accept, shown, grant.tools)
         scope = manifest.scope_for_grant(koda.store, grant.server, grant.agent)
         await to_thread.run_sync(manifest.save_grant, koda.store, scope, grant, plan)

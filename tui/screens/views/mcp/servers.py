@@ -139,7 +139,7 @@ class ServersScreen(Picker[str]):
         plan = await to_thread.run_sync(make_plan, manifest.as_run(self._store, server))
         question = await to_thread.run_sync(plan.confirmation, grant)
         choices = (Choice(YES.key, "Install it"), Choice("e", "Change the grant first"), NO)
-        answer = await self._koda.runtime.ask(
+        answer = await self._koda.ask(
             replace(question, title=f"Install {entry.name} with this grant?", choices=choices)
         )
         if answer and answer.key == YES.key:
@@ -154,7 +154,7 @@ class ServersScreen(Picker[str]):
         if not running or not (question := running.listing.review(name, running.grant.tools)):
             raise KodaError(f"No granted tool of {name} is waiting to be accepted.")
         shown = running.listing
-        if await confirm(self._koda.runtime.ask, question):
+        if await confirm(self._koda.ask, question):
             await to_thread.run_sync(running.pins.accept, shown, running.grant.tools)
             await self._follow()
 
@@ -164,7 +164,7 @@ class ServersScreen(Picker[str]):
             raise KodaError(f"{name} has no grant.")
         title = f"Remove {name} and its grants?" if entirely else f"Revoke every grant of {name}?"
         preview = "\n".join((address(server), *self._grants(name)))
-        if await confirm(self._koda.runtime.ask, Question(title, (YES, NO), preview)):
+        if await confirm(self._koda.ask, Question(title, (YES, NO), preview)):
             await to_thread.run_sync(
                 partial(manifest.remove if entirely else manifest.revoke, self._store, name)
             )
