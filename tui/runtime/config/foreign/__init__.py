@@ -1,0 +1,1 @@
+"""The files of other coding agents, which koda reads where they are."""
