@@ -53,8 +53,9 @@ async def answer(home, best, command, workspace, policy, **options):
     os.environ["HOME"] = home
     sandbox = Sandbox(Workspace(Path(home, "project")), best=Tier(best))
     if policy is not None:
-        paths, write_paths, hosts = policy
-        policy = Policy(tuple(map(Path, paths)), tuple(map(Path, write_paths)), tuple(hosts))
+        paths, write_paths, hosts, *denied = policy
+        granted = tuple(map(Path, paths)), tuple(map(Path, write_paths)), tuple(hosts)
+        policy = Policy(*granted, *(tuple(map(Path, each)) for each in denied))
     try:
         ran = await run(sandbox, command, workspace, policy, **options)
     finally:

@@ -95,13 +95,17 @@ class ApprovalRules:
     def _write(self, effect: WritesFile, mode: Mode) -> Approval | None:
         from tui.runtime.sandbox.view.secret_index import linked_secrets, steers_git
 
-        path, root = effect.path, self._workspace.root
+        path = effect.path
         title = f"{'Edit' if path.exists() else 'Create'} {self._workspace.show(path)}?"
-        if self._workspace.is_protected(path) or self._is_kodas_own(path) or steers_git(root, path):
+        if (
+            self._workspace.is_protected(path)
+            or self._is_kodas_own(path)
+            or steers_git(self._workspace, path)
+        ):
             note = "This file decides what koda or git may run, so every change to it asks."
         elif not self._workspace.contains(path):
             note = "This file is outside the workspace."
-        elif is_secret(path) or path in linked_secrets(root):
+        elif is_secret(path) or path in linked_secrets(self._workspace):
             note = "This is a secret file."
         elif mode == "auto" or "edits" in self._rules:
             return None

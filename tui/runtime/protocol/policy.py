@@ -55,6 +55,9 @@ class Policy:
     paths: tuple[Path, ...] = ()  # absolute
     write_paths: tuple[Path, ...] = ()
     network_hosts: tuple[str, ...] = ()  # an entry with no port stands for every port
+    # What deny rules take away, whatever the fields above grant.
+    unreadable: tuple[Path, ...] = ()
+    unwritable: tuple[Path, ...] = ()
 
     def allows_host(self, host: str, port: int) -> bool:
         try:

@@ -23,14 +23,14 @@ _SERVER_VARIABLES = {"LD_LIBRARY_PATH", "HOME", "XDG_STATE_HOME", "XDG_CACHE_HOM
 
 
 class ForkServer:
-    """It ends when koda's side of its socket closes, and removes `scratch` as it goes."""
+    """It ends when koda's side of its socket closes, and removes both folders as it goes."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, tmp: Path) -> None:
         """Blocking."""
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-X", "utf8", str(SERVER), str(scratch)],
+                [sys.executable, "-I", "-S", "-X", "utf8", SERVER, scratch, tmp],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

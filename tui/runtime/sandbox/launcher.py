@@ -3,7 +3,6 @@
 import socket
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager, closing
-from pathlib import Path
 
 import anyio
 from anyio import to_thread
@@ -15,7 +14,9 @@ from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.view import environment
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.sandbox.view.planner import Planner, new_scratch
+from tui.runtime.sandbox.view.tmp import SharedTmp
 from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.workspace.workspace import Workspace
 
 PROXY_PORT = 61080  # inside a network namespace; above the ports that Linux hands out by itself
 PROBE_PATIENCE_S = 20
@@ -38,11 +39,13 @@ def _supervised(launch: Launch, tier: Tier, layout: Layout) -> wire.Supervised:
 class Launcher:
     """The fork server and the planner share a scratch folder, and so a lifetime."""
 
-    def __init__(self, workspace: Path, withheld: Callable[[], Collection[str]]) -> None:
+    def __init__(
+        self, workspace: Workspace, tmp: SharedTmp, withheld: Callable[[], Collection[str]]
+    ) -> None:
         """Blocking."""
         self.scratch = new_scratch()
-        self.server = ForkServer(self.scratch)
-        self.planner = Planner(workspace, self.scratch)
+        self.server = ForkServer(self.scratch, tmp.base)
+        self.planner = Planner(workspace.root, self.scratch, tmp)
         self._withheld = withheld
 
     @asynccontextmanager

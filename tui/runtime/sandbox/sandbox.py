@@ -12,6 +12,7 @@ from tui.runtime.sandbox import tiers
 from tui.runtime.sandbox.launch import Launch, Process, Tier
 from tui.runtime.sandbox.launcher import Launcher
 from tui.runtime.sandbox.protected import unreported
+from tui.runtime.sandbox.view.tmp import SharedTmp
 from tui.runtime.util import network_log
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.workspace.workspace import Workspace
@@ -35,6 +36,7 @@ class Sandbox:
         self.tier = Tier.NONE
         self.gaps = tiers.gaps(self.tier)
         self.advice = "" if enabled else "The sandbox is off because of --no-sandbox."
+        self.tmp = SharedTmp(workspace)
         self._workspace = workspace
         self._withheld = withheld
         self._resolver = resolver
@@ -43,6 +45,11 @@ class Sandbox:
         self._detecting, self._starting = anyio.Lock(), anyio.Lock(fast_acquire=True)
         self._launcher: Launcher | None = None
         self._launches: Launches | None = None
+
+    @property
+    def summary(self) -> str:
+        """For the model: how commands behave on the tier in force."""
+        return tiers.SUMMARIES[self.tier]
 
     async def detect(self) -> None:
         """By running the launcher: on Ubuntu the first step succeeds and a later one fails."""
@@ -53,6 +60,7 @@ class Sandbox:
                     failures[tier] = failure
                 else:
                     self.tier, self.gaps = tier, tiers.gaps(tier)
+                    self.tmp.replaces_tmp = tier != Tier.SEATBELT
                     break
             self._untried = []
             self.advice = self.advice or tiers.advice(failures)
@@ -81,14 +89,14 @@ class Sandbox:
 
     async def reset(self) -> None:
         """A new conversation gets a new temporary folder."""
-        if self._launcher:
-            await to_thread.run_sync(self._launcher.planner.renew_tmp)
+        await to_thread.run_sync(self.tmp.renew)
 
     async def aclose(self) -> None:
         launcher, self._launcher, self._launches = self._launcher, None, None
-        if launcher:
-            with anyio.CancelScope(shield=True):
+        with anyio.CancelScope(shield=True):
+            if launcher:
                 await to_thread.run_sync(launcher.server.close)
+            await to_thread.run_sync(self.tmp.remove)
 
     async def _probe(self, tier: Tier) -> str:
         try:
@@ -100,9 +108,10 @@ class Sandbox:
 
     async def _running_launcher(self) -> Launcher:
         if not (self._launcher and self._launcher.server.is_running):
-            await self.aclose()
-            root = self._workspace.root
-            self._launcher = await to_thread.run_sync(Launcher, root, self._withheld)
+            self._launches = None
+            self._launcher = await to_thread.run_sync(
+                Launcher, self._workspace, self.tmp, self._withheld
+            )
         return self._launcher
 
     async def _attending(self) -> "Launches":

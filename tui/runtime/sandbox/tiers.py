@@ -20,6 +20,18 @@ _GAPS = {
     ),
     Tier.NONE: ("Nothing confines a command: it can read, change and reach whatever you can.",),
 }
+SUMMARIES = {
+    Tier.NAMESPACES: "Commands run in a sandbox that shows the project, installed tools and a "
+    'private /tmp. With access="read", writes succeed and are then discarded, and nothing can '
+    "be reached over the network, not even a background job.",
+    Tier.LANDLOCK: "Commands run in a sandbox that opens the project, installed tools and "
+    '$TMPDIR. With access="read", a write to the project fails, and nothing can be reached over '
+    "the network, not even a background job.",
+    Tier.SEATBELT: "Commands run in a sandbox that opens the project, installed tools and "
+    '$TMPDIR, but not /tmp. With access="read", a write to the project fails and nothing can be '
+    "reached over the network.",
+    Tier.NONE: "Commands run with no sandbox, so each one needs the user's approval.",
+}
 _FOR_NAMESPACES = (
     "On Ubuntu 24.04 and later, allow user namespaces with an AppArmor profile or "
     "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. "

@@ -68,7 +68,7 @@ class Snapshots:
 
     async def diff(self, changes: Sequence[FileChange]) -> str:
         def render(store: CheckpointStore) -> str:
-            linked, parts = linked_secrets(self._root), []
+            linked, parts = linked_secrets(self._workspace), []
             for change in changes:
                 from_thread.check_cancelled()
                 path = self._root / change.path

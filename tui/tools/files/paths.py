@@ -31,7 +31,7 @@ def reach(workspace: Workspace, given: str) -> ReadsPath:
     from tui.runtime.sandbox.view.secret_index import linked_secrets
 
     path = locate(workspace, given)
-    secret = is_secret(workspace.root / given) or path in linked_secrets(workspace.root, path)
+    secret = is_secret(workspace.root / given) or path in linked_secrets(workspace, path)
     return ReadsPath(path, secret)
 
 

@@ -128,7 +128,7 @@ class _Search:
                 yield relative, [relative]
             return
         glob, below_start = self._glob, 0 if relative == "." else len(relative) + 1
-        linked = {os.path.relpath(p, self._base) for p in linked_secrets(self._workspace.root)}
+        linked = {os.path.relpath(p, self._base) for p in linked_secrets(self._workspace)}
 
         def is_wanted(path: str, file: Entry) -> bool:
             if glob and not (glob(path) or (below_start and glob(path[below_start:]))):

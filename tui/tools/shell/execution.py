@@ -1,9 +1,7 @@
 """The one path of every shell command: its effect for the broker, its launch, and its result."""
 
-import math
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,36 +18,12 @@ from tui.runtime.protocol.tool import CallContext, Refusal
 from tui.runtime.sandbox.launch import Launch, Process, Tier
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import network_log
+from tui.runtime.util.timeout import UserClock
 from tui.tools.shell.capture import Capture, Live
 from tui.tools.shell.command import Command
 from tui.tools.shell.outcomes import Ending, result_of
 
 LIVE_INTERVAL_S = 0.05
-
-
-class _Timeout:
-    """Stands still while the user is being asked."""
-
-    def __init__(self, seconds: float) -> None:
-        self.scope = anyio.CancelScope()
-        self._left = seconds
-        self._pauses = 0
-
-    def start(self) -> anyio.CancelScope:
-        if not self._pauses:
-            self.scope.deadline = anyio.current_time() + self._left
-        return self.scope
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        if self.scope.deadline != math.inf:
-            self._left, self.scope.deadline = self.scope.deadline - anyio.current_time(), math.inf
-        self._pauses += 1
-        try:
-            yield
-        finally:
-            self._pauses -= 1
-            self.start()
 
 
 @dataclass(frozen=True)
@@ -86,7 +60,7 @@ class Execution:
 
     async def perform(self, watch: Callable[[bytes], None], stop: anyio.CancelScope) -> Ending:
         """Runs it to its end, its timeout or `stop`. Cancelling ends all its processes too."""
-        timeout = _Timeout(self.command.timeout_s)
+        clock = UserClock()
         status = None
 
         async def drain(process: Process) -> None:
@@ -94,17 +68,17 @@ class Execution:
                 self.output.write(chunk)
                 watch(chunk)
 
-        async with self.sandbox.spawn(self._launch(timeout, stop)) as process:
+        async with self.sandbox.spawn(self._launch(clock, stop)) as process:
             async with anyio.create_task_group() as group:
                 group.start_soon(drain, process)
-                with stop, timeout.start():
+                with stop, clock.limit(self.command.timeout_s):
                     status = await process.wait()
                 if status is None:
                     await process.stop()
             report = await process.report(self.output.sample)
         return Ending(status, report, stopped=status is None and stop.cancel_called)
 
-    def _launch(self, timeout: _Timeout, stop: anyio.CancelScope) -> Launch:
+    def _launch(self, clock: UserClock, stop: anyio.CancelScope) -> Launch:
         command, policy = self.command, self.effect.policy
         if policy and self.effect.unmask:  # the approval may have added one of those lines
             granted = _table(self.store, command).policy.paths
@@ -118,7 +92,7 @@ class Execution:
             )
             if _table(self.store, command).policy.allows_host(host, port):
                 return True  # granted since the command started
-            with timeout.paused():
+            with clock.paused():
                 try:
                     await self.context.permit(effect)
                 except Refusal:

@@ -48,22 +48,22 @@ def test_a_tree_past_the_limit_is_refused_every_time(project, monkeypatch):
 
 
 @pytest.mark.parametrize("most_folders", [1, 100])
-def test_what_a_secret_name_links_to_is_secret(project, monkeypatch, most_folders):
+def test_what_a_secret_name_links_to_is_secret(workspace, project, monkeypatch, most_folders):
     monkeypatch.setattr(secret_index, "MAX_FOLDERS", most_folders)
     write(project, {"conf/dev": "", "conf/other": ""})
     (project / "step").symlink_to("conf/dev")
     (project / ".env").symlink_to("step")
     (project / ".env.example").symlink_to("conf/other")
-    assert secret_index.linked_secrets(project) == {project / "conf/dev"}
+    assert secret_index.linked_secrets(workspace) == {project / "conf/dev"}
 
 
-def test_without_inotify_a_later_read_checks_only_a_few_folders(project, monkeypatch):
-    monkeypatch.setattr(secret_index, "_tells_of_changes", lambda _: False)
+def test_without_inotify_a_later_read_checks_only_a_few_folders(workspace, project, monkeypatch):
+    monkeypatch.setattr(secret_index, "supports_inotify", lambda _: False)
     monkeypatch.setattr(secret_index, "MAX_CHECKED_FOR_A_READ", 1)
     write(project, {f"{name}/deep/dev": "" for name in "abc"})
     a, b, c = (project / name / "deep/dev" for name in "abc")
     (project / "a/.env").symlink_to(a)
-    assert secret_index.linked_secrets(project, b) == {a}
+    assert secret_index.linked_secrets(workspace, b) == {a}
     (project / "b/.env").symlink_to(b)
     (project / "c/.env").symlink_to(c)
     checked, check = [], secret_index.Index._is_unchanged
@@ -72,17 +72,17 @@ def test_without_inotify_a_later_read_checks_only_a_few_folders(project, monkeyp
         "_is_unchanged",
         lambda *given: checked.append(given[1]) or check(*given),
     )
-    assert b in secret_index.linked_secrets(project, b)
+    assert b in secret_index.linked_secrets(workspace, b)
     assert set(checked) == {str(folder) for folder in b.parents[:3]}
-    assert secret_index.linked_secrets(project) == {a, b, c}
+    assert secret_index.linked_secrets(workspace) == {a, b, c}
 
 
-async def test_removing_a_secret_link_does_not_unmask_its_file(sandbox, project):
+async def test_removing_a_secret_link_does_not_unmask_its_file(sandbox, workspace, project):
     write(project, {"conf/dev": "KEY", "app/code": ""})
     (project / "app/.env").symlink_to("../conf/dev")
     assert (await run(sandbox, "rm app/.env; cat conf/dev")).output == ""
     assert (await run(sandbox, "cat conf/dev", "throwaway")).report.masked == ("conf/dev",)
-    assert secret_index.linked_secrets(project) == {project / "conf/dev"}
+    assert secret_index.linked_secrets(workspace) == {project / "conf/dev"}
 
 
 @pytest.mark.parametrize(
@@ -97,10 +97,10 @@ async def test_removing_a_secret_link_does_not_unmask_its_file(sandbox, project)
         ("almost/config", False),
     ],
 )
-def test_the_files_that_git_obeys_are_known_by_any_name(project, name, steers):
+def test_the_files_that_git_obeys_are_known_by_any_name(workspace, project, name, steers):
     write(project, dict.fromkeys(("tools/other", "almost/objects/a", "almost/refs/a"), ""))
     make_repository(project)
     git(project, "config", "core.hooksPath", "tools/hooks")
     git(project, "config", "include.path", "../shared.gitconfig")
     git(project, "init", "-q", "--bare", "deep/store")
-    assert secret_index.steers_git(project, project / name) is steers
+    assert secret_index.steers_git(workspace, project / name) is steers

@@ -19,26 +19,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from tui.runtime.sandbox.helper import kernel, landlock, seccomp, wire
+from tui.runtime.sandbox.helper.folders import remove_tree
 from tui.runtime.sandbox.helper.masks import Masks
 from tui.runtime.sandbox.helper.mounts import Tree
 from tui.runtime.sandbox.helper.supervisor import Supervisor
 
 LINUX = sys.platform == "linux" and bool(kernel.NUMBER)
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
-
-
-def remove_tree(folder: str) -> None:
-    """Also what a command has made unreadable or read-only."""
-    with suppress(OSError):  # it is usually empty, and the import takes longer than a launch
-        return os.rmdir(folder)
-    import shutil
-
-    for above, names, _ in os.walk(folder):
-        for path in (os.path.join(above, name) for name in names):
-            with suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    return shutil.rmtree(folder, ignore_errors=True)
 
 
 def _children() -> list[int]:

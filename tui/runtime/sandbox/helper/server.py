@@ -1,6 +1,6 @@
 """The fork server. Starting Python for each command would cost more than all the rest.
 
-koda runs this file by path, with a socket as its stdin and its scratch folder as the argument.
+koda runs this file by path, with a socket as its stdin and its scratch folders as arguments.
 Each request is one byte, with the launch's control socket and standard streams attached.
 """
 
@@ -15,7 +15,8 @@ if __name__ == "__main__":
     sys.path.append(__file__.rsplit("/", 5)[0])
 
 from tui.runtime.sandbox.helper import kernel, seccomp, wire
-from tui.runtime.sandbox.helper.keeper import LINUX, Keeper, remove_tree
+from tui.runtime.sandbox.helper.folders import remove_tree
+from tui.runtime.sandbox.helper.keeper import LINUX, Keeper
 
 _USER_MOUNT_NET_PID_IPC = 0x10000000 | 0x20000 | 0x40000000 | 0x20000000 | 0x8000000
 
@@ -93,7 +94,8 @@ def main() -> None:
         take_back = [sys.executable, "-P", "-m", "tui.runtime.sandbox.protected.revert", scratch]
         os.posix_spawn(sys.executable, take_back, os.environ)
         _wait_for_children()
-    remove_tree(scratch)
+    for folder in sys.argv[1:]:
+        remove_tree(folder)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.view import environment, toolchains
 from tui.runtime.sandbox.view.layout import CONFIG_NAMES, VISIBLE, Layout, View, trace
 from tui.runtime.sandbox.view.secret_index import Findings, Index, index_of, own_folders
+from tui.runtime.sandbox.view.tmp import SharedTmp
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import KodaError
 
@@ -33,7 +34,7 @@ def new_scratch() -> Path:
 
 
 class Planner:
-    def __init__(self, workspace: Path, scratch: Path) -> None:
+    def __init__(self, workspace: Path, scratch: Path, tmp: SharedTmp) -> None:
         self._workspace = workspace
         self._root = str(workspace)
         self._scratch = scratch
@@ -51,19 +52,12 @@ class Planner:
             )  # before read_file gets one
         lasts = within(str(scratch), os.path.realpath(dirs.cache_dir()))
         self._cache = (scratch.parent if lasts else scratch) / dirs.folder_key(workspace)
-        self.tmp = tempfile.mkdtemp(prefix="t", dir=scratch)
-
-    def renew_tmp(self) -> None:
-        from tui.runtime.sandbox.helper.keeper import remove_tree
-
-        old, self.tmp = self.tmp, tempfile.mkdtemp(prefix="t", dir=self._scratch)
-        self._tools = None
-        remove_tree(old)
+        self._tmp = tmp
 
     def plan(self, launch: Launch, tier: Tier) -> Layout:
         is_server, policy = launch.workspace == "absent", launch.policy
         if policy is None:
-            return Layout(self.tmp if is_server else self._root)
+            return Layout(str(self._tmp.folder) if is_server else self._root)
         layout = Layout(self._root, self._system() if is_server else self._toolchains())
         if is_server:
             self._furnish_server(layout, tier)
@@ -204,12 +198,12 @@ class Planner:
             view.show([users_cargo / "registry"])  # with no network, it needs what the user fetched
             layout.env["CARGO_HOME"] = str(users_cargo)
         if tier == Tier.NAMESPACES:
-            layout.tmp = self.tmp, kind
+            layout.tmp = str(self._tmp.folder), kind
             layout.env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # each layer is a mount
             layout.read_only_env = environment.caches_out_of_workspace("/tmp")
         else:
-            view.layers[self.tmp] = kind
-            layout.env["TMPDIR"] = self.tmp
+            view.layers[str(self._tmp.folder)] = kind
+            layout.env["TMPDIR"] = str(self._tmp.folder)
             if not writes:
                 own = layout.env["TMPDIR"] = self._private_folder(layout, self._scratch)
                 layout.env |= environment.package_caches(Path(own))

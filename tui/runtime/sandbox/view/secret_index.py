@@ -9,10 +9,9 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tui.runtime.sandbox.git import config_files, repos
 from tui.runtime.sandbox.helper import kernel
@@ -25,7 +24,7 @@ from tui.runtime.workspace.secret_files import (
     is_secret_name,
     may_be_secret,
 )
-from tui.runtime.workspace.workspace import PROTECTED_NAMES
+from tui.runtime.workspace.workspace import PROTECTED_NAMES, Workspace
 
 MAX_FOLDERS = 300_000
 MAX_CHECKED_FOR_A_READ = 500  # folders, where there is no inotify
@@ -57,7 +56,8 @@ def own_folders() -> list[str]:
     return [os.path.realpath(folder) for folder in dirs.own_dirs()]
 
 
-def _tells_of_changes(root: str) -> bool:
+def supports_inotify(root: str) -> bool:
+    """Whether inotify reports every change below this folder."""
     if sys.platform != "linux" or not kernel.NUMBER:
         return False
     rows = [row.split() for row in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()]
@@ -85,7 +85,7 @@ class Index:
         self._watches: dict[int, str] = {}
         self._spare_watches = 0
         with suppress(OSError):
-            if _tells_of_changes(root):
+            if supports_inotify(root):
                 limit = Path("/proc/sys/fs/inotify/max_user_watches").read_text()
                 self._spare_watches = int(limit) // 2  # the user's editor needs some too
                 self._inotify = kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
@@ -232,6 +232,7 @@ class Index:
 
 
 _in_use = WeakValueDictionary[str, Index]()
+_held = WeakKeyDictionary[Workspace, Index]()
 
 
 def index_of(root: str) -> Index:
@@ -239,29 +240,33 @@ def index_of(root: str) -> Index:
     return _in_use.get(root) or _in_use.setdefault(root, Index(root))
 
 
-_workspace_index = lru_cache(1)(index_of)
+def workspace_index(workspace: Workspace) -> Index:
+    """The index of the workspace's repository, which lives as long as the workspace does."""
+    return _held.get(workspace) or _held.setdefault(workspace, index_of(str(workspace.top)))
 
 
-def _in_workspace(root: Path, reading: Path | None = None) -> Findings:
-    """Where the tree is too large to search, and so no command runs, its top alone."""
+def _in_workspace(workspace: Workspace, reading: Path | None = None) -> Findings:
+    """In a tree that is too large to search, no command runs, and only the root is looked at."""
+    index, root = workspace_index(workspace), workspace.root
     with suppress(KodaError):
-        if not (index := _workspace_index(str(root))).is_too_large:
+        if not index.is_too_large:
             return index.current(reading=reading)
     links = [path for path in root.iterdir() if is_secret_name(path.name) and path.is_symlink()]
     index.linked |= set(map(os.path.realpath, links))
     return Findings(repositories=[f"{root}/.git"])
 
 
-def linked_secrets(root: Path, reading: Path | None = None) -> frozenset[Path]:
+def linked_secrets(workspace: Workspace, reading: Path | None = None) -> frozenset[Path]:
     """The files that a secret name in the workspace links to, as in `.env -> conf/dev`."""
-    _in_workspace(root, reading)
-    return frozenset(map(Path, _workspace_index(str(root)).linked))
+    _in_workspace(workspace, reading)
+    return frozenset(map(Path, workspace_index(workspace).linked))
 
 
-def steers_git(root: Path, path: Path) -> bool:
+def steers_git(workspace: Workspace, path: Path) -> bool:
     """Whether git obeys this file, by whatever name: a hook, a config, a bare repository's."""
+    root = workspace.top
     users = config_files.with_includes(config_files.user_files())
-    for found in (*_in_workspace(root).repositories, *repos.above(root)):
+    for found in (*_in_workspace(workspace).repositories, *repos.above(root)):
         repository = repos.Repository(found)
         for place in (*repository.folders, *repository.steered_from(users)):
             if within(str(path), place) and not within(str(root), place):
