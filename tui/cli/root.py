@@ -9,13 +9,14 @@ from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from tui import __version__
 from tui.cli import SUBCOMMANDS
 from tui.cli.shared import in_project, say
+from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.options import LAST_SESSION, PICK_SESSION, Options
 from tui.runtime.util.errors import ConfigError, explain
 from tui.terminal.early_input import LINE
@@ -60,6 +61,11 @@ class Root(click.Group):
     "--api",
     type=click.Choice(["chat", "responses", "anthropic"], case_sensitive=False),
     help="Its protocol; inferred for known hosts.",
+)
+@click.option(
+    "--effort",
+    type=click.Choice(get_args(Effort), case_sensitive=False),
+    help="How hard the model thinks; medium unless set.",
 )
 @click.option("--plan", is_flag=True, help="Start in plan mode, which changes nothing.")
 @click.option("--agent", metavar="NAME", help="Run as this role.")

@@ -15,6 +15,7 @@ from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.agents import Mode
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.tool import Toolbox
+from tui.runtime.providers.selection import effort_in_use
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.session import Session
 from tui.runtime.util.errors import ConfigError, KodaError, explain
@@ -84,6 +85,7 @@ class Runtime:
             window=loop.window.size if loop else None,
             cost=session.conversation.cost,
             withheld=self._withheld_by_plan() if session.state.mode == "plan" else (),
+            effort=effort_in_use(loop.provider, session.state.effort(loop.agent)) if loop else None,
         )
 
     def _withheld_by_plan(self) -> tuple[str, ...]:
@@ -105,7 +107,7 @@ class Runtime:
             case commands.SetMode("ask" | "plan" as mode):
                 self.session.set_mode(mode)
                 pending.end(commands.Result())
-            case commands.SetMode() | commands.AddGrants() if self._tasks:
+            case commands.SetMode() | commands.SetEffort() | commands.AddGrants() if self._tasks:
                 self._tasks.start_soon(self._perform_at_once, pending)
             case _ if working and isinstance(command, _ONLY_WHEN_IDLE):
                 refusal = "koda is still working. Interrupt it first."
@@ -202,6 +204,8 @@ class Runtime:
                 await self._enter_auto()
             case commands.SetModel():
                 await session.set_model(command.name, save=command.save)
+            case commands.SetEffort():
+                await session.set_effort(command.effort, save=command.save)
             case commands.SetRole():
                 await session.set_role(command.name)
             case commands.Reload():

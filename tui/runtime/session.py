@@ -21,7 +21,7 @@ from tui.runtime.permissions.broker import Broker
 from tui.runtime.permissions.offer import Offer
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import commands, events
-from tui.runtime.protocol.agents import MAIN, Agent, Mode
+from tui.runtime.protocol.agents import MAIN, Agent, Effort, Mode
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.protocol.options import PICK_SESSION
@@ -55,6 +55,7 @@ class Session:
         self.state = SessionState(
             store, sandbox, toolbox, bus, self.undo, self.conversation.file.results, mode
         )
+        self.state.chosen_effort = store.options.effort
         self._broker = Broker(self.state, self._delegate)
         bus.subscribe(self._record)
 
@@ -126,6 +127,7 @@ class Session:
         if settings := opened.settings:
             # Auto mode, like "always", is given for one sitting.
             self.state.mode = "plan" if settings.mode == "plan" else "ask"
+            self.state.chosen_effort = self._store.options.effort or settings.effort
         self._keep_role(settings.role if settings else self.agent.role.name)
 
     def _record(self, event: events.Event) -> None:
@@ -139,6 +141,13 @@ class Session:
         self.state.mode = mode
         self._broker.approver.reconsider()
         self._save_settings()
+
+    async def set_effort(self, effort: Effort | None, *, save: bool) -> None:
+        self.state.chosen_effort = effort
+        self._save_settings()
+        if save:
+            await to_thread.run_sync(lambda: self._store.set_values("user", effort=effort))
+            self._emit(events.Noticed("Saved as the default effort."))
 
     async def set_role(self, name: str) -> None:
         self._take_role(name)
@@ -192,7 +201,8 @@ class Session:
         self._take_role(name)
 
     def _save_settings(self) -> None:
-        settings = events.SettingsChanged(self.state.mode, self.agent.role.name)
+        state = self.state
+        settings = events.SettingsChanged(state.mode, self.agent.role.name, state.chosen_effort)
         if settings != (self.conversation.settings or events.SettingsChanged("ask", MAIN)):
             self._emit(settings)
 

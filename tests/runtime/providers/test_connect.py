@@ -12,10 +12,10 @@ from tests.support.model_client import complete
 from tests.support.program import run_koda, scripted
 from tui.runtime.config.models import Config
 from tui.runtime.config.presets import PRESETS, key_variables
-from tui.runtime.providers.connect import connect
 from tui.runtime.providers.dialects.dialect import dialect_of
 from tui.runtime.providers.endpoints import configured
 from tui.runtime.providers.remote import RemoteProvider
+from tui.runtime.providers.selection import connect
 from tui.runtime.util import secrets
 from tui.runtime.util.errors import ConfigError
 

@@ -11,8 +11,8 @@ from tests.support.model import Raw, ScriptedModel
 from tests.support.model_client import complete
 from tui.runtime.config.models import Config
 from tui.runtime.config.presets import PRESETS
-from tui.runtime.providers.connect import connect
 from tui.runtime.providers.discovery import Found, discover
+from tui.runtime.providers.selection import connect
 from tui.runtime.util import network_log
 
 

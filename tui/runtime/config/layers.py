@@ -5,14 +5,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tui.runtime.config.models import Config, Table, entry_key
+from tui.runtime.config.models import Config, Server, Table, entry_key
 from tui.runtime.config.parse import LISTS_OF_TABLES, describe, validate
 from tui.runtime.protocol.options import Options
-from tui.runtime.providers.endpoints import provider_names
+from tui.runtime.providers.endpoints import PRIVATE_SETTINGS, provider_names
 from tui.runtime.util.errors import ConfigError
 
 _VARIABLES = {name: f"KODA_{name.upper()}" for name in ("model", "base_url", "api", "api_key_env")}
-OF_ONE_ENDPOINT = ("base_url", "api", "api_key_env", "context_window")
+OF_ONE_ENDPOINT = ("base_url", *Server.model_fields)
 _FLAGS = {"model": "--model", "base_url": "--base-url", "api": "--api"}
 
 
@@ -36,8 +36,8 @@ def merge(under: Config, over: Config) -> Config:
             changes[table] = tuple({entry_key(e): e for e in changes[table]}.values())
     if over.base_url not in (None, under.base_url):
         # A key never follows a later layer to another endpoint, nor do facts about the old one.
-        stale = OF_ONE_ENDPOINT if under.base_url or under.model else ("api_key_env",)
-        changes = dict.fromkeys(stale) | changes
+        stale = OF_ONE_ENDPOINT if under.base_url or under.model else PRIVATE_SETTINGS
+        changes |= {name: getattr(over, name) for name in stale}
         if names_its_provider(under.model, under):  # it would take the prompts there instead
             changes.setdefault("model", None)
     return under.model_copy(update=changes)
@@ -61,7 +61,7 @@ def _combined(under: Table, over: Table) -> dict[str, Any]:
         if isinstance(new, Table):
             new = old.model_copy(update=_combined(old, new))
         elif isinstance(new, dict):
-            new = old | new
+            new = (old or {}) | new
         elif isinstance(new, tuple):
             new = old + new
         changes[name] = new

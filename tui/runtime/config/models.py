@@ -13,12 +13,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from tui.runtime.protocol.agents import MAIN
+from tui.runtime.protocol.agents import MAIN, Effort
 from tui.runtime.protocol.policy import Policy, split_host
 
 MAX_TIMEOUT_S = 86_400
@@ -83,6 +84,7 @@ Name = Annotated[
     Trimmed, AfterValidator(_spelt(r"[A-Za-z0-9_-]{1,64}", "up to 64 letters, digits, _ or -"))
 ]
 Variable = Annotated[Trimmed, AfterValidator(_variable)]
+Header = Annotated[Trimmed, AfterValidator(_spelt(r"[A-Za-z0-9_.-]+", "letters, digits, _ or -"))]
 Api = Annotated[Literal["chat", "responses", "anthropic"], AnyCase]
 Seconds = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S), BeforeValidator(_not_a_switch)]
 Tokens = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
@@ -199,14 +201,25 @@ class Grant(Granting):
     read_only: tuple[str, ...] = Field((), description="Those of them that run unasked.")
 
 
-class ProviderTable(Table):
+class Server(Table):
+    """How to talk to one model server. None of this follows a change of `base_url`."""
+
+    api: Api | None = Field(None, description="Inferred from the host and the model.")
+    api_key_env: Variable | None = Field(None, description="The variable that holds the key.")
+    api_key_command: Trimmed | None = Field(None, description="A command that prints the key.")
+    api_key_header: Header | None = Field(None, description="The header that carries the key.")
+    headers: dict[Header, str] | None = Field(
+        None, description="Values may hold ${VAR} or ${keyring:NAME}."
+    )
+    extra_body: dict[str, JsonValue] | None = Field(None, description="Added to every request.")
+    context_window: Tokens | None = Field(None, description="For a server that doesn't tell.")
+
+
+class ProviderTable(Server):
     """A model service with no preset. Choose its models as NAME:MODEL."""
 
     name: Name
     base_url: Url
-    api: Api | None = None
-    api_key_env: Variable | None = None
-    context_window: Tokens | None = None
 
 
 class Price(Table):
@@ -222,14 +235,12 @@ class WebTable(Table):
     network_hosts: tuple[Host, ...] = Field((), description="Hosts that are reached unasked.")
 
 
-class Settings(Table):
+class Settings(Server):
     """The plain values at the top of the file."""
 
     model: Trimmed | None = Field(None, description="MODEL, PROVIDER:MODEL, local or FILE.gguf.")
     base_url: Url | None = None
-    api: Api | None = Field(None, description="Inferred for known hosts.")
-    api_key_env: Variable | None = Field(None, description="The variable that holds the key.")
-    context_window: Tokens | None = Field(None, description="For a server that doesn't tell.")
+    effort: Annotated[Effort, AnyCase] | None = Field(None, description="How hard models think.")
     max_output_tokens: Tokens | None = None
     theme: Annotated[str, AnyCase] | None = None
     notify: Annotated[Literal["bell", "desktop", "off"], AnyCase] = Field(

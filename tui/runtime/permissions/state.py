@@ -11,7 +11,7 @@ from tui.runtime.agent.system_prompt import system_prompt
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.budget import Budget
 from tui.runtime.permissions.offer import Offer, offer
-from tui.runtime.protocol.agents import MAIN, Agent, Mode, Role
+from tui.runtime.protocol.agents import MAIN, Agent, Effort, Mode, Role
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.events import ContextAdded, Event, Noticed, ToolsChanged
 from tui.runtime.protocol.messages import Image
@@ -32,6 +32,7 @@ class SessionState:
     undo: Undo
     saved_results: Path  # of the open session
     mode: Mode = "ask"
+    chosen_effort: Effort | None = None  # by --effort or /effort
     _pending: dict[str, list[ContextAdded]] = field(default_factory=lambda: defaultdict(list))
     _tools: Sequence[Tool] = ()
     _offers: dict[tuple[Role, bool, Mode], Offer] = field(default_factory=dict)
@@ -49,6 +50,11 @@ class SessionState:
 
     def role(self, name: str) -> Role | None:
         return {MAIN: Role(), **self.toolbox.roles}.get(name.strip().lower())
+
+    def effort(self, agent: Agent) -> Effort | None:
+        """The user's choice outranks the top-level role's effort, but not a subagent's."""
+        chosen, own = self.chosen_effort, agent.role.effort
+        return (own or chosen if agent.is_subagent else chosen or own) or self.store.config.effort
 
     def offer(self, agent: Agent, mode: Mode | None = None) -> Offer:
         """Kept until the tools change, since each call is checked against it several times."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tui.runtime.protocol.agents import Mode
+from tui.runtime.protocol.agents import Effort, Mode
 from tui.runtime.protocol.events import Outcome
 from tui.runtime.protocol.messages import Image, ToolCall
 from tui.runtime.protocol.questions import Answer
@@ -46,6 +46,14 @@ class SetMode:
 @dataclass(frozen=True)
 class SetModel:
     name: str  # as `--model` takes it
+    save: bool = False
+
+
+@dataclass(frozen=True)
+class SetEffort:
+    """Takes effect at the next request, even in the middle of a turn."""
+
+    effort: Effort | None  # None goes back to the role's, the setting's or the default
     save: bool = False
 
 
@@ -112,6 +120,7 @@ Command = (
     | Interrupt
     | SetMode
     | SetModel
+    | SetEffort
     | SetRole
     | Reload
     | AddGrants

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from tui.runtime.protocol.agents import MAIN, Mode
+from tui.runtime.protocol.agents import MAIN, Effort, Mode
 from tui.runtime.protocol.messages import AssistantMessage, Image, Usage
 from tui.runtime.protocol.questions import Question
 from tui.runtime.protocol.results import FileChange, GrantLine, Todo, ToolResult
@@ -129,6 +129,16 @@ class Compacted(Stored):
     tokens_after: int
     agent: str = MAIN
     usage: Usage | None = None  # of the request for the summary
+
+
+@dataclass(frozen=True)
+class ResultsHidden(Stored):
+    """For the model, each of these calls' results is now a short stub that names a saved copy."""
+
+    stubs: tuple[tuple[str, str], ...]  # a call's id, and the text that replaces its result
+    tokens_before: int
+    tokens_after: int
+    agent: str = MAIN
 
 
 @dataclass(frozen=True)
@@ -256,6 +266,7 @@ class SettingsChanged(Stored):
 
     mode: Mode
     role: str
+    effort: Effort | None = None  # as chosen by --effort or /effort
 
 
 @dataclass(frozen=True)
@@ -269,6 +280,7 @@ class StatusChanged(Event):
     window: int | None
     cost: float | None
     withheld: tuple[str, ...]  # the tools that plan mode holds back now
+    effort: Effort | None = None  # None for a model whose reasoning can't be controlled
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.messages import Json
 
 LAST_SESSION = "last"
@@ -15,6 +16,7 @@ class Options:
     model: str | None = None
     base_url: str | None = None
     api: str | None = None
+    effort: Effort | None = None
     plan: bool = False
     agent: str | None = None
     resume: str | None = None  # a session's id, LAST_SESSION, or PICK_SESSION for the picker

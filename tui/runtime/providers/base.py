@@ -23,6 +23,7 @@ class Request:
 class Reply:
     message: AssistantMessage
     usage: Usage | None = None
+    notices: tuple[str, ...] = ()  # warnings for the user, such as that an image was left out
 
 
 class Listener(Protocol):

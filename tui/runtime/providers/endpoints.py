@@ -14,6 +14,8 @@ from tui.runtime.util.errors import ConfigError
 from tui.runtime.util.text import one_line
 
 OLLAMA_PORT = 11434
+# These may hold credentials, so they are only ever sent to the `base_url` that stands beside them.
+PRIVATE_SETTINGS = ("api_key_env", "api_key_command", "api_key_header", "headers", "extra_body")
 HOSTED = {urlsplit(preset.url).hostname: preset for preset in PRESETS.values() if preset.hosted}
 
 

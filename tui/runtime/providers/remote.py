@@ -7,6 +7,7 @@ from uuid import uuid4
 import anyio
 
 from tui.runtime.config.models import Price
+from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.messages import AssistantMessage, Json, ToolCall, Usage
 from tui.runtime.providers import quirks
 from tui.runtime.providers.base import ContextOverflow, Listener, Reply, Request
@@ -44,6 +45,9 @@ class RemoteProvider:
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+    def effort(self, wanted: Effort | None) -> Effort | None:
+        return wanted
 
     async def context_window(self) -> int | None:
         if not self._surveyed:

@@ -1,5 +1,8 @@
-"""Which model is in use, and the connections to all that have been."""
+"""Which model a session uses, and the providers that the sessions of one process share."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol, runtime_checkable
 
 from anyio import to_thread
@@ -7,9 +10,11 @@ from anyio import to_thread
 from tui.runtime.config.layers import OF_ONE_ENDPOINT, names_its_provider
 from tui.runtime.config.models import Config
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.protocol.questions import Ask
+from tui.runtime.protocol.agents import Effort
+from tui.runtime.protocol.questions import Answer, Ask, Question
 from tui.runtime.providers.base import Listener, Provider
-from tui.runtime.providers.connect import connect
+from tui.runtime.providers.endpoints import is_built_in, resolve
+from tui.runtime.providers.remote import RemoteProvider
 from tui.runtime.util.errors import ConfigError
 
 NO_MODEL = (
@@ -24,22 +29,87 @@ class Preparable(Protocol):
         """Fetch and load the model."""
 
 
-def _of_models(config: Config) -> object:
-    unrelated = {"theme", "notify", "keys", "shell", "web", "tools", "mcp_server", "grant", "model"}
-    return [value for name, value in config if name not in unrelated]
+def connect(config: Config, ask: Ask, model: str | None = None) -> Provider:
+    """A provider of the caller's own. Nothing is contacted until it is used."""
+    return _recipe(config, model)[1](ask)
+
+
+def effort_in_use(provider: Provider, wanted: Effort | None) -> Effort | None:
+    """The effort that requests will ask for. None if the model has no such control."""
+    return provider.effort(wanted) if isinstance(provider, RemoteProvider) else None
+
+
+def _recipe(config: Config, model: str | None) -> tuple[object, Callable[[Ask], Provider]]:
+    """The settings that define a model's provider, and a function that makes it."""
+    name = (model or config.model or "").strip()
+    if not name:
+        raise ConfigError("No model is chosen. Pass --model, or set model in koda.toml.")
+    if is_built_in(config, name):
+        from tui.runtime.providers.local.provider import LocalProvider
+
+        settings = (name, config.context_window, config.max_output_tokens)
+        return settings, partial(LocalProvider, name, config)
+    endpoint, served = resolve(config, name)
+    price = config.prices.get(name) or config.prices.get(served)
+    arguments = (endpoint, served, price, config.max_output_tokens)
+    return arguments, lambda _: RemoteProvider(*arguments)
+
+
+@dataclass(eq=False)
+class _Shared:
+    settings: object
+    provider: Provider = field(init=False)
+    users: list[Ask] = field(default_factory=list)
+
+    async def ask(self, question: Question) -> Answer | None:
+        """The session that took the provider last is the one that is about to prepare it."""
+        return await self.users[-1](question)
+
+
+class ProviderPool:
+    """Sessions with the same settings share one provider, which closes when the last lets go."""
+
+    def __init__(self) -> None:
+        self._shared: list[_Shared] = []
+
+    def acquire(self, config: Config, name: str, ask: Ask) -> Provider:
+        settings, make = _recipe(config, name)
+        shared = next((one for one in self._shared if one.settings == settings), None)
+        if shared is None:
+            shared = _Shared(settings)
+            shared.provider = make(shared.ask)
+            self._shared.append(shared)
+        shared.users.append(ask)
+        return shared.provider
+
+    async def release(self, provider: Provider, ask: Ask) -> None:
+        if shared := next((one for one in self._shared if one.provider is provider), None):
+            shared.users.remove(ask)
+            if shared.users:
+                return
+            self._shared.remove(shared)
+        await provider.aclose()
+
+
+_POOL = ProviderPool()
+
+
+def _model_settings(config: Config) -> object:
+    return config.model_dump(include={*OF_ONE_ENDPOINT, "provider", "prices", "max_output_tokens"})
 
 
 class ModelChoice:
-    def __init__(self, store: ConfigStore, ask: Ask) -> None:
-        self._store = store
-        self._ask = ask
+    """One session's choice of model, and the providers that it holds."""
+
+    def __init__(self, store: ConfigStore, ask: Ask, pool: ProviderPool = _POOL) -> None:
+        self._store, self._ask, self._pool = store, ask, pool
         self._chosen = store.options.model  # by a flag or /model, so it outranks a role's own
         self._open: dict[str, Provider] = {}
-        self._made_with = _of_models(store.config)
+        self._made_with = _model_settings(store.config)
 
     def provider(self, name: str) -> Provider:
         if name not in self._open:
-            self._open[name] = connect(self._store.config, self._ask, name)
+            self._open[name] = self._pool.acquire(self._store.config, name, self._ask)
         return self._open[name]
 
     def name(self, of_role: str | None) -> str | None:
@@ -50,7 +120,7 @@ class ModelChoice:
         return self.provider(name) if name else None
 
     def adopt(self, provider: Provider) -> None:
-        """Use one that no name leads to."""
+        """Use a provider that no name leads to."""
         self._open[provider.model] = provider
         self._chosen = provider.model
 
@@ -60,12 +130,12 @@ class ModelChoice:
         if save:
             config, values = self._store.config, {"model": name}
             if self._store.options.base_url and not names_its_provider(name, config):
-                # All of it, or a key saved for the old server would be sent to this one.
+                # All are replaced, or a key saved for the old server would be sent to this one.
                 values |= config.model_dump(include=set(OF_ONE_ENDPOINT))
             await to_thread.run_sync(lambda: self._store.set_values("user", **values))
 
     async def discover(self) -> str:
-        """For a run with nobody to choose: the first that a first run would offer."""
+        """Choose the first model that a first run would offer, as nobody is there to ask."""
         from tui.runtime.providers.discovery import discover
 
         if base_url := self._store.config.base_url:
@@ -77,13 +147,13 @@ class ModelChoice:
         raise ConfigError(NO_MODEL)
 
     async def close_unused(self, keep: Provider | None) -> None:
-        """A local model holds gigabytes, so it doesn't outstay its use."""
+        """Let go of every other provider, since a local model holds gigabytes of memory."""
         for name, provider in list(self._open.items()):
             if provider is not keep:
                 del self._open[name]
-                await provider.aclose()
+                await self._pool.release(provider, self._ask)
 
     async def follow_config(self) -> None:
-        if (settings := _of_models(self._store.config)) != self._made_with:
+        if (settings := _model_settings(self._store.config)) != self._made_with:
             self._made_with = settings
             await self.close_unused(None)
