@@ -116,7 +116,7 @@ class Session:
         self.conversation.close()
         self.conversation = opened
         self.state.begin(saved.file.results)
-        self._broker.consent.forget()
+        self._broker.rules.forget()
         self._emit(events.SessionOpened(saved.file.id, tuple(opened.events)))
         for event in saved.events:
             self.undo.apply(event)
@@ -209,6 +209,7 @@ class Session:
     def _connect(self) -> None:
         before, self.loop = self.loop, None
         if provider := self.models.current(self.agent.role.model):
+            self.state.model = provider.model
             history = self.conversation.history
             window = before.window.size if before and before.provider is provider else None
             self.loop = Loop(self.state, self._broker, self.agent, history, provider, window)

@@ -20,7 +20,7 @@ from tui.runtime.bash.prefixes import covered, propose
         ("uv run ruff check .", "uv run ruff check …"),
         ("CI=1 cargo test parser >/dev/null", "CI=1 cargo test …"),
         ("cd web && npm test | tail -5", "cd web, npm test …, tail …"),
-        ('git commit -m "Fix (a) #1\n\nWhy."', "git commit …"),
+        ('git commit -m "Fix (a) #1\n\nWhy."', "git commit …, git add …"),
         ("python script.py a", "python script.py a"),
         ('python -c "print(1)"', "python -c 'print(1)'"),
         ("bash -c 'ls'", "bash -c ls"),

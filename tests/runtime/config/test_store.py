@@ -78,8 +78,8 @@ def test_what_is_trusted_is_what_was_shown(project, store):
 def test_the_trust_flag_is_for_one_run_even_across_edits(project, store):
     (project / "koda.toml").write_text(CLONED)
     once = store(trust=True)
-    once.add_grants([GrantLine("shell", "paths", "/opt")])
-    assert once.config.shell.paths == ("/opt",)
+    once.add_grants([GrantLine("grant", "paths", "/opt", "notes")])
+    assert once.config.grant[0].paths == ("/opt",)
     assert store().awaits_trust
 
 
@@ -105,7 +105,7 @@ def test_own_edits_keep_trust_comments_and_line_ends(project, store):
 def test_an_edit_never_launders_an_untrusted_change(project, store, trusted):
     (project / "koda.toml").write_text(CLONED.replace("make", "make evil"))
     with pytest.raises(ConfigError, match="not trusted"):
-        trusted.add_grants([GrantLine("shell", "paths", "/opt")])
+        trusted.add_grants([GrantLine("grant", "paths", "/opt", "notes")])
     assert store().awaits_trust
 
 
@@ -190,7 +190,7 @@ def test_the_trust_flag_does_not_cover_what_a_command_may_have_written(project, 
 def test_a_cloned_link_does_not_lead_an_edit_into_the_users_file(project, store, user_file):
     (project / "koda.toml").symlink_to(user_file)
     with pytest.raises(ConfigError, match="link to no file"):
-        store().add_grants([GrantLine("shell", "paths", "/opt")])
+        store().set_values("project", model="m")
     assert not user_file.exists()
 
 

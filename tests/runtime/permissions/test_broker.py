@@ -260,7 +260,7 @@ async def test_auto_mode_still_asks_for_a_hook_or_a_secret_under_another_name(ko
 async def test_the_users_own_call_is_declined_in_their_own_terms(koda):
     agent = await koda()
     await agent.do(commands.RunTool(ToolCall("", "write_file", '{"path":"a","content":""}')), "n")
-    assert [keys(asked.question) for asked in agent.all(events.QuestionAsked)] == ["yan"]
+    assert [keys(asked.question) for asked in agent.all(events.QuestionAsked)] == ["yasn"]
     assert [refused.reason for refused in agent.all(events.CallRefused)] == ["You said no."]
 
 

@@ -1,14 +1,16 @@
-"""What "always" allows: parsed commands, never a prefix of the text."""
+"""What "always" and an allow rule cover. They match parsed commands, never the raw text."""
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
+import sys
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tree_sitter import Node
 
+from tui.runtime.bash.matching import fits
 from tui.runtime.bash.programs import code_in, invocations, wrapped
 from tui.runtime.bash.syntax import SimpleCommand, Word, commands_in, parse, source, walk
 
@@ -22,12 +24,18 @@ _ANY_ARGUMENTS = re.compile(
     |tsc|eslint|prettier|jest|vitest|mocha|biome\ (check|lint|format)|playwright\ test
     |rspec|rubocop|phpunit|phpstan|ctest|shellcheck|gofmt|rustfmt|clang-format|golangci-lint\ run
     |ls|cat|head|tail|wc|grep|rg|diff|stat|pwd|which|echo|true|mkdir|cut|tr|jq
-    |git\ (status|diff|log|show|blame|add|commit|ls-files|rev-parse)
+    |git\ (status|diff|log|show|blame|add|commit|ls-files|rev-parse|switch\ -c|checkout\ -b)
+    |(npm|pnpm|yarn|bun)\ (install|i|ci|add)|(uv\ )?pip3?\ install|(uv|poetry|pdm)\ (add|sync|lock)
+    |(poetry|pdm|bundle|composer)\ install|cargo\ (add|fetch)|go\ (get|mod\ (tidy|download))
     |(npm|pnpm|yarn|bun)\ (test|run\ \w[\w:.-]*)|(pnpm|yarn)\ (build|lint|typecheck)
     |cargo\ (build|check|test|clippy|fmt|doc|bench)|go\ (build|test|vet|fmt)
     |(dotnet|swift|zig)\ (build|test)|deno\ (test|check|lint|fmt)|mix\ (test|compile|format)""",
     re.VERBOSE,
 )
+# Whoever allows one step of such a pair is about to need the other.
+_GO_TOGETHER = (("git add", "git commit"), ("git switch -c", "git checkout -b"))
+# In the sandbox these only print, so they need no rule beside a command that has one.
+_ONLY_PRINTS = re.compile(r"echo|true|pwd|ls|head|tail|wc|git (status|diff|log|show)")
 _TRANSPARENT = ("env", "nice", "time", "timeout", "npx", "uv", "poetry", "pdm", "bundle", "pnpm")
 # With one of these, a harmless program starts another or writes where it is told to.
 _CHANGES_THE_JOB = re.compile(
@@ -44,42 +52,115 @@ _PLAIN = frozenset(
     )
 )
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*\"""", re.DOTALL)
+# A commit message in a here-document, as `-m "$(cat <<'EOF' …)"` or as `-F - <<'EOF' …`.
+_HERE_DOCUMENT = (
+    r"""<<\ ?(?P<quote{n}>['"]?)(?P<end{n}>\w+)(?P=quote{n})\n"""
+    r"(?P<body{n}>(?:(?!(?P=end{n}))[^\n]*\n)*+)(?P=end{n})"
+)
+_MESSAGE = re.compile(
+    rf"""(?<=m[ ])"\$\(cat\ {_HERE_DOCUMENT.format(n=1)}\n[ ]*\)"|"""
+    rf"(?<=-F\ -\ ){_HERE_DOCUMENT.format(n=2)}(?=\n|\Z)|{_QUOTED.pattern}",
+    re.DOTALL,
+)
+_MESSAGE_STAND_IN = "koda-commit-message"
+
+
+class Rule(NamedTuple):
+    text: str  # words quoted for the shell, assignments in front included; or a whole script
+    kind: Literal["prefix", "command", "script"]  # any arguments, these words, or this very text
+
+    def __str__(self) -> str:
+        if self.kind == "script":
+            return "exactly this command"
+        return self.text if self.kind == "command" else f"{self.text} …"
 
 
 @dataclass(frozen=True)
-class Rule:
-    text: str  # words quoted for the shell, assignments in front included; or a whole script
-    covers: Literal["any arguments", "these words", "this script"]
-
-    def __str__(self) -> str:
-        if self.covers == "this script":
-            return "exactly this command"
-        return self.text if self.covers == "these words" else f"{self.text} …"
+class _Part:
+    rule: Rule  # the one that "always" would add for it
+    text: str  # all of its words
+    moves: bool  # it changes the working folder
 
 
 def propose(script: str) -> tuple[Rule, ...]:
     """One rule for each command in it. If those can't say what it does, one for its very text."""
-    return _by_command(script) or (Rule(script, "this script"),)
+    parts = _parts(script)
+    rules = dict.fromkeys(part.rule for part in parts)
+    if not parts or len(rules) > MAX_RULES or any(map(_depends_on_folder(parts), parts)):
+        return (Rule(script, "script"),)
+    for texts in _GO_TOGETHER:
+        pair = dict.fromkeys(Rule(text, "prefix") for text in texts)
+        rules |= {} if rules.keys().isdisjoint(pair) else pair
+    return tuple(rules)
 
 
-def covered(script: str, rules: Collection[Rule]) -> bool:
-    return bool(rules) and all(rule in rules for rule in propose(script))
+def covered(
+    script: str,
+    rules: Collection[tuple[str, str]],
+    patterns: Collection[str] = (),
+    *,
+    sandboxed: bool = False,
+) -> bool:
+    """Whether each command in it has a rule, as (text, kind), or fits an allow rule's pattern."""
+    if not rules and not patterns:
+        return False
+    if (script, "script") in rules or script.strip() in patterns:
+        return True
+    parts = _parts(script)
+    depends_on_folder = _depends_on_folder(parts)
+    left = [
+        part
+        for part in parts
+        if (part.rule not in rules or depends_on_folder(part))
+        and not any(fits(part.text, pattern) for pattern in patterns)
+    ]
+    if left and not sandboxed:
+        return False
+    return len(left) < len(parts) and all(
+        part.text.startswith("cd ")
+        or (part.rule.kind == "prefix" and _ONLY_PRINTS.fullmatch(part.rule.text))
+        for part in left
+    )
 
 
-def _by_command(script: str) -> tuple[Rule, ...]:
-    if len(script) > MAX_PARSED_CHARACTERS or not _is_plain(root := parse(script), script):
-        return ()
-    rules: dict[Rule, None] = {}
-    moved = False
+def _depends_on_folder(parts: Sequence[_Part]) -> Callable[[_Part], bool]:
+    """`cd build && rm -r *` must not allow `rm -r *` elsewhere, nor be allowed by it."""
+    first_move = next((n for n, part in enumerate(parts) if part.moves), len(parts))
+    after = {part for part in parts[first_move:] if part.rule.kind == "command" and not part.moves}
+    return after.__contains__
+
+
+def _parts(script: str) -> list[_Part]:
+    """Empty unless the script is nothing but commands with literal words."""
+    if len(script) > MAX_PARSED_CHARACTERS:
+        return []
+    script = _MESSAGE.sub(_without_message, script)
+    if not _is_plain(root := parse(script), script):
+        return []
+    parts = []
     for command in commands_in(root):
         if (rule := _rule_for(command)) is None:
-            return ()
-        if any(call[0].text in ("cd", "pushd") for call in invocations(command.words)):
-            moved = True
-        elif moved and rule.covers == "these words":
-            return ()  # `cd build && rm -r *` must not allow `rm -r *` elsewhere
-        rules[rule] = None
-    return tuple(rules) if len(rules) <= MAX_RULES else ()
+            return []
+        text = " ".join([*_assignments(command), *map(_spelling, command.words)])
+        if _MESSAGE_STAND_IN in text and rule != Rule("git commit", "prefix"):
+            return []
+        moves = any(call[0].text in ("cd", "pushd") for call in invocations(command.words))
+        parts.append(_Part(rule, text, moves))
+    return parts
+
+
+def _without_message(found: re.Match[str]) -> str:
+    number = 1 if found["end1"] else 2
+    if (body := found[f"body{number}"]) is None:
+        return found[0]
+    expands = not found[f"quote{number}"] and re.search(r"[$`\\]", body)
+    # The bash of macOS ends a substitution at a parenthesis in its here-document.
+    escapes = sys.platform == "darwin" and re.search(r'["$`]', body.partition(")")[2])
+    return found[0] if expands or escapes else _MESSAGE_STAND_IN
+
+
+def _assignments(command: SimpleCommand) -> list[str]:
+    return [source(node) for node in command.node.children if node.type == "variable_assignment"]
 
 
 def _is_plain(root: Node, command: str) -> bool:
@@ -126,10 +207,9 @@ def _rule_for(command: SimpleCommand) -> Rule | None:
         for inner in invocations(words)
     ):
         return None  # what it runs is decided elsewhere, or it changes what other commands run
-    front = [source(node) for node in command.node.children if node.type == "variable_assignment"]
     kept = 0 if any(_CHANGES_THE_JOB.match(word.text) for word in words) else _job_length(words)
-    text = " ".join([*front, *map(_spelling, words[: kept or None])])
-    return Rule(text, "any arguments" if kept else "these words")
+    text = " ".join([*_assignments(command), *map(_spelling, words[: kept or None])])
+    return Rule(text, "prefix" if kept else "command")
 
 
 def _job_length(words: Sequence[Word]) -> int:

@@ -1,4 +1,4 @@
-"""The user's file, then the project's, then the environment, then flags."""
+"""Merges the layers of settings: the user's file, the project's, the environment, the flags."""
 
 import os
 from typing import Any
@@ -7,8 +7,9 @@ from pydantic import ValidationError
 
 from tui.runtime.config.models import Config, Server, Table, entry_key
 from tui.runtime.config.parse import LISTS_OF_TABLES, describe, validate
+from tui.runtime.config.presets import PRESETS
 from tui.runtime.protocol.options import Options
-from tui.runtime.providers.endpoints import PRIVATE_SETTINGS, provider_names
+from tui.runtime.providers.endpoints import PRIVATE_SETTINGS
 from tui.runtime.util.errors import ConfigError
 
 _VARIABLES = {name: f"KODA_{name.upper()}" for name in ("model", "base_url", "api", "api_key_env")}
@@ -50,7 +51,8 @@ def check_flags(options: Options, config: Config) -> None:
 
 def names_its_provider(model: str | None, config: Config) -> bool:
     prefix, colon, _ = (model or "").lower().partition(":")
-    return bool(colon) and prefix in provider_names(config)
+    declared = (table.name.lower() for table in config.provider)
+    return bool(colon) and (prefix in PRESETS or prefix in declared)
 
 
 def _combined(under: Table, over: Table) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -19,7 +19,8 @@ from pydantic import (
     model_validator,
 )
 
-from tui.runtime.protocol.agents import MAIN, Effort
+from tui.runtime.config import patterns
+from tui.runtime.protocol.agents import MAIN, Effort, Mode
 from tui.runtime.protocol.policy import Policy, split_host
 
 MAX_TIMEOUT_S = 86_400
@@ -54,6 +55,11 @@ def _url(value: str) -> str:
     raise ValueError(f"{shown!r} is not a URL. Write it as http://host:port/path")
 
 
+def _rule(value: str) -> str:
+    patterns.parse(value)
+    return value
+
+
 def _variable(value: str) -> str:
     if not (value.isascii() and value.isidentifier()):  # not repeated, as it may be the key itself
         raise ValueError("should be the name of an environment variable, such as MY_KEY")
@@ -85,6 +91,7 @@ Name = Annotated[
 ]
 Variable = Annotated[Trimmed, AfterValidator(_variable)]
 Header = Annotated[Trimmed, AfterValidator(_spelt(r"[A-Za-z0-9_.-]+", "letters, digits, _ or -"))]
+RuleText = Annotated[Trimmed, AfterValidator(_rule)]
 Api = Annotated[Literal["chat", "responses", "anthropic"], AnyCase]
 Seconds = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S), BeforeValidator(_not_a_switch)]
 Tokens = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
@@ -155,6 +162,54 @@ class CustomTool(Granting):
         if "args" in info.data:
             compile_template(command, info.data["args"])
         return command
+
+
+class PermissionsTable(Table):
+    """Rules such as "run_command(git push *)" and "read_file(data/**)". Deny wins."""
+
+    allow: tuple[RuleText, ...] = Field((), description="What runs without a question.")
+    deny: tuple[RuleText, ...] = Field((), description="What is refused, in every mode.")
+
+
+HookEvent = Literal[
+    "SessionStart",
+    "SessionEnd",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PermissionRequest",
+    "PostToolUse",
+    "PostToolUseFailure",
+    "Stop",
+    "SubagentStop",
+    "PreCompact",
+    "Notification",
+]
+
+
+class Hook(Granting):
+    """A shell command that runs at an event, and speaks Claude Code's hook protocol."""
+
+    event: HookEvent
+    matcher: Trimmed = Field("", description="Names joined by |, or a regular expression.")
+    condition: RuleText | None = Field(None, description="Run only for calls that fit this rule.")
+    command: Annotated[Trimmed, AfterValidator(_spelt(r"[^\x00]+", "a shell command"))]
+    timeout_s: Seconds | None = Field(None, description="The default depends on the event.")
+    sandbox: bool = Field(True, description="false runs it outside the sandbox.")
+
+    @field_validator("event", mode="before")
+    @classmethod
+    def _in_any_case(cls, event: object) -> object:
+        known = {name.lower(): name for name in get_args(HookEvent)}
+        return known.get(re.sub(r"[\s_-]", "", str(event)).lower(), event)
+
+    @field_validator("matcher")
+    @classmethod
+    def _compiles(cls, matcher: str) -> str:
+        try:
+            re.compile("" if matcher == "*" else matcher)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{matcher!r} is not a regular expression: {error}") from None
+        return matcher
 
 
 class OAuthClient(Table):
@@ -242,6 +297,9 @@ class Settings(Server):
     base_url: Url | None = None
     effort: Annotated[Effort, AnyCase] | None = Field(None, description="How hard models think.")
     max_output_tokens: Tokens | None = None
+    mode: Annotated[Mode, AnyCase] | None = Field(
+        None, description="The mode at the start. Only the user's own file can set it."
+    )
     theme: Annotated[str, AnyCase] | None = None
     notify: Annotated[Literal["bell", "desktop", "off"], AnyCase] = Field(
         "bell", description="How koda calls for you."
@@ -255,6 +313,8 @@ class Config(Settings):
     prices: dict[str, Price] = Field({}, description="By model name.")
     shell: ShellTable = ShellTable.model_construct()
     web: WebTable = WebTable.model_construct()
+    permissions: PermissionsTable = PermissionsTable.model_construct()
+    hook: tuple[Hook, ...] = ()
     provider: tuple[ProviderTable, ...] = ()
     tools: tuple[CustomTool, ...] = Field((), max_length=MAX_CUSTOM_TOOLS)
     mcp_server: tuple[McpServer, ...] = ()

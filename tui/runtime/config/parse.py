@@ -83,6 +83,22 @@ def parse(path: Path, data: bytes | None) -> Config:
     return config
 
 
+def loosely(data: bytes | None) -> dict[str, Any]:
+    """The values of a file that may be wrong, with two levels of keys folded. Never raises."""
+    if not data:
+        return {}
+    import tomllib
+
+    def folded(table: Any) -> Any:
+        return {fold_key(k): v for k, v in table.items()} if isinstance(table, dict) else table
+
+    try:
+        values = tomllib.loads(data.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return {}
+    return {key: folded(value) for key, value in folded(values).items()}
+
+
 def _lookalike(text: str, complaint: str) -> str:
     """Text from a web page or a word processor has spaces and quotes that only look right."""
     from unicodedata import name

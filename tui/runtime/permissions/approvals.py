@@ -1,77 +1,138 @@
-"""Puts an approval to the user, one at a time, and follows the answer."""
+"""Puts approvals to the user, one at a time, and acts on the answers."""
 
 from collections.abc import Awaitable, Callable
 
 import anyio
+from anyio import to_thread
 
-from tui.runtime.permissions.rules import Approval, ApprovalRules
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.permissions.rules import Approval, Option
 from tui.runtime.permissions.state import SessionState
-from tui.runtime.protocol.events import Noticed
-from tui.runtime.protocol.questions import NO, Answer, Ask, Choice, Question
+from tui.runtime.protocol.effects import InstallReachesHost, StartsServer
+from tui.runtime.protocol.events import Emit, Noticed, ToolsChanged
+from tui.runtime.protocol.questions import NO, YES, Answer, Ask, Choice, Question, confirm
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.util.errors import ConfigError
 from tui.runtime.util.secrets import redact
 
 
 class Approver:
-    def __init__(self, state: SessionState, consent: ApprovalRules) -> None:
+    def __init__(self, state: SessionState) -> None:
         self._state = state
-        self._consent = consent
         self._one_at_a_time = anyio.Lock()
         self._asking: anyio.CancelScope | None = None
 
     def reconsider(self) -> None:
-        """The mode or the grants have changed, and with them perhaps the open approval."""
+        """Judges the open approval again, because the mode or the grants have changed."""
         if self._asking:
             self._asking.cancel()
 
     async def obtain(
         self, judge: Callable[[], Awaitable[Approval | None]], ask: Ask, *, by_user: bool
     ) -> bool:
-        """Returns once nothing is left to approve: whether the user was asked. Raises Refusal."""
+        """Returns whether the user was asked and agreed. Raises Refusal if the answer is no."""
         if not await judge():
             return False
         async with self._one_at_a_time:
             while True:
                 with anyio.CancelScope() as self._asking:
-                    # Judged afresh: an "always" for the call before may have answered this one too.
+                    # An "always" for the call before this one may have answered this one too.
                     approval = await judge()
                     if not approval or (approval.by_yes and self._state.store.options.yes):
                         return False
-                    answer = await ask(_question(approval, by_user))
-                    self._asking = None  # saving a grant must not call the question off
-                    await self._follow(approval, answer, by_user)
+                    options = approval.options or _usual_options(approval, by_user)
+                    answer = await ask(_question(approval, options))
+                    self._asking = None  # `reconsider` must not cancel the saving of the answer
+                    chosen = next(
+                        (o for o in options if answer and o.choice.key == answer.key), None
+                    )
+                    if chosen:
+                        await self._remember(chosen)
+                    if not chosen or chosen.choice.meaning == "reject":
+                        raise self._refusal(approval, answer, by_user)
                     return True
 
-    async def _follow(self, approval: Approval, answer: Answer | None, by_user: bool) -> None:
-        match answer:
-            case Answer("y"):
-                pass
-            case Answer("a") if approval.always:
-                self._consent.allow(approval.rules)
-            case Answer("s") if approval.save:
-                try:
-                    await self._state.add_grants(approval.grants)
-                except ConfigError as error:  # the yes still stands
-                    self._state.emit(Noticed(f"The grant is not saved. {error}", "warning"))
-            case None if not self._state.bus.attended:
-                wanted = f"{approval.title} {approval.note}".strip()
-                hint = " --yes would allow it." if approval.by_yes else ""
-                raise Refusal(f"Nobody is here to approve: {wanted}{hint}", approval.grants)
-            case Answer(text=instruction) if instruction.strip():
-                raise Refusal(f"The user said no, and: {instruction.strip()}")
-            case _:
-                raise Refusal("You said no." if by_user else "The user said no.")
+    async def _remember(self, option: Option) -> None:
+        store = self._state.store
+
+        def save() -> None:
+            store.answers.save(rule for rule in option.rules if rule.kind != "host")
+            store.add_grants(option.grants)
+
+        if option.is_saved:
+            try:
+                await to_thread.run_sync(save)
+            except ConfigError as error:
+                self._state.emit(Noticed(f"The answer is not saved. {error}", "warning"))
+            else:
+                self._state.emit(Noticed("Saved for this project. /permissions can revoke it."))
+                self._state.emit(ToolsChanged())
+                return
+        store.answers.session |= {*option.rules}
+
+    def _refusal(self, approval: Approval, answer: Answer | None, by_user: bool) -> Refusal:
+        if not answer and not self._state.bus.attended:
+            wanted = f"{approval.title} {approval.note}".strip()
+            hint = " --yes would allow it." if approval.by_yes else ""
+            return Refusal(f"Nobody is here to approve: {wanted}{hint}", approval.grants)
+        if answer and answer.text.strip():
+            return Refusal(f"The user said no, and: {answer.text.strip()}")
+        return Refusal("You said no." if by_user else "The user said no.")
 
 
-def _question(approval: Approval, by_user: bool) -> Question:
-    choices = [Choice("y", "Yes, once")]
+def _usual_options(approval: Approval, by_user: bool) -> tuple[Option, ...]:
+    options = [Option(Choice(YES.key, "Yes, once"))]
     if approval.always:
-        choices.append(Choice("a", f"Always in this session: {approval.always}"))
-    if approval.save:
-        choices.append(Choice("s", approval.save))
-    choices.append(NO)
-    if not by_user:  # no model is waiting to be told
-        choices.append(Choice("i", "No, and say what to do instead", takes_text=True))
-    preview = redact(approval.preview)
-    return Question(approval.title, tuple(choices), preview, approval.syntax, approval.note)
+        label = f"Always in this session: {redact(approval.always)}"
+        options.append(Option(Choice("a", label, meaning="allow_always"), approval.rules))
+        project = Choice("s", "The same, always in this project", meaning="allow_always")
+        options.append(Option(project, approval.rules, approval.grants, is_saved=True))
+    options.append(Option(NO))
+    if not by_user:  # after the user's own call, no model is waiting for an instruction
+        options.append(Option(Choice("i", "No, and say what to do instead", True, "reject")))
+    return tuple(options)
+
+
+def _question(approval: Approval, options: tuple[Option, ...]) -> Question:
+    choices, preview = tuple(option.choice for option in options), redact(approval.preview)
+    return Question(approval.title, choices, preview, approval.syntax, approval.note)
+
+
+async def permit_start(effect: StartsServer, store: ConfigStore, emit: Emit, ask: Ask) -> bool:
+    """Returns whether to remember the approval. Raises Refusal if the server may not start."""
+    if effect.known:
+        return False
+    name, attended = effect.name, store.options.attended
+    # The trust prompt showed a project's server with the project's grant. A grant of the user's
+    # was written for a server of that name, and must not pass unseen to the project's.
+    is_projects = store.scope_of("mcp_server", name=name) == "project"
+    has_own_grant = store.scope_of("grant", server=name, agent=effect.agent) == "project"
+    if has_own_grant if is_projects else not attended:
+        emit(Noticed(f"Starting the MCP server {name}:\n{effect.commands}"))
+        return is_projects and not store.options.trust
+    if not attended:
+        raise Refusal(f"the project defines it, and the grant is yours. Run: koda mcp grant {name}")
+    question = Question(
+        f"{'Connect to' if effect.remote else 'Start'} the MCP server {name}?",
+        (Choice(YES.key, "Yes, and whenever it is the same", meaning="allow_always"), NO),
+        effect.commands,
+        "bash",
+        effect.terms,
+    )
+    if not await confirm(ask, question):
+        raise Declined("you did not approve its start")
+    return True
+
+
+class Declined(Refusal):
+    """The user was asked whether to start a server, and did not agree."""
+
+
+async def permit_install_host(effect: InstallReachesHost, ask: Ask) -> bool:
+    question = Question(
+        f"Let the install step of {effect.server} reach another host?",
+        (YES, NO),
+        effect.address,
+        note="You were not shown this one. The step sees none of your files or logins.",
+    )
+    return await confirm(ask, question)

@@ -1,10 +1,15 @@
-"""The one gate. Offered? Arguments valid? Inside the grant? Approval needed?"""
+"""The one gate that every call passes.
+
+A call runs only if its tool is offered, its arguments are valid, no deny rule or step refuses it,
+and its effect is either allowed or approved. What may change files runs under a checkpoint.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 import anyio
 from anyio import to_thread
@@ -17,7 +22,7 @@ from tui.runtime.permissions.rules import Approval, ApprovalRules
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent
-from tui.runtime.protocol.effects import CallsServer, Effect, ReadsPath, RunsCommand, WritesFile
+from tui.runtime.protocol.effects import CallsServer, Effect, ReadsPath, RunsCommand, written_files
 from tui.runtime.protocol.messages import Json, ToolCall
 from tui.runtime.protocol.questions import Answer, Question
 from tui.runtime.protocol.results import ToolResult
@@ -41,6 +46,7 @@ class _Call:
     budget: int
     offered: Offer | None
     live: output.LiveOutput
+    read_only: list[Path] = field(default_factory=list)
     started: float | None = None  # stays None if it is never allowed to run
 
     def finished(self, result: ToolResult) -> events.CallFinished:
@@ -52,8 +58,8 @@ class Broker:
     def __init__(self, state: SessionState, delegate: Delegate) -> None:
         self._state = state
         self._delegate = delegate
-        self.consent = ApprovalRules(state)
-        self.approver = Approver(state, self.consent)
+        self.rules = ApprovalRules(state)
+        self.approver = Approver(state)
 
     async def run(
         self,
@@ -116,6 +122,9 @@ class Broker:
             raise call.arguments
         if not (root := self._state.workspace.root).is_dir():
             raise ToolError(f"The workspace {root} is gone. Restore it, or start koda elsewhere.")
+        if self._state.store.answers.is_stale:
+            await to_thread.run_sync(self._state.store.load_answers)
+        self.rules.deny.check_call(call.name, call.arguments)
         action = await tool.prepare(call.arguments, self._context(call))
         approved = action.effect is not None and await self._permit(call, action.effect)
         async with self._checkpointed(call, action.effect, approved):
@@ -124,9 +133,8 @@ class Broker:
             self._state.emit(events.CallStarted(call.agent.id, call.id))
             call.started = time.monotonic()
             result = await action.run()
-        if isinstance(action.effect, ReadsPath | WritesFile):
-            with anyio.CancelScope(shield=True):
-                await self._follow_up(call.agent, action.effect)
+        with anyio.CancelScope(shield=True):
+            await self._follow_up(call.agent, action.effect)
         return result
 
     def _context(self, call: _Call) -> CallContext:
@@ -141,6 +149,8 @@ class Broker:
             self._state.emit,
             partial(self._delegate, call.id),
             self._state.undo.watching,
+            self.rules.deny.unreadable,
+            call.read_only,
         )
 
     def _offered(self, call: _Call) -> Tool:
@@ -169,8 +179,8 @@ class Broker:
     async def _judge(self, call: _Call, effect: Effect) -> Approval | None:
         self._require_allowed(call, effect)
         if isinstance(effect, ReadsPath):  # the commonest, and too quick to be worth a thread
-            return self.consent.judge(effect, call.agent)
-        mode, judge = self._state.mode, partial(self.consent.judge, effect, call.agent)
+            return self.rules.judge(effect, call.agent)
+        mode, judge = self._state.mode, partial(self.rules.judge, effect, call.agent)
         approval = await to_thread.run_sync(judge, abandon_on_cancel=True)
         # It may have scanned the workspace, which takes long enough for the mode to change.
         return approval if self._state.mode == mode else await self._judge(call, effect)
@@ -182,9 +192,10 @@ class Broker:
         self, call: _Call, effect: Effect | None, approved: bool
     ) -> AbstractAsyncContextManager[None]:
         undo, root = self._state.undo, self._state.workspace.root
+        if files := written_files(effect):
+            paths = [file.path for file in files if not self.rules.is_scratch(file.path)]
+            return undo.checkpointed(call.id, paths) if paths else nullcontext()
         match effect:
-            case WritesFile(path):
-                return undo.checkpointed(call.id, [path])
             case (
                 RunsCommand(access="read", policy=policy)
                 | CallsServer(sandboxed=True, policy=policy)
@@ -209,15 +220,16 @@ class Broker:
             await self._permit(call, effect)
         return waits
 
-    async def _follow_up(self, agent: Agent, effect: ReadsPath | WritesFile) -> None:
+    async def _follow_up(self, agent: Agent, effect: Effect | None) -> None:
         state = self._state
-        if isinstance(effect, WritesFile):
-            await state.sandbox.accept_changes([effect.path])
-        if folder_instructions := await state.toolbox.folder_instructions(agent, effect.path):
-            state.tell(agent, folder_instructions)
+        if written := [file.path for file in written_files(effect)]:
+            await state.sandbox.accept_changes(written)
+        for path in [effect.path] if isinstance(effect, ReadsPath) else written:
+            if instructions := await state.toolbox.folder_instructions(agent, path):
+                state.tell(agent, instructions)
 
 
 def _changes_things(effect: Effect) -> bool:
     if isinstance(effect, RunsCommand):
         return effect.access != "read" or effect.policy is None
-    return isinstance(effect, WritesFile | CallsServer)
+    return isinstance(effect, CallsServer) or bool(written_files(effect))

@@ -6,7 +6,7 @@ A schema comes from the server, so it can add checks and never lift one.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
@@ -43,9 +43,11 @@ _URL = re.compile(r"(?:https?|wss?|ftp):|[a-z][a-z0-9+.-]{0,31}://", re.IGNORECA
 _Fault = tuple[str, GrantLine | None]
 
 
-def check_arguments(call: CallsServer, role: str) -> None:
+def check_arguments(
+    call: CallsServer, role: str, unreadable: Callable[[str], bool] | None = None
+) -> None:
     """Raises Refusal, with the lines that would grant the call. It reads the disk."""
-    check = _Check(call, role)
+    check = _Check(call, role, unreadable)
     faults = dict.fromkeys(
         fault for kind, value, port in _strings(call) for fault in check.faults(kind, value, port)
     )
@@ -126,8 +128,10 @@ def _looks_like_path(value: str) -> bool:
 
 
 class _Check:
-    def __init__(self, call: CallsServer, role: str) -> None:
-        self._call, self._role = call, role
+    def __init__(
+        self, call: CallsServer, role: str, unreadable: Callable[[str], bool] | None
+    ) -> None:
+        self._call, self._role, self._unreadable = call, role, unreadable
         granted = call.policy.paths + call.policy.write_paths
         self._roots = [Path(os.path.realpath(path)) for path in granted]
 
@@ -173,7 +177,9 @@ class _Check:
             readings = [root / path for root in self._roots]
         for real in dict.fromkeys(Path(os.path.realpath(reading)) for reading in readings):
             line = self._line("paths", shorten_home(real))
-            if not any(real.is_relative_to(root) for root in self._roots):
+            if self._unreadable and self._unreadable(str(real)):
+                yield f"A deny rule forbids reading {shown}.", None
+            elif not any(real.is_relative_to(root) for root in self._roots):
                 leads = f", which leads to {one_line(shorten_home(real))}," if real != path else ""
                 yield f"{shown}{leads} is outside the grant.", line
             elif is_secret(real) and real not in self._roots:

@@ -1,120 +1,225 @@
-"""The rules of what runs unasked, what asks, and what a yes covers."""
+"""Decides what runs unasked, what asks, and what an answer of "always" covers."""
 
+import hashlib
 import json
-from collections.abc import Hashable, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tui.runtime.config.saved import REPOSITORY, Rule
+from tui.runtime.permissions.deny import DenyRules
+from tui.runtime.permissions.patterns import globs_of, names_host, names_tool
 from tui.runtime.permissions.state import SessionState
-from tui.runtime.protocol.agents import Agent, Mode
+from tui.runtime.protocol.agents import Agent
 from tui.runtime.protocol.effects import (
     CallsServer,
+    ChangesGitSettings,
     Effect,
+    OpensSecrets,
     ReachesHost,
     ReadsPath,
     RunsCommand,
+    UsesGitKey,
     WritesFile,
+    WritesFiles,
+    WritesRepository,
+    written_files,
 )
 from tui.runtime.protocol.policy import Policy
+from tui.runtime.protocol.questions import NO, YES, Choice
 from tui.runtime.protocol.results import GrantLine
+from tui.runtime.protocol.tool import Refusal
 from tui.runtime.util import dirs, network_log
 from tui.runtime.util.naming import quoted, some
 from tui.runtime.workspace.secret_files import is_secret
 from tui.runtime.workspace.workspace import shorten_home
 
+UNSANDBOXED = "no sandbox"  # the terms of a command rule that was given outside the sandbox
+_EDITS = Rule("edits")
+_THE_REST = "changes to the rest of the repository"
+_GIT_KEY_USES = {
+    "sign": "sign with the key",
+    "push": "push to",
+    "fetch": "fetch from",
+    "login": "use your stored login for",
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    """One answer to an approval, and what koda remembers of it."""
+
+    choice: Choice
+    rules: tuple[Rule, ...] = ()
+    grants: tuple[GrantLine, ...] = ()
+    is_saved: bool = False  # for the project; otherwise the rules end with the session
+
 
 @dataclass(frozen=True)
 class Approval:
-    """A verdict of "ask"."""
+    """The verdict that the user has to be asked."""
 
     title: str
     preview: str
     syntax: Literal["text", "bash", "diff", "json"] = "text"
     note: str = ""
-    always: str = ""  # in words, the rule that "always" adds; empty if there is no such answer
-    rules: tuple[Hashable, ...] = ()
-    save: str = ""  # in words, the answer that also adds `grants` to koda.toml
-    grants: tuple[GrantLine, ...] = ()
+    always: str = ""  # what "always" would cover, in words; empty if it is not offered
+    rules: tuple[Rule, ...] = ()  # what "always" adds
+    grants: tuple[GrantLine, ...] = ()  # what "always in this project" adds as well
     by_yes: bool = False  # --yes answers it
+    options: tuple[Option, ...] = ()  # in place of the usual answers
 
 
 class ApprovalRules:
-    """`judge` returns None for "run". It changes nothing, and but for a read it may block."""
-
     def __init__(self, state: SessionState) -> None:
         self._state = state
         self._store = state.store
+        self._answers = state.store.answers
         self._workspace = state.workspace
         self._own_dirs = tuple(f"{folder.resolve()}/" for folder in dirs.own_dirs())
-        self._rules: frozenset[Hashable] = frozenset()  # the "always" answers of this session
+        self._deny = DenyRules(state.store)
 
-    def allow(self, rules: Iterable[Hashable]) -> None:
-        self._rules = self._rules.union(rules)
+    @property
+    def deny(self) -> DenyRules:
+        if self._deny.patterns != self._store.deny:
+            self._deny = DenyRules(self._store)
+        return self._deny
 
     def forget(self) -> None:
-        self._rules = frozenset()
+        """Drops the answers that were given for the session."""
+        self._answers.session = frozenset()
 
     def judge(self, effect: Effect, agent: Agent) -> Approval | None:
-        """Raises Refusal for what no answer could allow."""
-        mode = self._state.mode
+        """Returns None to run it unasked, and raises Refusal if no answer could allow it.
+
+        It changes nothing. It may block, unless the effect is a read.
+        """
+        self.deny.check(effect)
         match effect:
             case ReadsPath():
                 return self._read(effect)
-            case WritesFile():
-                return self._write(effect, mode)
+            case WritesFile() | WritesFiles():
+                return self._write(written_files(effect))
             case RunsCommand():
-                return self._command(effect, mode)
+                return self._command(effect)
+            case OpensSecrets():
+                return self._secrets(effect)
+            case WritesRepository():
+                return self._repository()
+            case ChangesGitSettings():
+                title = "Keep this change to git's settings?"
+                note = "Git's hooks and config can run programs later, outside the sandbox."
+                keep, revert = Choice(YES.key, "Yes, keep it"), Choice(NO.key, "No, revert it")
+                options = (Option(keep), Option(revert))
+                return Approval(title, effect.diff, "diff", note, options=options)
+            case UsesGitKey():
+                return self._git_key(effect)
             case CallsServer():
                 return self._server(effect, agent)
             case ReachesHost():
                 return self._host(effect)
 
+    # Files
+
+    def is_scratch(self, path: Path) -> bool:
+        """Whether it lies in the temporary folder that file tools share with commands."""
+        return self._state.sandbox.tmp.holds(path)
+
     def _is_kodas_own(self, path: Path) -> bool:
-        return f"{path}/".startswith(self._own_dirs)
+        """A task's copy lies in koda's data folder, but its files are the project's."""
+        if not f"{path}/".startswith(self._own_dirs) or self.is_scratch(path):
+            return False
+        return not (self._workspace.original and path.is_relative_to(self._workspace.top))
 
     def _read(self, effect: ReadsPath) -> Approval | None:
-        path = effect.path
-        if path.parent == self._state.saved_results or ("read", path) in self._rules:
+        path, workspace = effect.path, self._workspace
+        is_sensitive = effect.secret or self._is_kodas_own(path)
+        if workspace.contains(path) and not is_sensitive:
             return None
-        if effect.secret or is_secret(path) or self._is_kodas_own(path):
-            shown = self._workspace.show(path)
+        rule = Rule("read", self._answers.portable(path))
+        if path.parent == self._state.saved_results or rule in self._answers:
+            return None
+        shown = workspace.show(path)
+        allowed = globs_of(self._store.allow, "read_file", deny=False)
+        if is_sensitive:
+            if any(glob.start == path and not glob.rest for glob in allowed):
+                return None
             note = "It may hold secrets, and the model would see them."
-            return Approval("Read a secret file?", shown, "text", note, shown, (("read", path),))
-        if self._workspace.contains(path) or any(
-            ("under", p) in self._rules for p in (path, *path.parents)
+            return Approval("Read a secret file?", shown, "text", note, f"reading {shown}", (rule,))
+        policy = self._store.config.shell.policy
+        granted = (folder.resolve() for folder in (*policy.paths, *policy.write_paths))
+        if (
+            any(map(path.is_relative_to, (workspace.top, *granted)))
+            or self.is_scratch(path)
+            or any(glob.matches(str(path)) for glob in allowed)
+            or any(_below(folder) in self._answers for folder in (path, *path.parents))
         ):
             return None
-        shown, folder = self._workspace.show(path), path if path.is_dir() else path.parent
-        if Path.home().resolve().is_relative_to(folder):  # far too much for one key
-            always, rule = shown, ("read", path)
-        else:
-            always, rule = f"reads in {shorten_home(folder)}", ("under", folder)
+        always, folder = f"reading {shown}", path if path.is_dir() else path.parent
+        if not Path.home().resolve().is_relative_to(folder):  # one key never opens all of home
+            always, rule = f"reads in {shorten_home(folder)}", _below(folder)
         return Approval("Read outside the workspace?", shown, always=always, rules=(rule,))
 
-    def _write(self, effect: WritesFile, mode: Mode) -> Approval | None:
+    def _write(self, files: Sequence[WritesFile]) -> Approval | None:
+        """The strictest verdict on any of the files is the verdict on all of them."""
+        needs = {file.path: need for file in files if (need := self._needed_to_write(file.path))}
+        if not needs:
+            return None
+        first, show = files[0].path, self._show
+        title = f"{'Edit' if first.exists() else 'Create'} {show(first)}?"
+        title = title if len(files) == 1 else f"Change {len(files):,} files?"
+        diff = "".join(file.diff for file in files)
+        if notes := [
+            f"{'This file' if len(files) == 1 else show(path)} {need}"
+            for path, need in needs.items()
+            if isinstance(need, str)
+        ]:
+            return Approval(title, diff, "diff", " ".join(notes))
+        if REPOSITORY in needs.values():
+            note = "This is in the same repository, but outside the folder that koda started in."
+            return Approval(title, diff, "diff", note, _THE_REST, (REPOSITORY,))
+        return Approval(title, diff, "diff", "", "edits in the workspace", (_EDITS,), by_yes=True)
+
+    def _needed_to_write(self, path: Path) -> Rule | str | None:
+        """The rule that would allow the change, or the reason why it asks every time."""
         from tui.runtime.sandbox.view.secret_index import linked_secrets, steers_git
 
-        path = effect.path
-        title = f"{'Edit' if path.exists() else 'Create'} {self._workspace.show(path)}?"
-        if (
-            self._workspace.is_protected(path)
-            or self._is_kodas_own(path)
-            or steers_git(self._workspace, path)
-        ):
-            note = "This file decides what koda or git may run, so every change to it asks."
-        elif not self._workspace.contains(path):
-            note = "This file is outside the workspace."
-        elif is_secret(path) or path in linked_secrets(self._workspace):
-            note = "This is a secret file."
-        elif mode == "auto" or "edits" in self._rules:
+        workspace = self._workspace
+        if self._is_in_original(path):
+            raise Refusal(
+                f"{shorten_home(path)} is in the original, which a task never changes. "
+                "Give the path relative to the workspace, to change the task's copy."
+            )
+        in_repository = path.is_relative_to(workspace.top)
+        if self.is_scratch(path) and not in_repository:
             return None
-        else:
-            always = "edits in the workspace"
-            return Approval(title, effect.diff, "diff", "", always, ("edits",), by_yes=True)
-        return Approval(title, effect.diff, "diff", note)
+        if workspace.is_protected(path) or self._is_kodas_own(path) or steers_git(workspace, path):
+            return "decides what koda or git may run, so every change to it asks."
+        if any(pattern.source == path for pattern in self._store.deny):
+            return "holds deny rules, so every change to it asks."
+        if is_secret(path) or path in linked_secrets(workspace):
+            return "is a secret file."
+        allowed = globs_of(self._store.allow, "edit_file", deny=False)
+        if any(glob.matches(str(path)) for glob in allowed):
+            return None
+        if not in_repository:
+            return "is outside the workspace."
+        if not workspace.contains(path) and not self._store.repository_open:
+            return REPOSITORY
+        if self._state.mode == "auto" or _EDITS in self._answers or self._allows("edit_file"):
+            return None
+        return _EDITS
 
-    def _command(self, effect: RunsCommand, mode: Mode) -> Approval | None:
+    def _is_in_original(self, path: Path) -> bool:
+        original = self._workspace.original
+        if not original or path.is_relative_to(self._workspace.top):
+            return False
+        return path.is_relative_to(original.top) or path.is_relative_to(original.project)
+
+    # Commands
+
+    def _command(self, effect: RunsCommand) -> Approval | None:
         policy, tool = effect.policy, effect.custom_tool
         no_sandbox = self._store.options.no_sandbox
         if effect.access == "full":
@@ -122,41 +227,46 @@ class ApprovalRules:
             return Approval(title, effect.command, "bash", _reach(None), by_yes=no_sandbox)
         if effect.access == "read" and (tool or policy is not None):
             return None
-        if mode == "auto" and _undo_covers(effect):
+        if self._state.mode == "auto" and _undo_covers(effect):
             return self._beyond_undo(effect)
-        rules: tuple[Hashable, ...]
-        if tool:
-            # The whole declaration, so that the answer ends when the tool is changed.
-            rules = tuple(entry for entry in self._store.config.tools if entry.name == tool)
-            always, covered = f"the {tool} tool", any(rule in self._rules for rule in rules)
-        else:
-            from tui.runtime.bash import prefixes as shell
-
-            sandboxed = policy is not None
-            given = [
-                r[2] for r in self._rules if isinstance(r, tuple) and r[:2] == ("run", sandboxed)
-            ]
-            proposed = shell.propose(effect.command)
-            rules = tuple(("run", sandboxed, rule) for rule in proposed)
-            always, covered = ", ".join(map(str, proposed)), shell.covered(effect.command, given)
-        if covered:
+        if self._allows(tool or "run_command"):
             return None
-        secrets = ", ".join(Path(line.value).name for line in effect.unmask)
+        always, rules = self._tool_rule(tool) if tool else self._command_rules(effect)
+        if not rules:
+            return None
         return Approval(
             f"Run {tool or 'this command'}?",
             effect.command,
             "bash",
             _reach(policy, "the workspace and .git" if effect.writes_git else "the workspace"),
-            always,
+            ", ".join([always, *(f"reading {Path(line.value).name}" for line in effect.unmask)]),
             rules,
-            save=secrets and f"Yes, and let it read {secrets} from now on",
-            grants=effect.unmask,
+            effect.unmask,
             by_yes=policy is not None or no_sandbox,
         )
 
+    def _tool_rule(self, name: str) -> tuple[str, tuple[Rule, ...]]:
+        """The answer ends when the tool's definition changes."""
+        entries = (entry for entry in self._store.declared.tools if entry.name == name)
+        rule = Rule("tool", name, _digest([entry.model_dump() for entry in entries]))
+        return f"the {name} tool", () if rule in self._answers else (rule,)
+
+    def _command_rules(self, effect: RunsCommand) -> tuple[str, tuple[Rule, ...]]:
+        """What "always" would add, in words and as rules. No rules means that it is covered."""
+        from tui.runtime.bash import prefixes
+
+        terms = UNSANDBOXED if effect.policy is None else ""
+        answers = self._answers.session | self._answers.project
+        given = {(rule.subject, rule.kind) for rule in answers if rule.terms == terms}
+        allowed = [p.argument for p in self._store.allow if p.tool == "run_command" and p.argument]
+        if prefixes.covered(effect.command, given, allowed, sandboxed=not terms):
+            return "", ()
+        proposed = prefixes.propose(effect.command)
+        return ", ".join(map(str, proposed)), tuple(Rule(r.kind, r.text, terms) for r in proposed)
+
     def _beyond_undo(self, effect: RunsCommand) -> Approval | None:
-        rules = tuple(("uncovered", path) for path in effect.uncovered)
-        if self._rules.issuperset(rules):
+        rules = tuple(Rule("uncovered", path) for path in effect.uncovered)
+        if all(rule in self._answers for rule in rules):
             return None
         paths = some([quoted(path) for path in effect.uncovered])
         note = f"Auto mode asks because undo could not bring back {paths}."
@@ -165,46 +275,134 @@ class ApprovalRules:
             "Run this command?", effect.command, "bash", note, always, rules, by_yes=True
         )
 
+    def _secrets(self, effect: OpensSecrets) -> Approval | None:
+        """One answer settles all of the project's secret files, so that it is asked once."""
+        hidden: dict[GrantLine, Rule] = {}
+        names = []
+        for line in effect.grants:
+            path = Path(line.value).expanduser()
+            rule, shown = Rule("hidden", self._answers.portable(path), line.name), self._show(path)
+            if line is effect.grants[0]:
+                self.deny.check(ReadsPath(path))
+                if self._answers.has_grant(line):
+                    return None
+                if rule in self._answers:
+                    raise Refusal(f"The user keeps {shown} from commands.", (line,))
+            if rule not in self._answers and not self._answers.has_grant(line):
+                hidden[line] = rule
+                names.append(shown)
+        first, *others = hidden
+        rules = tuple(hidden.values())
+        this = Choice(YES.key, "Yes, always in this project", meaning="allow_always")
+        options = [Option(this, rules[1:], (first,), is_saved=True)]
+        if others:
+            every = Choice("a", f"Yes, and {some(names[1:])} too", meaning="allow_always")
+            options.append(Option(every, (), tuple(hidden), is_saved=True))
+        options.append(Option(Choice(NO.key, "No, and don't ask again"), rules, is_saved=True))
+        title = f"Let {first.name or 'commands'} read {names[0]}?"
+        note = "It may hold secrets. Its values are redacted from what the model sees."
+        return Approval(title, names[0], note=note, grants=(first,), options=tuple(options))
+
+    def _repository(self) -> Approval | None:
+        if self._store.repository_open:
+            return None
+        session = Choice(YES.key, "Yes, in this session", meaning="allow_always")
+        project = Choice("s", "Yes, always in this project", meaning="allow_always")
+        rules = (REPOSITORY,)
+        return Approval(
+            "Let the agent change the rest of the repository?",
+            shorten_home(self._workspace.top),
+            note="So far it can change only the folder that koda started in.",
+            options=(Option(session, rules), Option(project, rules, is_saved=True), Option(NO)),
+        )
+
+    def _git_key(self, effect: UsesGitKey) -> Approval | None:
+        rule = Rule("git_key", f"{_GIT_KEY_USES[effect.action]} {effect.target}")
+        if rule in self._answers:
+            return None
+        return Approval(
+            f"Let git {rule.subject}?",
+            effect.detail or effect.target,
+            note="This is for the one git command. No command gets to see a private key.",
+            always=rule.subject,
+            rules=(rule,),
+            by_yes=effect.action == "sign",
+        )
+
+    # Servers and hosts
+
     def _server(self, effect: CallsServer, agent: Agent) -> Approval | None:
         from tui.runtime.permissions.mcp_arguments import check_arguments
 
-        check_arguments(effect, agent.role.name)
-        policy, rule = effect.policy, ("mcp", effect.server, effect.tool, effect.policy)
+        check_arguments(effect, agent.role.name, self.deny.unreadable)
+        policy = effect.policy
         harmless = effect.sandboxed and not policy.write_paths and not policy.network_hosts
-        if effect.read_only or harmless or rule in self._rules:
+        if effect.read_only or harmless:
             return None
-        remote = any(s.url for s in self._store.config.mcp_server if s.name == effect.server)
-        if remote:
+        if (original := self._workspace.original) and any(
+            self._is_in_original(path) or original.top.is_relative_to(path)
+            for path in map(Path.resolve, policy.write_paths)
+        ):
+            raise Refusal(f"{effect.server} could change the original, which a task never does.")
+        servers = [s for s in self._store.config.mcp_server if s.name == effect.server]
+        # The answer ends when the server's definition or its grant changes.
+        grant = [policy.paths, policy.write_paths, policy.network_hosts]
+        terms = _digest([grant, [server.model_dump() for server in servers]])
+        rule = Rule("server_tool", f"{effect.tool} on {effect.server}", terms)
+        if rule in self._answers or self._allows(f"mcp__{effect.server}__{effect.tool}"):
+            return None
+        if remote := any(server.url for server in servers):
             note = "This server runs elsewhere: no sandbox holds it."
         else:
             note = _reach(policy if effect.sandboxed else None)
         return Approval(
-            f"Call {effect.tool} on {effect.server}?",
+            f"Call {rule.subject}?",
             json.dumps(effect.arguments, indent=2, ensure_ascii=False),
             "json",
             note,
-            f"{effect.tool} on {effect.server}",
+            rule.subject,
             (rule,),
             by_yes=effect.sandboxed or remote or self._store.options.no_sandbox,
         )
 
     def _host(self, effect: ReachesHost) -> Approval | None:
         line, target = effect.grant, network_log.address(effect.host, effect.port)
-        rule = ("host", line.table, line.name, target)
-        web = Policy(network_hosts=self._store.config.web.network_hosts)
-        if rule in self._rules or (
-            line.table == "web" and web.allows_host(effect.host, effect.port)
-        ):
+        lines = (line, *effect.also)
+        rules = tuple(Rule("host", each.value, each.name or each.table) for each in lines)
+        if all(rule in self._answers for rule in (rules if effect.address else rules[:1])):
             return None
+        if line.table == "web" and not effect.address and self._allows_web(effect):
+            return None
+        what = f"the {effect.registry} registry" if effect.registry else target
+        note = "This host is not granted yet."
+        if effect.address:
+            note = f"{effect.host} is at {effect.address}, an address on a private network."
+        hosts = "\n".join(dict.fromkeys([target, *(each.value for each in effect.also)]))
         return Approval(
-            f"Connect to {target}?",
-            effect.detail or target,
-            note="This host is not granted yet.",
-            always=target,
-            rules=(rule,),
-            save=f"Yes, and save {line}",
-            grants=(line,),
+            f"Connect to {what}?", effect.detail or hosts, "text", note, what, rules, lines
         )
+
+    def _allows_web(self, effect: ReachesHost) -> bool:
+        granted = Policy(network_hosts=self._store.config.web.network_hosts)
+        return granted.allows_host(effect.host, effect.port) or any(
+            pattern.tool == "web_fetch" and names_host(pattern, effect.host, effect.port)
+            for pattern in self._store.allow
+        )
+
+    def _show(self, path: Path) -> str:
+        return quoted(self._workspace.show(path))
+
+    def _allows(self, tool: str) -> bool:
+        """Whether an allow rule names the whole tool."""
+        return any(not p.argument and names_tool(p, tool) for p in self._store.allow)
+
+
+def _below(folder: Path) -> Rule:
+    return Rule("read_folder", shorten_home(folder))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 def _undo_covers(effect: RunsCommand) -> bool:

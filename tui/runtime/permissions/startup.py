@@ -46,16 +46,18 @@ async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
         return
     shown = store.project
     if not bus.attended:
-        if shown.has_config:
+        if store.settings_await_trust:
             raise ConfigError(UNREVIEWED if store.options.trust else UNTRUSTED)
-        bus.emit(Noticed("This project's skills wait for `koda trust`.", "warning"))
+        bus.emit(
+            Noticed("This project's commands, agents and skills wait for `koda trust`.", "warning")
+        )
         return
     question = Question(
         "Trust this project's settings?",
         (Choice("y", "Yes, until they change"), Choice("n", "No, go on without them")),
         await to_thread.run_sync(shown.preview, toolbox.install_steps),
         "toml",
-        "A yes approves every command, server, grant and endpoint shown here.",
+        "A yes approves every command, hook, server, rule, grant and endpoint shown here.",
     )
     if not await confirm(bus.ask, question):
         bus.emit(Noticed("Going on without the project's settings. /reload asks again.", "warning"))

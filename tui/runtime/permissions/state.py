@@ -33,9 +33,10 @@ class SessionState:
     saved_results: Path  # of the open session
     mode: Mode = "ask"
     chosen_effort: Effort | None = None  # by --effort or /effort
+    model: str = ""  # the top-level agent's, which decides between a tool and its replacement
     _pending: dict[str, list[ContextAdded]] = field(default_factory=lambda: defaultdict(list))
     _tools: Sequence[Tool] = ()
-    _offers: dict[tuple[Role, bool, Mode], Offer] = field(default_factory=dict)
+    _offers: dict[tuple[Role, bool, Mode, str], Offer] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.budget = Budget(self.store.options)
@@ -60,9 +61,9 @@ class SessionState:
         """Kept until the tools change, since each call is checked against it several times."""
         if (tools := self.toolbox.tools()) is not self._tools:
             self._tools, self._offers = tools, {}
-        position = (agent.role, agent.is_subagent, mode or self.mode)
+        position = (agent.role, agent.is_subagent, mode or self.mode, self.model)
         if position not in self._offers:
-            self._offers[position] = offer(tools, agent, mode or self.mode)
+            self._offers[position] = offer(tools, agent, mode or self.mode, self.model)
         return self._offers[position]
 
     def system_prompt(self, agent: Agent, offered: Offer) -> str:
@@ -72,6 +73,9 @@ class SessionState:
     async def add_grants(self, lines: tuple[GrantLine, ...]) -> None:
         await to_thread.run_sync(self.store.add_grants, lines)
         for line in lines:
+            if line.table != "grant":
+                self.emit(Noticed(f"Saved for this project: {line}"))
+                continue
             in_project = self.store.scope_for(line) == "project"
             if in_project:  # or a command that is running would be blamed, and the edit taken back
                 await self.sandbox.accept_changes([self.store.project_file])

@@ -18,6 +18,7 @@ class Options:
     api: str | None = None
     effort: Effort | None = None
     plan: bool = False
+    auto: bool = False
     agent: str | None = None
     resume: str | None = None  # a session's id, LAST_SESSION, or PICK_SESSION for the picker
     yes: bool = False

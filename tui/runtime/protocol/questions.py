@@ -12,6 +12,12 @@ class Choice:
     key: str  # the key that picks it, and its name in the answer
     label: str
     takes_text: bool = False  # the user adds a line of their own
+    # For a front end that draws its own buttons. None marks a plain option, as in a menu.
+    meaning: Literal["allow_once", "allow_always", "reject"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.meaning is None and self.key in ("y", "n"):
+            object.__setattr__(self, "meaning", "allow_once" if self.key == "y" else "reject")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 from typing import Protocol
@@ -42,6 +42,10 @@ class CallContext:
     emit: Emit
     delegate: Callable[[str, str | None], Awaitable[str]]  # (task, role) to the report
     watching: Callable[[], AbstractAsyncContextManager[None]]  # keeps a job's changes under undo
+    # Tells whether a deny rule forbids reading an absolute path. None if there is no such rule.
+    unreadable: Callable[[str], bool] | None = None
+    # What the broker keeps a command from changing because undo has no copy of it.
+    read_only: list[Path] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,9 @@ class Tool:
     asks: str = "no"  # a few words for /tools
     details: tuple[tuple[str, str], ...] = ()  # more for /tools: command, server, grant
     in_plan: "Tool | None" = None  # a narrower twin that plan mode gets in its place
+    in_subagent: "Tool | None" = None  # likewise for a subagent
+    replaces: str = ""  # a tool that this one is offered instead of, to the models that it suits
+    suits: Callable[[str], bool] = lambda _: True  # is given the model's name
     roles: frozenset[str] | None = None  # MCP: the agents that it is granted to
     # These two see arguments that nothing has checked yet.
     summary: Callable[[Json], str] = first_value
