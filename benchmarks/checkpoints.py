@@ -21,25 +21,25 @@ async def measure(size: int, root: Path) -> None:
 
     async def into_a_new_store() -> None:
         os.environ["XDG_DATA_HOME"] = mkdtemp(dir=root.parent)
-        await Snapshots(Workspace(root), None).take(None)
+        await Snapshots(Workspace(root), None).take()
 
     first = await median_ms(into_a_new_store, runs=3)
     snapshots = Snapshots(Workspace(root), None)
-    await snapshots.take(None)
+    await snapshots.take()
     edited = anyio.Path(root, "package0/part0/module0.py")
 
     async def after_an_edit() -> None:
         await edited.write_bytes(os.urandom(100))
-        await snapshots.take(None)
+        await snapshots.take()
 
     rows = {
         "first ever": first,
         "first after a restart": await median_ms(
-            lambda: Snapshots(Workspace(root), None).take(None), 3
+            lambda: Snapshots(Workspace(root), None).take(), 3
         ),
-        "warm": await median_ms(lambda: snapshots.take(None)),
+        "warm": await median_ms(lambda: snapshots.take()),
         "warm, one file edited": await median_ms(after_an_edit),
-        "for a file tool": await median_ms(lambda: snapshots.take([Path(edited)])),
+        "for a file tool": await median_ms(lambda: snapshots.take("", [Path(edited)])),
     }
     for label, ours in rows.items():
         beside = f"git status {status:5.0f} ms   {ours / status:5.1f}x"

@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 from anyio import to_thread
@@ -21,7 +21,7 @@ from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.options import Options
-from tui.runtime.protocol.questions import Answer, Question
+from tui.runtime.protocol.questions import Answer, Ask, Question
 from tui.runtime.runtime import Runtime
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.storage import session_file
@@ -34,12 +34,24 @@ from tui.tools.registry import Registry
 from tui.tools.shell.jobs import Job as Job
 from tui.tools.shell.jobs import Jobs as Jobs
 
+if TYPE_CHECKING:
+    from tui.runtime.undo.saved import SavedUndo
+
 
 def read_output_schema(path: Path) -> Json:
     """Raises ConfigError if the file is no JSON Schema."""
     from tui.runtime.agent.output_schema import load_schema
 
     return load_schema(path)
+
+
+def saved_undo(
+    options: Options, session: str | None, show: events.Emit, ask: Ask, *, attended: bool
+) -> "SavedUndo":
+    """Undo, redo and `apply_files` for a saved session, with no model, tools or sandbox."""
+    from tui.runtime.undo.saved import SavedUndo
+
+    return SavedUndo(Workspace(options.folder.resolve()), session, show, ask, attended)
 
 
 class Koda:

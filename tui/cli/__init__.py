@@ -5,7 +5,7 @@ SUBCOMMANDS = {
     "tools": "tui.cli.reports",
     "log": "tui.cli.reports",
     "trust": "tui.cli.project",
-    "undo": "tui.cli.project",
+    "undo": "tui.cli.undo",
     "mcp": "tui.cli.mcp.group",
     "doctor": "tui.cli.doctor",
     "demo": "tui.cli.demo",

@@ -49,7 +49,13 @@ class Session:
         self._warmed = False
         self.agent = Agent()
         self.loop: Loop | None = None  # None until there is a model
-        self.undo = Undo(store.workspace, bus.emit, bus.ask, store.options.record)
+        self.undo = Undo(
+            store.workspace,
+            bus.emit,
+            bus.ask,
+            store.options.record,
+            repository_open=lambda: store.repository_open,
+        )
         self.conversation = Conversation(session_file.SessionFile(store.workspace), (), bus.emit)
         mode: Mode = "plan" if store.options.plan else "ask"
         self.state = SessionState(

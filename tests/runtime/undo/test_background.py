@@ -2,14 +2,14 @@ import anyio
 
 from tests.support.files import plant
 from tui.runtime.protocol import commands, events
-from tui.runtime.undo.background import Watch
+from tui.runtime.undo.background import JobWatch
 from tui.runtime.undo.snapshots import Snapshots
 
 
 async def test_no_job_is_blamed_for_a_call_that_begins_as_one_ends(workspace, project):
     snapshots, emitted = Snapshots(workspace, None), []
     ending, ended = anyio.Event(), anyio.Event()
-    watch = Watch(lambda: snapshots, emitted.append)
+    watch = JobWatch(snapshots, emitted.append)
 
     async def job(task_status):
         async with watch.job():
@@ -17,7 +17,7 @@ async def test_no_job_is_blamed_for_a_call_that_begins_as_one_ends(workspace, pr
             await ending.wait()
         ended.set()
 
-    checkpoint, _ = await snapshots.take(None)
+    checkpoint, _ = await snapshots.take()
     async with watch.job(), anyio.create_task_group() as jobs:
         await jobs.start(job)
         ending.set()

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.files import UndoRig, picture, plant
 from tui.runtime.storage import session_file
-from tui.runtime.undo import scan
+from tui.runtime.undo import disk, scan
 from tui.runtime.undo.checkpoint_store import CheckpointStore, folder_of
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.workspace import Workspace
@@ -102,9 +102,9 @@ async def test_a_lost_or_damaged_store_is_said_and_harms_no_file(workspace, proj
 
 def test_a_scan_reads_only_what_changed_even_after_an_interruption(workspace, project, monkeypatch):
     plant(project, {f"{folder}/{folder}": folder for folder in "abcd"})
-    read, save = [], scan._save
+    read, save = [], disk.save
     monkeypatch.setattr(scan, "_has_settled", lambda *_: True)
-    monkeypatch.setattr(scan, "_save", lambda *given: read.append(given[2]) or save(*given))
+    monkeypatch.setattr(disk, "save", lambda *given: read.append(given[2]) or save(*given))
 
     def interrupt():
         if len(read) == 2:
@@ -124,7 +124,7 @@ def test_a_scan_reads_only_what_changed_even_after_an_interruption(workspace, pr
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(workspace, project, monkeypatch):
     plant(project, {"f": "a"})
     changed_ns = (project / "f").stat().st_ctime_ns
-    monkeypatch.setattr(scan, "_identity", lambda info: (info.st_size, info.st_ino))
+    monkeypatch.setattr(disk, "identity", lambda info: (info.st_size, info.st_ino))
     monkeypatch.setattr(scan.time, "time_ns", lambda: changed_ns)
     scanner = scan.Scanner(project, CheckpointStore(workspace), lambda: None)
     first = scanner.scan()

@@ -34,7 +34,8 @@ class Conversation:
         self._note(event)
         self.history.apply(event)
         self.file.add(encode(event).encode())
-        if self.last_turn:  # until the first prompt, there is nothing to come back to
+        # Until the first prompt or change to files, there is nothing to come back to.
+        if self.last_turn or isinstance(event, events.RestoreStarted | events.FilesRestored):
             self._save()
         if isinstance(event, events.Rewound):
             self._replay()

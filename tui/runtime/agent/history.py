@@ -112,7 +112,8 @@ class History:
                 self._answer(ToolMessage(event.call_id, f"Refused. {event.reason}", is_error=True))
             case events.FilesRestored(how, changes=changes) if changes:
                 paths = ", ".join(change.path for change in changes[:30])
-                said = f"The user ran {how} on your changes. Read these files afresh: {paths}"
+                did = event.summary or f"The user ran {how} on your changes."
+                said = f"{did} Read these files afresh: {paths}"
                 self.add(UserMessage(said, typed=False))
             case events.TodosChanged():
                 self.todos = event.todos

@@ -11,7 +11,7 @@ from typing import Literal
 from tui.runtime.protocol.agents import MAIN, Effort, Mode
 from tui.runtime.protocol.messages import AssistantMessage, Image, Usage
 from tui.runtime.protocol.questions import Question
-from tui.runtime.protocol.results import FileChange, GrantLine, Todo, ToolResult
+from tui.runtime.protocol.results import FileChange, GrantLine, Todo, ToolResult, Uncovered
 
 Source = Literal["built-in", "custom", "mcp"]
 Outcome = Literal["done", "interrupted", "failed"]
@@ -223,20 +223,37 @@ class CheckpointTaken(Stored):
 
     call_id: str
     checkpoint: str
+    time: float = 0  # in seconds since the epoch, as in the next two events
 
 
 @dataclass(frozen=True)
 class FilesChanged(Stored):
     call_id: str
     changes: tuple[FileChange, ...]
-    uncovered: tuple[str, ...] = ()  # what undo won't be able to restore, in words
+    uncovered: tuple[str, ...] = ()  # `not_covered` in words, for display only
+    not_covered: tuple[Uncovered, ...] = ()
+    moved_in: tuple[str, ...] = ()  # files that may have come from a place with no checkpoint
+    time: float = 0
+
+
+@dataclass(frozen=True)
+class RestoreStarted(Stored):
+    """The journal entry. It comes before any file is touched, and `FilesRestored` closes it."""
+
+    how: Literal["undo", "redo", "apply"]
+    before: str  # a checkpoint of the paths as they are
+    after: str  # a checkpoint of the paths as they are to become
+    time: float = 0
 
 
 @dataclass(frozen=True)
 class FilesRestored(Stored):
-    how: Literal["undo", "redo"]
-    turns: tuple[int, ...]
+    how: Literal["undo", "redo", "apply"]  # "apply" is the user's own step, such as a merge
+    turns: tuple[int, ...]  # empty if unfinished; -n stands for the session's nth own step
     changes: tuple[FileChange, ...]
+    left: tuple[str, ...] = ()  # the paths that the user chose to leave as they are
+    finished: bool = True
+    summary: str = ""  # of an "apply", for the model
 
 
 # The console's state

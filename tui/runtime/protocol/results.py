@@ -46,6 +46,33 @@ class FileChange:
 
 
 @dataclass(frozen=True)
+class Uncovered:
+    """A change that undo cannot reverse, because it keeps no copy of the path."""
+
+    path: str
+    how: Literal["created", "changed", "deleted"]
+    reason: str  # a key of undo.states.REASONS
+
+
+@dataclass(frozen=True)
+class FileContent:
+    data: bytes  # for a symbolic link, its target
+    mode: int = 0o644
+    is_link: bool = False
+    digest: str = ""  # set in place of `data` where that is withheld; undo can still write it
+
+
+@dataclass(frozen=True)
+class FileVersions:
+    """A file without the agent's changes, and as it is now. None is no file."""
+
+    path: str
+    before: FileContent | None
+    after: FileContent | None
+    withheld: Literal["", "secret", "large", "lost"] = ""  # why the data of both is left empty
+
+
+@dataclass(frozen=True)
 class Todo:
     text: str
     status: Literal["open", "doing", "done"] = "open"

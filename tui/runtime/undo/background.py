@@ -1,13 +1,12 @@
 """Records what changes between calls while a background job that can write is running.
 
-That time is cut into stretches, wherever koda itself may change files. Each stretch goes into the
+That time is cut into intervals, wherever koda itself may change files. Each interval goes into the
 session as a call of its own, so resuming, rewinding and a crash need nothing more.
 """
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -19,34 +18,32 @@ from tui.runtime.protocol.events import (
     FilesRestored,
     SessionOpened,
 )
-from tui.runtime.protocol.results import FileChange
+from tui.runtime.protocol.results import FileChange, Uncovered
+from tui.runtime.undo.snapshots import Snapshots
 from tui.runtime.undo.turns import BACKGROUND
 from tui.runtime.util.errors import KodaError
 
-if TYPE_CHECKING:
-    from tui.runtime.undo.snapshots import Snapshots
 
-
-class Watch:
-    def __init__(self, snapshots: Callable[[], "Snapshots"], emit: Emit) -> None:
+class JobWatch:
+    def __init__(self, snapshots: Snapshots, emit: Emit) -> None:
         self._snapshots, self._emit = snapshots, emit
         self._jobs: set[object] = set()  # a token for each
         self._own_work = 0
-        self._stretch: CheckpointTaken | None = None
-        self._recorded: set[FileChange | str] = set()  # by calls and undos, during the stretch
+        self._interval: CheckpointTaken | None = None
+        self._recorded: set[FileChange | Uncovered] = set()  # by calls and undos in the interval
         self._cutting = anyio.Lock(fast_acquire=True)
 
     def apply(self, event: Event) -> None:
         match event:
             case SessionOpened():
-                self._stretch = None
-            case FilesChanged() if self._stretch:
-                self._recorded.update(event.changes, event.uncovered)
-            case FilesRestored() if self._stretch:
+                self._interval = None
+            case FilesChanged() if self._interval:
+                self._recorded.update(event.changes, event.not_covered)
+            case FilesRestored() if self._interval:
                 self._recorded.update(event.changes)
 
-    def is_open(self, call_id: str) -> bool:
-        return self._stretch is not None and self._stretch.call_id == call_id
+    def is_open(self, taken: CheckpointTaken) -> bool:
+        return taken == self._interval
 
     @asynccontextmanager
     async def job(self) -> AsyncIterator[None]:
@@ -54,7 +51,7 @@ class Watch:
         self._jobs.add(token := object())
         try:
             async with self._cutting:
-                if not self._stretch:
+                if not self._interval:
                     await self._cut()
             yield
         finally:
@@ -75,24 +72,25 @@ class Watch:
                 await self.catch_up()
 
     async def catch_up(self) -> None:
-        async with self._cutting:  # first, as a call may begin during the wait for it
-            if (self._jobs or self._stretch) and not self._own_work:
-                with suppress(KodaError):  # the stretch goes on, and a later cut covers all of it
+        # The lock comes before the test, because a call may begin during the wait for it.
+        async with self._cutting:
+            if (self._jobs or self._interval) and not self._own_work:
+                with suppress(KodaError):  # The interval goes on, and a later cut covers all of it.
                     await self._cut()
 
     async def stop(self) -> None:
-        """Before the session is left. Its jobs are ended later, and are no part of the next."""
+        """Call it before the session is left, so that its jobs add nothing to the next one."""
         self._jobs.clear()
         await self.catch_up()
 
     async def _cut(self) -> None:
-        now, _ = await self._snapshots().take(None)
-        if stretch := self._stretch:
-            found = await self._snapshots().compare(stretch.checkpoint, now)
-            changes = tuple(c for c in found.changes if c not in self._recorded)
-            uncovered = tuple(u for u in found.uncovered if u not in self._recorded)
-            self._emit(FilesChanged(stretch.call_id, changes, uncovered))
-        self._stretch, self._recorded = None, set()
-        if self._jobs:
-            self._stretch = CheckpointTaken(BACKGROUND + os.urandom(4).hex(), now)
-            self._emit(self._stretch)
+        now, _ = await self._snapshots.take(BACKGROUND + os.urandom(4).hex())
+        if interval := self._interval:
+            found = await self._snapshots.since(interval, now.checkpoint)
+            found.changes = [each for each in found.changes if each not in self._recorded]
+            found.uncovered = [each for each in found.uncovered if each not in self._recorded]
+            found.moved_in = []  # Undo asks about all of an interval's changes anyway.
+            self._emit(found.event(interval.call_id))
+        self._interval, self._recorded = now if self._jobs else None, set()
+        if self._interval:
+            self._emit(self._interval)

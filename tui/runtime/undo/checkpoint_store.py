@@ -1,24 +1,32 @@
-"""One SQLite database for each workspace: content by digest, and the last scan."""
+"""One SQLite database for each workspace: content by digest, and the last scan.
+
+An object is a zlib stream, or a list of the digests of its chunks. Versions of a large file share
+the chunks that they have in common, so appending to it stores only the end again.
+"""
 
 import fcntl
 import hashlib
+import io
 import json
 import os
 import sqlite3
 import threading
 import weakref
 import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tui.runtime.storage import session_file
-from tui.runtime.undo.states import State
+from tui.runtime.undo.states import TABLES, State
 from tui.runtime.undo.turns import states_in
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.workspace import Workspace
 
+CHUNK_BYTES = 256 * 2**10
+_CHUNK_LIST = b"chunks "  # no zlib stream starts with these bytes
 _FLUSH_BYTES = 8 * 2**20
 _FLUSH_ROWS = 5000
 _SCHEMA = """
@@ -69,32 +77,44 @@ class CheckpointStore:
             cleanup.callback(self._db.close)
             self._db.executescript(_SCHEMA)
             if alone:
-                with suppress(OSError, KodaError, sqlite3.OperationalError):  # it can wait
+                with suppress(OSError, KodaError, sqlite3.OperationalError):
+                    # A failure here loses nothing, and the next start tries again.
                     self._prune(workspace)
                     _remove_abandoned(folder.parent, session_file.folder_of(workspace).parent)
             fcntl.flock(claim, fcntl.LOCK_SH)
             weakref.finalize(self, cleanup.pop_all().close)
 
     def put(self, data: bytes) -> str:
+        if len(data) > CHUNK_BYTES:
+            return self.put_stream(io.BytesIO(data).read, len(data))
         digest = hashlib.sha256(data).hexdigest()[:32]
-        if digest not in self._objects and not self._row("1 FROM objects WHERE digest", digest):
-            packed = zlib.compress(data, 1)
-            with self._lock:
-                self._objects[digest] = packed
-                self._waiting_bytes += len(packed)
-                if self._waiting_bytes > _FLUSH_BYTES or len(self._objects) > _FLUSH_ROWS:
-                    self.flush()
+        if not self._has(digest):
+            self._add(digest, zlib.compress(data, 1))
         return digest
 
-    def get(self, digest: str) -> bytes:
-        with self._lock:
-            row = self._row("data FROM objects WHERE digest", digest)
-            packed = row[0] if row else self._objects.get(digest, b"")
-        with suppress(zlib.error):
-            return zlib.decompress(packed)
-        raise KodaError("its stored copy is missing or damaged")
+    def put_stream(self, read: Callable[[int], bytes], size: int) -> str:
+        """Stores at most `size` bytes, and holds one chunk in memory at a time."""
+        whole, parts = hashlib.sha256(), []
+        while size and (chunk := read(min(size, CHUNK_BYTES))):
+            size -= len(chunk)
+            whole.update(chunk)
+            parts.append(self.put(chunk))
+        if not self._has(digest := whole.hexdigest()[:32]):
+            self._add(digest, _CHUNK_LIST + " ".join(parts).encode())
+        return digest
 
-    def put_table(self, table: dict[str, Any]) -> str:
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        packed = self._packed(digest)
+        for part in map(self._packed, _parts(packed)) if _is_list(packed) else [packed]:
+            try:
+                yield zlib.decompress(part)
+            except zlib.error:
+                raise KodaError("its stored copy is missing or damaged") from None
+
+    def get(self, digest: str) -> bytes:
+        return b"".join(self.chunks(digest))
+
+    def put_table(self, table: Mapping[str, str | None]) -> str:
         return self.put(json.dumps(table, sort_keys=True, separators=(",", ":")).encode())
 
     def table(self, digest: str) -> dict[str, Any]:
@@ -110,7 +130,7 @@ class CheckpointStore:
             self._listings[os.fsencode(path)] = listing
 
     def flush(self) -> None:
-        """If the disk is full, what was put keeps waiting."""
+        """If the disk is full, the new objects stay in memory for the next flush."""
         with self._lock:
             with self._db:
                 objects = self._objects.items()
@@ -118,6 +138,27 @@ class CheckpointStore:
                 self._db.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", objects)
                 self._db.executemany("REPLACE INTO folders VALUES (?, ?, ?, ?)", listings)
             self._objects, self._listings, self._waiting_bytes = {}, {}, 0
+
+    def sync(self) -> None:
+        """Waits until the disk has everything, as it must before the originals are overwritten."""
+        with self._lock:
+            self.flush()
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _has(self, digest: str) -> bool:
+        return digest in self._objects or bool(self._row("1 FROM objects WHERE digest", digest))
+
+    def _add(self, digest: str, packed: bytes) -> None:
+        with self._lock:
+            self._objects[digest] = packed
+            self._waiting_bytes += len(packed)
+            if self._waiting_bytes > _FLUSH_BYTES or len(self._objects) > _FLUSH_ROWS:
+                self.flush()
+
+    def _packed(self, digest: str) -> bytes:
+        with self._lock:
+            row = self._row("data FROM objects WHERE digest", digest)
+            return bytes(row[0]) if row else self._objects.get(digest, b"")
 
     def _row(self, query: str, key: str | bytes) -> Any:
         with self._lock:
@@ -153,11 +194,22 @@ class CheckpointStore:
         while pending:
             state = State.parse(pending.pop())
             digests.add(state.digest)
-            if state.kind in ("folder", "files") and state.digest and state.digest not in tables:
+            if state.kind in TABLES and state.digest and state.digest not in tables:
                 tables.add(state.digest)
                 with suppress(KodaError):
                     pending += self.table(state.digest).values()
+        lists = "SELECT digest, data FROM objects WHERE substr(data, 1, ?) = ?"
+        for digest, packed in self._db.execute(lists, (len(_CHUNK_LIST), _CHUNK_LIST)):
+            digests.update(_parts(packed) if digest in digests else ())
         return digests
+
+
+def _is_list(packed: bytes) -> bool:
+    return packed.startswith(_CHUNK_LIST)
+
+
+def _parts(chunk_list: bytes) -> list[str]:
+    return chunk_list.removeprefix(_CHUNK_LIST).decode(errors="replace").split()
 
 
 def _claim_alone(folder: int) -> bool:

@@ -4,22 +4,28 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-import anyio
+from anyio import to_thread
 
 from tui.runtime.protocol.events import Emit, FilesRestored, Noticed
 from tui.runtime.protocol.questions import Ask, Choice, Question
 from tui.runtime.protocol.results import FileChange
-from tui.runtime.undo.compare import may_have_lost_files
-from tui.runtime.undo.restore import NOT_EMPTY
+from tui.runtime.undo import open_files, other_sessions
+from tui.runtime.undo.journal import Journal
+from tui.runtime.undo.open_files import database_of
+from tui.runtime.undo.restore import NotEmpty, why
+from tui.runtime.undo.review import Review, as_diff
 from tui.runtime.undo.snapshots import Snapshots
-from tui.runtime.undo.states import REASONS, State
-from tui.runtime.undo.turns import Call, runs
+from tui.runtime.undo.states import REASONS, State, describe
+from tui.runtime.undo.turns import Call, TurnChanges, Undone, runs
 from tui.runtime.util.naming import quoted, some
 
 _EDITED = "It has been changed since the agent's call."
 _CRASHED = "koda stopped during a call, so it can't tell whether this change is the agent's."
 _BESIDE_A_JOB = "It changed while a background job ran, so the change may be the job's or yours."
-_MOVED = "It may have been moved here from a folder that undo does not cover."
+_MOVED = "It may have been moved here from a place that undo does not cover."
+_ANOTHER_SESSION = "Another koda session was changing files at the same time, and it may be theirs."
+_IN_USE = "{} has it open for writing. Stop that program first, or it may lose data."
+_NO_COPY = "koda can't keep a copy of it, so redo could not bring it back."
 _DURING_A_COMMAND = "koda can't tell a command's changes from what you saved while it ran."
 _OUT_OF_REACH = (
     "Undo does not reach what commands did to .git, installed packages, caches, large ignored "
@@ -32,10 +38,17 @@ _TOGETHER = (
     Choice("e", "Ask about each, with its diff"),
     Choice("n", "No, undo nothing"),
 )
+_MAX_SAVES_OFFERED = 9  # each takes one digit
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finished: bool  # False if it failed, was called off, or has a question still unanswered
+    complete: bool  # False also if it left any change in place
 
 
 @dataclass
-class ReversalPlan:
+class _Plan:
     """Each change goes from the state that koda expects to find to the one that is wanted."""
 
     how: Literal["undo", "redo"]
@@ -43,94 +56,144 @@ class ReversalPlan:
     changes: list[FileChange] = field(default_factory=list)
     doubts: dict[str, str] = field(default_factory=dict)  # by path, why to ask in any case
     by_commands: set[str] = field(default_factory=set)  # or by the user, while those ran
+    saves: dict[str, list[str | None]] = field(default_factory=dict)  # the user's, between calls
     uncovered: list[str] = field(default_factory=list)
     ran_commands: bool = False
 
 
 class Reversal:
-    def __init__(self, snapshots: Snapshots, emit: Emit, ask: Ask, attended: bool) -> None:
-        self._snapshots, self._emit, self._ask, self._attended = snapshots, emit, ask, attended
+    def __init__(
+        self,
+        snapshots: Snapshots,
+        journal: Journal,
+        history: TurnChanges,
+        emit: Emit,
+        ask: Ask,
+        attended: bool,
+    ) -> None:
+        self._snapshots, self._journal, self._history = snapshots, journal, history
+        self._workspace = snapshots.workspace
+        self._emit, self._ask, self._attended = emit, ask, attended
 
-    async def undo(self, groups: Sequence[Sequence[Call]], nothing: str) -> bool:
-        """Take back the first group that changed anything. False if called off, or it failed."""
+    async def undo(self, groups: Sequence[Sequence[Call]]) -> Outcome | None:
+        """Reverses the first group that changed anything. None if there is none."""
         for calls in groups:
             plan = await self._plan(calls)
             if plan.changes or plan.uncovered:
                 return await self._carry_out(plan)
-        self._emit(Noticed(nothing))
-        return True
+        return None
 
-    async def redo(self, undone: FilesRestored) -> None:
-        changes = [
-            FileChange(change.path, change.after, change.before) for change in undone.changes
-        ]
-        await self._carry_out(ReversalPlan("redo", undone.turns, changes))
+    async def redo(self, undone: Undone) -> Outcome:
+        plan = _Plan("redo", undone.turns)
+        for change in undone.changes:
+            if State.parse(change.before).kind == "unstored":
+                plan.uncovered.append(f"{quoted(change.path)} had no copy")
+            else:
+                plan.changes.append(FileChange(change.path, change.after, change.before))
+        return await self._carry_out(plan)
 
-    async def _plan(self, calls: Sequence[Call]) -> ReversalPlan:
-        plan = ReversalPlan("undo", tuple(dict.fromkeys(call.turn for call in calls)))
+    async def say_nothing_is_left(self, lead: str, since_turn: int = 0) -> None:
+        """Also names every place where a change by the agent may still be."""
+        calls, lines = self._history.calls, [lead]
+        if left := sorted({path for entry in self._history.undos for path in entry.left}):
+            lines.append(f"You chose to leave {some([quoted(path) for path in left])}.")
+        if any(call.is_command and call.turn >= since_turn for call in calls):
+            lines.append(_OUT_OF_REACH)
+        if not since_turn:
+            latest = other_sessions.latest
+            if other := await to_thread.run_sync(lambda: latest(self._workspace, besides=calls)):
+                lines.append(f"Another session has changes to undo: koda undo --session {other}")
+        self._emit(Noticed("\n".join(lines)))
+
+    async def _plan(self, calls: Sequence[Call]) -> _Plan:
+        plan = _Plan("undo", tuple(dict.fromkeys(call.group for call in calls)))
+        overlaps = await to_thread.run_sync(
+            other_sessions.overlaps, self._workspace, self._history, calls
+        )
         made: list[FileChange] = []
-        for call in calls:
-            found = call.changed or await self._snapshots.since(call.checkpoint)
-            made += found.changes
-            plan.uncovered += found.uncovered
-            paths = [change.path for change in found.changes]
-            if State.parse(call.checkpoint).kind == "folder":
+        for call, overlap in overlaps.items():
+            found = call.changed or (await self._snapshots.since(call.taken)).event("")
+            changes = overlap.without_theirs(found.changes)
+            made += changes
+            paths = [change.path for change in changes]
+            if call.is_command:
                 plan.ran_commands = True
                 plan.by_commands.update(paths)
-            if not call.changed:
-                plan.doubts |= dict.fromkeys(paths, _CRASHED)
-            elif call.is_background:
-                plan.doubts |= dict.fromkeys(paths, _BESIDE_A_JOB)
-            elif any(map(may_have_lost_files, found.uncovered)):
-                plan.doubts |= {c.path: _MOVED for c in found.changes if not c.before}
+            plan.uncovered += map(describe, found.not_covered)
+            if found.uncovered and not found.not_covered:  # An older koda saved only the words.
+                plan.uncovered += found.uncovered
+                plan.doubts |= {change.path: _MOVED for change in changes if not change.before}
+            plan.doubts |= dict.fromkeys(found.moved_in, _MOVED)
+            if not call.changed or call.is_background:
+                plan.doubts |= dict.fromkeys(paths, _BESIDE_A_JOB if call.changed else _CRASHED)
+            for other in overlap.running:
+                so_far = await self._snapshots.since(other.taken)
+                overlap.shared.update(change.path for change in so_far.changes)
+            plan.doubts |= dict.fromkeys(overlap.shared.intersection(paths), _ANOTHER_SESSION)
         for path, series in runs(made).items():
-            if series[0].before != series[-1].after:
-                plan.changes.append(FileChange(path, series[-1].after, series[0].before))
             if len(series) > 1:
                 plan.doubts.setdefault(path, _EDITED)
+                plan.saves[path] = [run.before for run in series[:0:-1] if run.before]
+            if series[0].before != series[-1].after or plan.saves.get(path):
+                plan.changes.append(FileChange(path, series[-1].after, series[0].before))
         return plan
 
-    async def _carry_out(self, plan: ReversalPlan) -> bool:
-        steps = await self._steps(plan)
+    async def _carry_out(self, plan: _Plan) -> Outcome:
+        steps, stamps = await self._steps(plan)
         doubts = {step: plan.doubts[step.path] for step in steps if step.path in plan.doubts}
-        unsure = [s for s in steps if s.path in plan.by_commands and s not in doubts and _loses(s)]
-        if self._attended:
-            match await self._ask_together(unsure) if len(unsure) > 1 else "e":
-                case "e":
-                    doubts |= dict.fromkeys(unsure, _DURING_A_COMMAND)
-                case "n":
-                    self._emit(Noticed("Nothing was undone."))
-                    return False
-        left, answered = await self._ask_each(plan.how, doubts)
-        if doubts or unsure:  # a question can stay open for a long time
-            again = await self._snapshots.states(step.path for step in steps)
-            left |= {step.path for step in steps if again[step.path] != step.before}
-        steps = [step for step in steps if step.path not in left]
-        with anyio.CancelScope(shield=True):
-            faults = await self._snapshots.restore(steps)
-            done = tuple(step for step in steps if step.path not in faults)
-            # What failed, or what nobody was there to decide, can be tried again.
-            failed = any(s.after or faults[s.path] != NOT_EMPTY for s in steps if s.path in faults)
-            can_ask_again = self._attended and plan.how == "undo"
-            finished = not failed and (answered or (bool(done) and not can_ask_again))
-            if finished or (done and plan.how == "undo"):
-                self._emit(FilesRestored(plan.how, plan.turns if finished else (), done))
-            self._emit(self._report(plan, done, left, faults))
-        return finished
+        unsure = [
+            step
+            for step in steps
+            if self._attended and step.path in plan.by_commands and step.path not in plan.doubts
+            if _loses_content(step)
+        ]
+        match await self._ask_together(unsure) if len(unsure) > 1 else "e":
+            case "e":
+                doubts |= dict.fromkeys(unsure, _DURING_A_COMMAND)
+            case "n":
+                self._emit(Noticed("Nothing was undone."))
+                return Outcome(finished=False, complete=False)
+        left, chosen, answered = await self._ask_each(plan, doubts)
+        if doubts or unsure:  # A question can stay open for a long time.
+            again = await self._snapshots.read(step.path for step in steps)
+            left |= {step.path for step in steps if again.states[step.path] != step.before}
+            stamps = again.stamps
+        held = set(map(database_of, left))
+        left |= {step.path for step in steps if held and database_of(step.path) in held}
+        steps = [chosen.get(step.path, step) for step in steps if step.path not in left]
+        steps = [step for step in steps if step.before != step.after]
 
-    async def _steps(self, plan: ReversalPlan) -> list[FileChange]:
+        faults = await self._journal.write(plan.how, steps, stamps)
+        done = tuple(step for step in steps if step.path not in faults)
+        # What failed, or what nobody was there to decide, can be tried again.
+        finished = answered and all(isinstance(error, NotEmpty) for error in faults.values())
+        if finished or steps:
+            turns, kept = plan.turns if finished else (), tuple(sorted(left)) if finished else ()
+            self._emit(FilesRestored(plan.how, turns, done, kept, finished))
+        self._emit(self._report(plan, done, left, faults, answered))
+        return Outcome(finished, complete=not (left or faults or plan.uncovered))
+
+    async def _steps(self, plan: _Plan) -> tuple[list[FileChange], dict[str, tuple[int, ...]]]:
         """The changes from what is really there. Any surprise is noted in the plan."""
-        seen = await self._snapshots.states(change.path for change in plan.changes)
+        seen = await self._snapshots.read(change.path for change in plan.changes)
         steps = []
         for change in plan.changes:
-            now = seen[change.path]
-            if (state := State.parse(now)).kind == "unstored":
-                plan.uncovered.append(f"{quoted(change.path)} is now {REASONS[state.detail]}")
-            elif now != change.after:
-                steps.append(FileChange(change.path, now, change.after))
-                if now != change.before:
-                    plan.doubts[change.path] = _EDITED
-        return steps
+            path, now = change.path, seen.states[change.path]
+            if now and now.startswith("unstored:"):
+                if (reason := State.parse(now).detail) not in ("large", "special"):
+                    plan.uncovered.append(f"{quoted(path)} is now {REASONS[reason]}")
+                    continue
+                plan.doubts[path] = _NO_COPY
+            elif now != change.before:
+                plan.doubts[path] = _EDITED
+            if now != change.after or (now == change.before and plan.saves.get(path)):
+                steps.append(
+                    change if now == change.before else FileChange(path, now, change.after)
+                )
+        paths = [step.path for step in steps]
+        in_use = await to_thread.run_sync(open_files.writers, self._workspace.root, paths)
+        plan.doubts |= {path: _IN_USE.format(quoted(name)) for path, name in in_use.items()}
+        return steps, seen.stamps
 
     async def _ask_together(self, steps: Sequence[FileChange]) -> str:
         title = f"Undo the changes to these {len(steps):,} files?"
@@ -138,44 +201,62 @@ class Reversal:
         answer = await self._ask(Question(title, _TOGETHER, listed, note=_DURING_A_COMMAND))
         return answer.key if answer else "n"
 
-    async def _ask_each(self, how: str, doubts: dict[FileChange, str]) -> tuple[set[str], bool]:
-        """The paths to leave alone, and whether every question was answered."""
-        left, key = set(), "y"
-        for number, (step, why) in enumerate(doubts.items(), 1):
-            if key in ("y", "n"):
-                yes = Choice("y", f"{_verb(step).capitalize()} it")
-                place = f" ({number} of {len(doubts)})" if len(doubts) > 1 else ""
+    async def _ask_each(
+        self, plan: _Plan, doubts: dict[FileChange, str]
+    ) -> tuple[set[str], dict[str, FileChange], bool]:
+        """The paths to leave, those to take to another version, and whether all were answered."""
+        asked: dict[str, FileChange] = {}  # One answer holds for a database and its side files.
+        for step in sorted(doubts, key=lambda step: step.path):
+            asked.setdefault(database_of(step.path), step)
+        left, chosen, key = set(), {}, "y"
+        for number, step in enumerate(asked.values(), 1):
+            saves = plan.saves.get(step.path, [])[:_MAX_SAVES_OFFERED]
+            if key not in ("a", "l", ""):
+                place = f" ({number} of {len(asked)})" if len(asked) > 1 else ""
                 question = Question(
-                    f"Let {how} {_verb(step)} {quoted(step.path)}?{place}",
-                    (yes, _LEAVE, *(_REST if number < len(doubts) else ())),
-                    preview=await self._snapshots.diff([step]),
+                    f"Let {plan.how} {_verb(step)} {quoted(step.path)}?{place}",
+                    (*_choices(step, len(saves)), *(_REST if number < len(asked) else ())),
+                    preview=await self._diff(step),
                     syntax="diff",
-                    note=why,
+                    note=doubts[step],
                 )
                 answer = await self._ask(question)
                 key = answer.key if answer else ""
-            if key not in ("y", "a"):
+            if key.isdigit():
+                chosen[step.path] = FileChange(step.path, step.before, saves[int(key) - 1])
+            elif key not in ("y", "a"):
                 left.add(step.path)
-        return left, bool(key)
+        return left, chosen, bool(key)
+
+    async def _diff(self, step: FileChange) -> str:
+        return await self._snapshots.run(
+            lambda store: as_diff(
+                Review(store, self._workspace).of_states(step.path, (step.before, step.after))
+            )
+        )
 
     def _report(
         self,
-        plan: ReversalPlan,
+        plan: _Plan,
         done: Sequence[FileChange],
         left: Collection[str],
-        faults: dict[str, str],
+        faults: dict[str, Exception],
+        answered: bool,
     ) -> Noticed:
         how = plan.how.capitalize()
         parts = {
             f"{how} restored": [quoted(change.path) for change in done if change.after],
             f"{how} removed": [quoted(change.path) for change in done if not change.after],
             "Left alone:": list(map(quoted, sorted(left))),
-            "Could not put back": [f"{quoted(path)} ({why})" for path, why in faults.items()],
+            "Could not put back": [f"{quoted(p)} ({why(error)})" for p, error in faults.items()],
             "Not covered, so not undone:": list(dict.fromkeys(plan.uncovered)),
         }
-        named = some if self._attended else ", ".join  # a script has been shown no list yet
+        named = some if self._attended else ", ".join  # A script has been shown no list yet.
         lines = [] if done else [f"{how} changed no files."]
         lines += [f"{lead} {named(items)}." for lead, items in parts.items() if items]
+        if not answered and not self._attended:
+            lines += dict.fromkeys(plan.doubts[path] for path in left if path in plan.doubts)
+            lines.append("To decide about what was left alone, run this again in a terminal.")
         if plan.by_commands and done and not self._attended:
             lines.append(f"{_DURING_A_COMMAND} To bring all of it back: koda undo --redo")
         if plan.ran_commands:
@@ -183,7 +264,15 @@ class Reversal:
         return Noticed("\n".join(lines), "warning" if left or faults or plan.uncovered else "info")
 
 
-def _loses(step: FileChange) -> bool:
+def _choices(step: FileChange, saves: int) -> list[Choice]:
+    choices = [Choice("y", f"{_verb(step).capitalize()} it"), _LEAVE]
+    for number in range(1, saves + 1):
+        which = "your last save" if number == 1 else f"your save from {number - 1} before that"
+        choices.append(Choice(str(number), f"Go back only to {which}"))
+    return choices
+
+
+def _loses_content(step: FileChange) -> bool:
     """Whether content goes, and not just a mode, an empty folder or a gap."""
     return State.parse(step.before).digest not in ("", State.parse(step.after).digest)
 

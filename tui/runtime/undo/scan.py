@@ -1,9 +1,7 @@
-"""Stores the workspace as a tree of digests, reading only the files that have changed.
+"""Stores a folder as a tree of digests, and reads only the files that have changed.
 
 A folder is a table of its subfolders' states, with the table of its files under the name "".
 """
-
-# Paths are plain strings here, since pathlib would double the time of a scan.
 
 import os
 import stat
@@ -12,15 +10,14 @@ from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from operator import attrgetter
 from pathlib import Path
 
-from tui.runtime.undo import states
+from tui.runtime.undo import disk, states
 from tui.runtime.undo.checkpoint_store import CheckpointStore, FolderListing
-from tui.runtime.undo.states import Reason, State, unstored
+from tui.runtime.undo.inotify import Inotify
+from tui.runtime.undo.states import Reason, unstored
 from tui.runtime.util import dirs, nofollow
 from tui.runtime.workspace.ignores import Ignores
-from tui.runtime.workspace.secret_files import holds_packages
 
 MAX_ENTRIES = 1_000_000
 MAX_DEPTH = 100
@@ -29,11 +26,12 @@ SMALL_FILE_BYTES = 64 * 2**10
 MAX_IGNORED_ENTRIES = 1000  # an ignored folder is stored if it is within both of these
 MAX_IGNORED_BYTES = 100 * 2**20
 _WORTH_A_WARNING = tuple(f"unstored:{reason}:" for reason in ("large", "bulky", "limit"))
-_identity = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
-
-
-def _stamp(info: os.stat_result) -> int:
-    return hash(_identity(info))
+_OF_A_VIRTUAL_ENVIRONMENT = frozenset(
+    (
+        *("pyvenv.cfg", "bin", "include", "lib", "lib64", "share", "etc", "man"),
+        *(".gitignore", ".lock", "CACHEDIR.TAG", ".DS_Store"),
+    )
+)
 
 
 def _has_settled(info: os.stat_result, now_ns: int) -> bool:
@@ -42,54 +40,31 @@ def _has_settled(info: os.stat_result, now_ns: int) -> bool:
     return info.st_ctime_ns < now_ns - tick_ns
 
 
-def _mode(info: os.stat_result) -> str:
-    return f"{stat.S_IMODE(info.st_mode):o}"
-
-
-def _save(store: CheckpointStore, folder: int, name: str, info: os.stat_result) -> str | None:
-    """The state of anything but a folder."""
-    if name.lower() == ".git":
-        return unstored("git")
-    if not stat.S_ISREG(info.st_mode) and not stat.S_ISLNK(info.st_mode):
-        return unstored("special")
-    if info.st_size > states.MAX_FILE_BYTES:
-        return unstored("large", _stamp(info))
-    try:
-        if stat.S_ISLNK(info.st_mode):
-            return str(State("link", "", store.put(os.fsencode(os.readlink(name, dir_fd=folder)))))
-        with os.fdopen(nofollow.open_in(folder, name), "rb") as file:
-            content = file.read(info.st_size)  # if it has grown since, so has its stamp
-    except FileNotFoundError:
-        return None
-    except OSError:
-        return unstored("unreadable", _stamp(info))
-    return str(State("file", _mode(info), store.put(content)))
-
-
-def save_path(store: CheckpointStore, root: Path, path: str) -> str | None:
-    """The state of one path. A folder's leaves out its contents."""
-    full = root / path
-    try:
-        with nofollow.entered(full.parent) as folder:
-            info = os.lstat(full.name, dir_fd=folder)
-            if ".git" in path.lower().split("/"):
-                return unstored("git", _stamp(info))
-            if stat.S_ISDIR(info.st_mode):
-                return str(State("folder", _mode(info)))
-            return _save(store, folder, full.name, info)
-    except (FileNotFoundError, NotADirectoryError, nofollow.LinkInTheWay):
-        return None
-    except OSError:
-        return unstored("unreadable")
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Folder:
-    listing: FolderListing
-    subfolders: list[str]
-    warnings: dict[str, str]
+    """What the last scan found in one folder."""
+
+    parent: "_Folder | None"
+    watch: int = 0
+    is_current: bool = False  # whether the next five fields, about its own entries, still hold
+    names: list[str] = field(default_factory=list)
+    listing: FolderListing | None = None
+    subfolders: list[str] = field(default_factory=list)
+    large_files: dict[str, str] = field(default_factory=dict)
+    hard_links: frozenset[int] = frozenset()  # the inodes of its files that have other names
+    children: "dict[str, _Folder]" = field(default_factory=dict)
     table: dict[str, str] = field(default_factory=dict)
     digest: str = ""
+    state: str = ""  # empty if anything at or below it may have changed
+    ignores: Ignores | None = None  # the rules under which that state was found
+    entries: int = 0  # at and below it, as are the warnings
+    warnings: dict[str, str] = field(default_factory=dict)
+
+    def invalidate(self) -> None:
+        self.is_current = False
+        folder: _Folder | None = self
+        while folder:
+            folder.state, folder = "", folder.parent
 
 
 class Scanner:
@@ -101,125 +76,209 @@ class Scanner:
         store: CheckpointStore,
         check: Callable[[], None],
         recording: Path | None = None,
+        key: str = "",
     ) -> None:
-        self._root, self._store, self._check = str(root), store, check
+        """`key` starts the names under which the store keeps this scanner's folder listings."""
+        self._root, self._store, self._check, self._key = str(root), store, check, key
         self._own = {f"{folder.resolve()}/" for folder in dirs.own_dirs()}
         self._recording = recording and str(recording.resolve())
-        self._folders: dict[str, _Folder] = {}
-        self._entries = self._new_bytes = 0
-        self.warnings: dict[str, str] = {}  # by path, the states too large to be stored
+        self._inotify = Inotify[_Folder](self._root)
+        self._top = _Folder(None)
+        self._inode = self._entries = self._new_bytes = 0
+        self._unwatched: set[_Folder] = set()  # these can change without an event
+        self._found_hard_link = False
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """By path, the states that are too large to be stored."""
+        return self._top.warnings
 
     def scan(self) -> str:
-        self._entries, self._new_bytes, self.warnings = 0, 0, {}
         with nofollow.opened(Path(self._root), os.O_DIRECTORY) as descriptor:
-            return self._folder(descriptor, "", Ignores())
+            inode, changes = os.fstat(descriptor).st_ino, self._inotify.changes()
+            if is_fresh := changes is None or inode != self._inode:
+                self._forget(self._top)
+                self._top, self._inode = _Folder(None), inode
+            for folder, name in changes or ():
+                folder.invalidate()
+                if name in folder.children:
+                    self._forget(folder.children.pop(name))
+            for folder in self._unwatched:
+                folder.invalidate()
+            self._new_bytes, self._found_hard_link = 0, False
+            state = self._top.state or self._scan_top(descriptor)
+            if self._found_hard_link and not is_fresh:
+                # Writing through a new hard link sends no event to the folder of the other name.
+                for folder in self._all(self._top):
+                    folder.invalidate()
+                state = self._scan_top(descriptor)
+            return state
 
-    def _folder(self, descriptor: int, prefix: str, ignores: Ignores | None) -> str:
+    def _scan_top(self, descriptor: int) -> str:
+        self._entries = 0
+        return self._visit(descriptor, "", self._top, Ignores())
+
+    def _all(self, top: _Folder) -> list[_Folder]:
+        found = [top]
+        for folder in found:
+            found += folder.children.values()
+        return found
+
+    def _forget(self, top: _Folder) -> None:
+        for folder in self._all(top):
+            self._inotify.remove(folder.watch)
+            self._unwatched.discard(folder)
+
+    def _visit(self, descriptor: int, prefix: str, folder: _Folder, ignores: Ignores | None) -> str:
         """`ignores` is None within an ignored folder."""
         self._check()
-        now_ns, info, names = time.time_ns(), os.fstat(descriptor), os.listdir(descriptor)
-        if prefix and (reason := self._reason_to_skip(prefix, names)):
-            return unstored(reason, _stamp(info))
-        if ignores and prefix and ignores.hides(prefix[:-1], prefix.split("/")[-2], is_folder=True):
-            if not _is_small(f"{self._root}/{prefix}"):
-                return unstored("bulky", _stamp(info))
-            ignores = None
-        folder = self._files(descriptor, prefix, names, now_ns)
-        self.warnings |= folder.warnings
+        folder.state, folder.ignores, counted = "", ignores, self._entries
+        folder.watch = folder.watch or self._inotify.add(descriptor, folder)
+        now_ns, info = time.time_ns(), os.fstat(descriptor)
+        if not folder.is_current:
+            folder.names = os.listdir(descriptor)
+        reason = self._reason_to_skip(prefix, folder.names) if prefix else None
+        name = prefix[:-1].rpartition("/")[2]
+        if not reason and prefix and ignores and ignores.hides(prefix[:-1], name, is_folder=True):
+            reason, ignores = None if _is_small(f"{self._root}/{prefix}") else "bulky", None
+        if reason:
+            state = unstored(reason, hash(disk.identity(info)))
+            folder.warnings = {prefix: state} if state.startswith(_WORTH_A_WARNING) else {}
+            folder.is_current = False
+        else:
+            if not folder.is_current:
+                self._read_entries(descriptor, prefix, folder, now_ns)
+            self._visit_subfolders(descriptor, prefix, folder, ignores)
+            state = f"folder:{disk.mode_of(info)}:{folder.digest}"
+        for gone in folder.children.keys() - (() if reason else folder.subfolders):
+            self._forget(folder.children.pop(gone))
+        if folder.hard_links or not folder.watch:
+            self._unwatched.add(folder)
+        else:
+            self._unwatched.discard(folder)
+        folder.state, folder.entries = state, self._entries - counted
+        return state
 
-        table = {"": f"files::{folder.listing.files}"}
+    def _visit_subfolders(
+        self, descriptor: int, prefix: str, folder: _Folder, ignores: Ignores | None
+    ) -> None:
+        assert folder.listing
+        self._entries += len(folder.names)
+        table, warnings = {"": f"files::{folder.listing.files}"}, dict(folder.large_files)
         if ignores and folder.subfolders:
-            ignores = ignores.entering(self._root, prefix, names)
+            ignores = ignores.entering(self._root, prefix, folder.names)
         for name in folder.subfolders:
-            if state := self._subfolder(descriptor, prefix, name, ignores):
+            child = folder.children.get(name)
+            if child and child.state and child.ignores == ignores:
+                table[name] = child.state
+                self._entries += child.entries
+            elif state := self._subfolder(descriptor, prefix, name, folder, ignores):
                 table[name] = state
-                if state.startswith(_WORTH_A_WARNING):
-                    self.warnings[f"{prefix}{name}/"] = state
+            if child := folder.children.get(name):
+                warnings |= child.warnings
         if table != folder.table:
             folder.table, folder.digest = table, self._store.put_table(table)
-        return f"folder:{_mode(info)}:{folder.digest}"
+        folder.warnings = warnings
 
     def _subfolder(
-        self, parent: int, prefix: str, name: str, ignores: Ignores | None
+        self, above: int, prefix: str, name: str, parent: _Folder, ignores: Ignores | None
     ) -> str | None:
         if name.lower() == ".git":
             return unstored("git")
         if f"{self._root}/{prefix}{name}/" in self._own:
             return unstored("cache")
+        folder = parent.children.get(name) or parent.children.setdefault(name, _Folder(parent))
         try:
-            descriptor = nofollow.open_in(parent, name, os.O_DIRECTORY)
+            descriptor = nofollow.open_in(above, name, os.O_DIRECTORY)
             try:
-                return self._folder(descriptor, f"{prefix}{name}/", ignores)
+                return self._visit(descriptor, f"{prefix}{name}/", folder, ignores)
             finally:
                 os.close(descriptor)
-        except FileNotFoundError:
-            return None
-        except OSError:
-            return unstored("unreadable")
+        except OSError as error:
+            self._forget(parent.children.pop(name))
+            self._unwatched.add(parent.children.setdefault(name, _Folder(parent)))
+            return None if isinstance(error, FileNotFoundError) else unstored("unreadable")
 
     def _reason_to_skip(self, prefix: str, names: list[str]) -> Reason | None:
-        suspect = prefix.endswith("node_modules/") or "pyvenv.cfg" in names
-        if suspect and holds_packages(Path(self._root, prefix)):
-            return "packages"
-        if prefix.endswith("__pycache__/") or "CACHEDIR.TAG" in names:
+        path = f"{self._root}/{prefix}"
+        if "pyvenv.cfg" in names:  # uv also marks such a folder as a cache, source or no source
+            if _holds_only_an_environment(path, names):
+                return "packages"
+        elif path.endswith("/__pycache__/") or "CACHEDIR.TAG" in names:
             return "cache"
+        if path.endswith("/node_modules/") or (
+            path.endswith("/site-packages/") and Path(path, "../../../pyvenv.cfg").is_file()
+        ):
+            return "packages"
         if self._entries + len(names) > MAX_ENTRIES or prefix.count("/") > MAX_DEPTH:
             return "limit"
         return None
 
-    def _files(self, descriptor: int, prefix: str, names: list[str], now_ns: int) -> _Folder:
-        names, infos = _stat_all(descriptor, names)
-        self._entries += len(names)
-        listed, stamps = os.fsencode("/".join(names)), array("q", map(hash, map(_identity, infos)))
-        folder = self._folders.get(prefix)
-        if not folder or folder.listing[:2] != (listed, stamps.tobytes()):
-            known = folder.listing if folder else self._store.listing(prefix)
-            entries = dict(zip(names, infos, strict=True))
-            folder = self._folders[prefix] = self._read(descriptor, prefix, entries, known, now_ns)
-        return folder
+    def _read_entries(self, descriptor: int, prefix: str, folder: _Folder, now_ns: int) -> None:
+        names, infos = _stat_all(descriptor, folder.names)
+        linked = frozenset(
+            info.st_ino for info in infos if info.st_nlink > 1 and stat.S_ISREG(info.st_mode)
+        )
+        self._found_hard_link |= not linked <= folder.hard_links
+        listed = os.fsencode("/".join(names))
+        stamps = array("q", map(hash, map(disk.identity, infos)))
+        if not folder.listing or folder.listing[:2] != (listed, stamps.tobytes()):
+            known = folder.listing or self._store.listing(self._key + prefix)
+            stamped, old_files = self._recall(known)
+            files, subfolders = {}, []
+            for place, (name, info) in enumerate(zip(names, infos, strict=True)):
+                if stat.S_ISDIR(info.st_mode):
+                    subfolders.append(name)
+                elif stamped.get(name) == stamps[place] and name in old_files:
+                    files[name] = old_files[name]
+                else:
+                    if state := self._file(descriptor, prefix, name, info):
+                        files[name] = state
+                    if not _has_settled(info, now_ns):
+                        stamps[place] = 0
+            is_same = known and known.names and files == old_files
+            digest = known.files if known and is_same else self._store.put_table(files)
+            folder.listing = FolderListing(listed, stamps.tobytes(), digest)
+            if folder.listing != known:
+                self._store.put_listing(self._key + prefix, folder.listing)
+            folder.subfolders = subfolders
+            folder.large_files = {
+                prefix + name: state
+                for name, state in files.items()
+                if state.startswith(_WORTH_A_WARNING)
+            }
+        folder.hard_links, folder.is_current = linked, True
 
-    def _read(
-        self,
-        descriptor: int,
-        prefix: str,
-        entries: dict[str, os.stat_result],
-        known: FolderListing | None,
-        now_ns: int,
-    ) -> _Folder:
-        old_stamps: dict[str, int] = {}
-        old_files: dict[str, str] = {}
-        if known and known.names:
-            old_names = os.fsdecode(known.names).split("/")
-            old_stamps = dict(zip(old_names, array("q", known.stamps), strict=True))
-            old_files = self._store.table(known.files)
-        files, subfolders, stamps = {}, [], array("q")
-        for name, info in entries.items():
-            stamp = _stamp(info)
-            if stat.S_ISDIR(info.st_mode):
-                subfolders.append(name)
-            elif old_stamps.get(name) == stamp and name in old_files:
-                files[name] = old_files[name]
-            else:
-                if state := self._file(descriptor, prefix, name, info):
-                    files[name] = state
-                stamp = stamp if _has_settled(info, now_ns) else 0
-            stamps.append(stamp)
-        digest = known.files if known and files == old_files else self._store.put_table(files)
-        listing = FolderListing(os.fsencode("/".join(entries)), stamps.tobytes(), digest)
-        if listing != known:
-            self._store.put_listing(prefix, listing)
-        warnings = {prefix + n: s for n, s in files.items() if s.startswith(_WORTH_A_WARNING)}
-        return _Folder(listing, subfolders, warnings)
+    def _recall(self, listing: FolderListing | None) -> tuple[dict[str, int], dict[str, str]]:
+        """The stamps and the files' states of an earlier scan, by name."""
+        if not listing or not listing.names:
+            return {}, {}
+        names = os.fsdecode(listing.names).split("/")
+        stamps = dict(zip(names, array("q", listing.stamps), strict=True))
+        return stamps, self._store.table(listing.files)
 
     def _file(self, folder: int, prefix: str, name: str, info: os.stat_result) -> str | None:
-        self._check()
-        if f"{self._root}/{prefix}{name}" == self._recording:
+        if self._recording and f"{self._root}/{prefix}{name}" == self._recording:
             return unstored("cache")
+        if info.st_size > SMALL_FILE_BYTES:
+            self._check()
         if info.st_size <= states.MAX_FILE_BYTES:
             if self._new_bytes > MAX_NEW_BYTES and info.st_size > SMALL_FILE_BYTES:
-                return unstored("limit", _stamp(info))
+                return unstored("limit", hash(disk.identity(info)))
             self._new_bytes += info.st_size
-        return _save(self._store, folder, name, info)
+        return disk.save(self._store, folder, name, info, states.MAX_FILE_BYTES)
+
+
+def _holds_only_an_environment(path: str, names: list[str]) -> bool:
+    """`python -m venv .` puts a virtual environment in a folder that may hold source too."""
+    libraries: list[str] = []
+    with suppress(OSError):
+        libraries = [entry.name for entry in Path(path, "lib").iterdir()]
+    return (
+        _OF_A_VIRTUAL_ENVIRONMENT.issuperset(names)
+        and bool(libraries)
+        and all(name.startswith(("python", "pypy")) for name in libraries)
+    )
 
 
 def _stat_all(folder: int, names: list[str]) -> tuple[list[str], list[os.stat_result]]:

@@ -2,6 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+from tui.runtime.protocol.results import Uncovered
+from tui.runtime.util.naming import quoted
+
 MAX_FILE_BYTES = 50 * 2**20
 Reason = Literal["large", "bulky", "limit", "packages", "cache", "git", "unreadable", "special"]
 REASONS = {
@@ -14,16 +17,19 @@ REASONS = {
     "unreadable": "unreadable",
     "special": "a pipe, socket or device",
 }
+# The kinds whose digest names a table of further states. A checkpoint is one of them: "folder"
+# for the workspace, "top" for the whole repository around it, and "files" for a list of paths.
+TABLES = ("folder", "top", "files")
 
 
 class State(NamedTuple):
-    kind: str  # "file", "link", "folder", "unstored", or "" for nothing there
-    detail: str = ""  # the mode in octal, or why it is not stored
-    digest: str = ""  # of the content; if not stored, a stamp that changes when it does
+    kind: str = ""  # "file", "link", "unstored", one of TABLES, or "" if nothing is there
+    detail: str = ""  # the mode in octal, or the reason why it is not stored
+    digest: str = ""  # of the content; if that is not stored, a stamp that changes when it does
 
     @classmethod
     def parse(cls, text: str | None) -> "State":
-        return cls(*(text or "").split(":", 2))
+        return cls(*text.split(":", 2)) if text else _NOTHING
 
     def __str__(self) -> str:
         return ":".join(self)
@@ -33,5 +39,12 @@ class State(NamedTuple):
         return int(self.detail, 8)
 
 
+_NOTHING = State()
+
+
 def unstored(reason: Reason, stamp: int = 0) -> str:
     return str(State("unstored", reason, f"{stamp:x}"))
+
+
+def describe(change: Uncovered) -> str:
+    return f"{quoted(change.path)} was {change.how} ({REASONS.get(change.reason, change.reason)})"
