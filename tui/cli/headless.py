@@ -46,6 +46,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.answer = self.validated = ""
+        self.cut = "end"  # how the last reply stopped
         self.refused: list[str] = []
         self._calls: dict[tuple[str, str], str] = {}
         self._label = ""
@@ -54,11 +55,15 @@ class Progress:
         indent = "" if events.agent_of(event) == MAIN else "    "
         match event:
             case events.ReplyFinished(agent, message) if agent == MAIN:
-                self.answer = "" if message.calls else message.text
+                before = self.answer if self.cut == "length" else ""  # the model has gone on
+                self.answer = "" if message.calls else before + message.text
+                self.cut = "end" if message.calls else message.stop
                 if message.calls and message.text.strip():
                     _say(message.text.strip())
-                if not message.calls and message.stop != "end":
-                    _say(f"The answer is not whole: {_CUT_BY[message.stop]}.")
+            case events.TurnSummarized():
+                if self.cut != "end":
+                    _say(f"The answer is not whole: {_CUT_BY[self.cut]}.")
+                _say(event.text)
             case events.AnswerValidated(value):
                 self.validated = json.dumps(value)
             case events.CallOpened():

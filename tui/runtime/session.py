@@ -241,13 +241,12 @@ class Session:
             self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
             answer = await self._answer(self.loop, steer)
             outcome = "done" if answer.stop == "end" else "failed"
-            if outcome == "done" and not answer.text:
-                self._emit(events.Noticed("The model's reply was empty.", "warning"))
         except Exception as error:
             outcome, reason = "failed", redact(explain(error))
             self._emit(events.Noticed(reason, "error"))
         finally:
             planned = outcome == "done" and self.state.mode == "plan" and bool(answer.text)
+            self._emit(self.state.turn.summary())
             self._emit(events.TurnFinished(outcome, planned))
         self._tasks.start_soon(to_thread.run_sync, self.conversation.file.sync)
         return commands.Result(outcome, reason)

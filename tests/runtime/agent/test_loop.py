@@ -106,10 +106,29 @@ async def test_a_retried_reply_leaves_no_trace_of_its_first_try(koda, model):
     assert [e.message.text for e in agent.all(events.ReplyFinished)] == ["Right."]
 
 
-async def test_an_answer_cut_by_length_is_not_done(koda, model):
+async def test_an_answer_goes_on_after_the_output_limit(koda, model):
     agent = await koda()
-    model.script(say("Half", stop="length"))
+    model.script(say("", reasoning="Hm", stop="length"), say("Ha", stop="length"), say("lf."))
+    assert (await agent.prompt()).outcome == "done"
+    assert "Continue exactly" in model.requests[2].user_texts[-1]
+
+
+async def test_an_answer_that_never_ends_is_not_done(koda, model):
+    agent = await koda()
+    model.respond = lambda _: say("More", stop="length")
     assert (await agent.prompt()).outcome == "failed"
+    assert len(model.requests) == 4
+
+
+@pytest.mark.parametrize("empty", [say(""), say(" \n"), say("", reasoning="Hm.")])
+async def test_an_empty_reply_is_asked_again_and_then_fails_the_turn(koda, model, empty):
+    agent = await koda()
+    model.script(empty, say("Here."))
+    assert (await agent.prompt()).outcome == "done"
+    model.respond = lambda _: empty
+    assert (await agent.prompt()).outcome == "failed"
+    assert len(model.requests) == 5
+    assert "no answer in 3 tries" in agent.notices
 
 
 async def test_a_message_typed_during_a_turn_joins_the_next_step(koda, model):

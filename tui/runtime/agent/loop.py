@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count, groupby
 
 import anyio
 
 from tui.runtime.agent import compaction
+from tui.runtime.agent.checks import Checks, request_to_fix
 from tui.runtime.agent.context_window import Window
 from tui.runtime.agent.history import History
 from tui.runtime.agent.repeats import Repeats
@@ -24,6 +26,10 @@ from tui.runtime.util.errors import KodaError
 
 MAX_PARALLEL_CALLS = 8
 OVERFLOW_RECOVERIES = 3
+MAX_CONTINUATIONS = 3
+MAX_EMPTY_RETRIES = 2
+_GO_ON = "Your reply was cut at the output limit. Continue exactly where it stopped."
+_WAS_EMPTY = "Your reply held no answer and no tool call. Go on with the task, or answer."
 
 
 class Loop:
@@ -45,13 +51,16 @@ class Loop:
         self, steer: Callable[[], Awaitable[None]] | None = None, max_steps: int | None = None
     ) -> AssistantMessage:
         """Returns the answer. Raises KodaError if there can be none."""
-        repeats = Repeats()
+        repeats, checks = Repeats(), Checks(self.state, self.broker, self.agent)
         for _ in range(max_steps) if max_steps else count():
-            reply = await self._ask_model()
-            if not reply.calls:
+            reply = await self._whole_reply()
+            if reply.calls:
+                await self._run_calls(reply.calls, repeats)
+                repeats.check()
+            elif reply.stop == "end" and (failures := await checks.failures(self.window.budget())):
+                self.state.tell(self.agent, request_to_fix(failures))
+            else:
                 return reply
-            await self._run_calls(reply.calls, repeats)
-            repeats.check()
             if steer:
                 await steer()
         raise KodaError(f"Stopped after {max_steps} steps with no answer. Give it a narrower task.")
@@ -80,8 +89,33 @@ class Loop:
         self._system = self.state.system_prompt(self.agent, self._offered)
         self.window.weigh(self._system, self._offered.specs)
 
+    async def _whole_reply(self) -> AssistantMessage:
+        """Asks again after an empty reply, and has the model go on after the output limit."""
+        text, empty, cut = "", 0, 0
+        while True:
+            reply = await self._ask_model()
+            text += reply.text
+            if reply.calls:
+                return reply
+            if reply.stop == "length" and cut < MAX_CONTINUATIONS:
+                cut += 1
+                self.state.tell(self.agent, _GO_ON)
+            elif reply.stop != "end" or text.strip():
+                return replace(reply, text=text)
+            elif empty < MAX_EMPTY_RETRIES:
+                empty += 1
+                self.state.tell(self.agent, _WAS_EMPTY)
+            else:
+                raise KodaError(
+                    f"The model gave no answer in {empty + 1} tries. Ask again in other words, "
+                    "or choose another model with /model."
+                )
+
     async def _ask_model(self) -> AssistantMessage:
         self.state.budget.check(self.agent.id)
+        await self.state.facts.gather()
+        if not self.agent.is_subagent and (grants := self.state.facts.new_grants()):
+            self.state.tell(self.agent, grants)
         self.state.deliver_context(self.agent)
         await self.learn_window()
         self._prepare()
@@ -112,12 +146,15 @@ class Loop:
         longest = self.state.store.config.max_output_tokens
         schema = None if self.agent.is_subagent else self.state.store.options.output_schema
         messages, tools = self.history.messages, self._offered.specs
-        request = Request(self._system, messages, tools, longest, output_schema=schema)
+        effort = self.state.effort(self.agent)
+        request = Request(self._system, messages, tools, longest, effort, schema)
         try:
             reply = await self.provider.complete(request, emitter)
         except BaseException:
             emitter.keep_partial()
             raise
+        for notice in reply.notices:
+            self.state.emit(events.Noticed(notice, "warning", self.agent.id))
         emitter.finish(reply.message, reply.usage)
         return reply.message
 

@@ -21,8 +21,10 @@ _INVESTIGATING = (
 )
 
 
-def system_prompt(workspace: Workspace, agent: Agent, mode: Mode, project_prompt: str) -> str:
-    """`briefing` is the project's part, made for the tools on offer."""
+def system_prompt(
+    workspace: Workspace, agent: Agent, mode: Mode, project_prompt: str, facts: str
+) -> str:
+    """What differs from one conversation to the next comes last, so the rest stays cached."""
     system = "macOS" if sys.platform == "darwin" else "Linux"
     duty = _INVESTIGATING if agent.is_subagent else _PLANNING if mode == "plan" else _WORKING
     parts = (
@@ -30,5 +32,6 @@ def system_prompt(workspace: Workspace, agent: Agent, mode: Mode, project_prompt
         duty,
         agent.role.prompt,
         project_prompt,
+        facts,
     )
     return "\n\n".join(filter(None, parts))

@@ -144,6 +144,7 @@ class CustomTool(Granting):
     args: tuple[Name, ...] = Field((), description="The placeholders' names, in order.")
     command: str = Field(description="The shell command, with {arg} placeholders.")
     mutating: bool | None = Field(None, description="false runs unasked, on a throwaway view.")
+    check: bool = Field(False, description="true runs it before a turn that changed files may end.")
     timeout_s: Seconds = Field(120, description="The command is ended after this long.")
     sandbox: bool = Field(True, description="false runs it outside the sandbox.")
 
@@ -162,6 +163,12 @@ class CustomTool(Granting):
         if "args" in info.data:
             compile_template(command, info.data["args"])
         return command
+
+    @model_validator(mode="after")
+    def _check_can_run_unasked(self) -> Self:
+        if self.check and (self.mutating is not False or self.args):
+            raise ValueError("check = true needs mutating = false and no args. Change one of them")
+        return self
 
 
 class PermissionsTable(Table):
@@ -297,6 +304,9 @@ class Settings(Server):
     base_url: Url | None = None
     effort: Annotated[Effort, AnyCase] | None = Field(None, description="How hard models think.")
     max_output_tokens: Tokens | None = None
+    guided: bool | None = Field(
+        None, description="Lead the model through narrow steps. By default, only a small model."
+    )
     mode: Annotated[Mode, AnyCase] | None = Field(
         None, description="The mode at the start. Only the user's own file can set it."
     )

@@ -8,6 +8,8 @@ from pathlib import Path
 from anyio import to_thread
 
 from tui.runtime.agent.system_prompt import system_prompt
+from tui.runtime.agent.turn_facts import Facts
+from tui.runtime.agent.turn_record import TurnRecord
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.budget import Budget
 from tui.runtime.permissions.offer import Offer, offer
@@ -41,6 +43,9 @@ class SessionState:
     def __post_init__(self) -> None:
         self.budget = Budget(self.store.options)
         self.bus.subscribe(self.budget.apply)
+        self.turn = TurnRecord(self.store)
+        self.bus.subscribe(self.turn.apply)
+        self.facts = Facts(self.store, self.sandbox)
 
     @property
     def workspace(self) -> Workspace:
@@ -68,7 +73,8 @@ class SessionState:
 
     def system_prompt(self, agent: Agent, offered: Offer) -> str:
         project_prompt = self.toolbox.project_prompt(offered.tools)
-        return redact(system_prompt(self.workspace, agent, self.mode, project_prompt))
+        facts = self.facts.text(with_commands="run_command" in offered.names)
+        return redact(system_prompt(self.workspace, agent, self.mode, project_prompt, facts))
 
     async def add_grants(self, lines: tuple[GrantLine, ...]) -> None:
         await to_thread.run_sync(self.store.add_grants, lines)
@@ -95,3 +101,4 @@ class SessionState:
         """Start on another conversation."""
         self.saved_results = saved_results
         self._pending.clear()
+        self.facts.forget()

@@ -99,6 +99,17 @@ class AnswerValidated(Event):
 
 
 @dataclass(frozen=True)
+class TurnSummarized(Stored):
+    """What the turn did, by koda's own records. Comes just before `TurnFinished`."""
+
+    text: str  # the rest of the fields as one line
+    files: tuple[str, ...] = ()  # those that the turn changed
+    check: str = ""  # the last test or check: a command, or a custom tool's name
+    passed: bool | None = None  # None if none ran, or a pipe hid its exit status
+    after_last_edit: bool = False
+
+
+@dataclass(frozen=True)
 class TurnFinished(Stored):
     outcome: Outcome
     plan_ready: bool = False
