@@ -67,9 +67,10 @@ class UndoRig:
 
     def emit(self, event):
         self.events.append(event)
-        self.file.add(session_file.encode(event).encode())
-        self.file.flush()
-        self.file.close()
+        if isinstance(event, events.Stored):
+            self.file.add(session_file.encode(event).encode())
+            self.file.flush()
+            self.file.close()
         self.undo.apply(event)
 
     async def _ask(self, question):
