@@ -40,7 +40,7 @@ def save(root: Path, turns: int) -> str:
     file = session_file.SessionFile(Workspace(root))
     for number in range(1, turns + 1):
         for event in turn(number, ANSWER if number < turns else LAST_WORDS):
-            file.add(session_file.encode(event).encode())
+            file.add(event)
         file.flush()
     return f"{file.path.stat().st_size / 2**20:5.1f} MiB file"
 

@@ -6,6 +6,7 @@ A `Koda` is one session in one workspace. A process may hold several.
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -22,12 +23,14 @@ from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.options import Options
 from tui.runtime.protocol.questions import Answer, Ask, Question
+from tui.runtime.protocol.results import FileVersions
 from tui.runtime.runtime import Runtime
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.storage import session_file
 from tui.runtime.storage.session_file import SessionInfo as SessionInfo
 from tui.runtime.storage.session_file import encode as encode
-from tui.runtime.util.errors import ConfigError, explain, first_of
+from tui.runtime.util.errors import ConfigError, KodaError, explain, first_of
+from tui.runtime.util.naming import counted
 from tui.runtime.util.secrets import remember, server_variables
 from tui.runtime.workspace.workspace import Workspace
 from tui.tools.registry import Registry
@@ -35,7 +38,38 @@ from tui.tools.shell.jobs import Job as Job
 from tui.tools.shell.jobs import Jobs as Jobs
 
 if TYPE_CHECKING:
+    from tui.runtime.tasks.admin import Apply, Tasks
+    from tui.runtime.tasks.merge import MergePlan
     from tui.runtime.undo.saved import SavedUndo
+
+
+Scope = Literal["task", "session", "turn", "tree"]
+
+
+def list_sessions(folder: Path | None, start: int, count: int) -> list[SessionInfo]:
+    """Blocks, as do the next two. With no folder, they look in every workspace."""
+    return [*islice(session_file.listing(Workspace(folder) if folder else None, start), count)]
+
+
+def find_session(session_id: str, folder: Path | None = None) -> Path | None:
+    return session_file.locate(session_id, Workspace(folder) if folder else None)
+
+
+def delete_session(folder: Path, session_id: str) -> None:
+    session_file.delete(Workspace(folder), session_id)
+
+
+def tasks_in(options: Options) -> "Tasks":
+    from tui.runtime.tasks.admin import Tasks
+
+    return Tasks(Workspace(options.folder.resolve()))
+
+
+def applier(options: Options) -> "Apply":
+    """Changes files for the user where no session is open, in a step that `koda undo` reverts."""
+    bus = Bus(attended=False)
+    undo = saved_undo(options, None, bus.emit, bus.ask, attended=False)
+    return lambda change: undo.apply_files(change.files, change.summary, change.expected)
 
 
 def read_output_schema(path: Path) -> Json:
@@ -57,12 +91,26 @@ def saved_undo(
 class Koda:
     """The constructor reads the configuration, so a console calls it in a thread."""
 
-    def __init__(self, options: Options, sandbox: Sandbox | None = None) -> None:
-        self.options = options
+    def __init__(
+        self, options: Options, sandbox: Sandbox | None = None, original: "Koda | None" = None
+    ) -> None:
+        """A task is merged through `original`, if that is open, so that its /undo reverts it."""
         self.workspace = Workspace(options.folder.resolve())
+        self._original, self._is_running = original, False
+        self._task = None
+        if options.task is not None:
+            from tui.runtime.tasks.open_task import OpenTask
+
+            self._task = OpenTask(self.workspace, options.task)
+            self.workspace, options = self._task.workspace, self._task.resuming(options)
+        self.options = options
         try:
             self.store = ConfigStore(self.workspace, options)
-        except OSError as error:
+        except (OSError, ConfigError) as error:
+            if self._task:
+                self._task.close()
+            if isinstance(error, ConfigError):
+                raise
             raise ConfigError(f"Can't read the configuration. {explain(error)}") from None
         for name in key_variables(self.store.config):  # one provider must not see another's key
             remember(os.environ.get(name, "").strip())
@@ -73,19 +121,27 @@ class Koda:
         self.toolbox = Registry(self.store, self.sandbox, bus)
         self.runtime = Runtime(self.store, self.sandbox, self.toolbox, bus)
         self._session = self.runtime.session
+        if self._task:
+            self._task.watch(self.sandbox, bus)
 
     def _secret_variables(self) -> set[str]:
         return key_variables(self.store.config) | server_variables(self.store.config)
 
     async def run(self) -> None:
         """Until cancelled. Raises ConfigError if koda can't start."""
+        self._is_running = True
         try:
+            if self._task:
+                await self._task.start()
             await self.runtime.run()
         except BaseExceptionGroup as group:
             raise first_of(group) from None
         finally:
+            self._is_running = False
             with anyio.CancelScope(shield=True):
                 await self.sandbox.aclose()
+                if self._task:
+                    await to_thread.run_sync(self._task.close)
 
     @asynccontextmanager
     async def running(
@@ -153,16 +209,72 @@ class Koda:
     async def export(self, path: Path | None = None) -> Path:
         return await self._session.export(path)
 
-    async def diff(self) -> str:
-        return await self._session.undo.diff()
-
     async def saved_sessions(self) -> list[SessionInfo]:
         return await to_thread.run_sync(list, session_file.listing(self.workspace))
 
     async def delete_session(self, session_id: str) -> None:
         await to_thread.run_sync(session_file.delete, self.workspace, session_id)
 
+    # Changes and tasks
+
+    async def diff(self) -> str:
+        return await self._session.undo.diff()
+
+    async def changes(self, scope: Scope) -> list[FileVersions]:
+        if scope == "tree":
+            from tui.runtime.working_tree import uncommitted
+
+            return await uncommitted(self.workspace, self.sandbox)
+        if scope == "task":
+            return [*await self.tasks.versions(self.task or "")]
+        return await self._session.undo.versions(last_turn=scope == "turn")
+
+    @property
+    def task(self) -> str | None:
+        return self._task.name if self._task else None
+
+    @property
+    def tasks(self) -> "Tasks":
+        return tasks_in(self.options)
+
+    async def merge(self) -> "MergePlan":
+        """Merges this task. If that leaves nothing behind, `TaskMerged` follows."""
+        assert self._task
+        if self.status.busy:
+            raise KodaError("This task is still working. Wait for it, or interrupt it.")
+        home = self._original if self._original and self._original._is_running else None
+        plan = await self.tasks.merge(
+            self._task.name, home._apply if home else applier(self.options)
+        )
+        if not plan.conflicts:
+            (home or self).notice(
+                f"Merged the task {self.task}: {counted(len(plan.files), 'file')}."
+            )
+            if not plan.left_out:
+                self._task.is_merged = True
+                self._bus.emit(events.TaskMerged(self._task.name))
+        return plan
+
+    async def resolve_conflicts(self) -> None:
+        """Has this task's agent reconcile its changes with the user's."""
+        self.send(await self.tasks.hand_back_conflicts(self.task or "", self._apply))
+
+    async def _apply(self, change: commands.ApplyFiles) -> None:
+        if (result := await self.perform(change)).outcome != "done":
+            raise KodaError(result.error or "It was interrupted.")
+
     # Tools and settings
+
+    @property
+    def model_name(self) -> str:
+        """As `--model` takes it."""
+        return self._session.models.name(self._session.agent.role.model) or ""
+
+    async def model_names(self) -> list[str]:
+        """Those that can be used now. No local port is tried, and no hosted service."""
+        from tui.runtime.providers.discovery import known_models
+
+        return await known_models(self.config)
 
     def tools(self) -> list[ToolRow]:
         return inventory(self._session)

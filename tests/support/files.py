@@ -68,7 +68,7 @@ class UndoRig:
     def emit(self, event):
         self.events.append(event)
         if isinstance(event, events.Stored):
-            self.file.add(session_file.encode(event).encode())
+            self.file.add(event)
             self.file.flush()
             self.file.close()
         self.undo.apply(event)

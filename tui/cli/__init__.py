@@ -6,6 +6,8 @@ SUBCOMMANDS = {
     "log": "tui.cli.reports",
     "trust": "tui.cli.project",
     "undo": "tui.cli.undo",
+    "task": "tui.cli.task",
+    "acp": "tui.cli.acp",
     "mcp": "tui.cli.mcp.group",
     "doctor": "tui.cli.doctor",
     "demo": "tui.cli.demo",

@@ -9,14 +9,13 @@ from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from tui import __version__
 from tui.cli import SUBCOMMANDS
-from tui.cli.shared import in_project, say
-from tui.runtime.protocol.agents import Effort
+from tui.cli.shared import in_project, model_flags, say
 from tui.runtime.protocol.options import LAST_SESSION, PICK_SESSION, Options
 from tui.runtime.util.errors import ConfigError, explain
 from tui.terminal.early_input import LINE
@@ -55,20 +54,10 @@ class Root(click.Group):
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.option("-m", "--model", help="MODEL, PROVIDER:MODEL, local or FILE.gguf.")
-@click.option("--base-url", metavar="URL", help="Your own model server. It is sent no key.")
-@click.option(
-    "--api",
-    type=click.Choice(["chat", "responses", "anthropic"], case_sensitive=False),
-    help="Its protocol; inferred for known hosts.",
-)
-@click.option(
-    "--effort",
-    type=click.Choice(get_args(Effort), case_sensitive=False),
-    help="How hard the model thinks; medium unless set.",
-)
+@model_flags
 @click.option("--plan", is_flag=True, help="Start in plan mode, which changes nothing.")
 @click.option("--agent", metavar="NAME", help="Run as this role.")
+@click.option("--task", metavar="NAME", help="Work in a side copy, which is made if it is new.")
 @click.option("-c", "--continue", "carry_on", is_flag=True, help="Resume the last session here.")
 @click.option(
     "--resume", metavar="[ID]", is_flag=False, flag_value=PICK_SESSION, help="Resume a session."
@@ -121,6 +110,8 @@ def root(
     if context.invoked_subcommand:
         if prompt is not None or as_json:
             raise click.UsageError("-p and its --json don't go before a subcommand.")
+        if options.task is not None:
+            raise click.UsageError("--task doesn't go before a subcommand. See koda task --help.")
         return 0
     if prompt is not None:
         return _headless(options, prompt, as_json, schema_file)

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
+from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.options import Options
 from tui.runtime.util.errors import ConfigError
 from tui.runtime.util.text import visible
@@ -25,6 +26,28 @@ _PROJECT_OPTIONS = (
     click.option("--trust", is_flag=True, help="Trust the project's settings for this run."),
     click.option("--no-project-config", is_flag=True, help="Ignore the project's settings."),
 )
+
+
+_MODEL_OPTIONS = (
+    click.option("-m", "--model", help="MODEL, PROVIDER:MODEL, local or FILE.gguf."),
+    click.option("--base-url", metavar="URL", help="Your own model server. It is sent no key."),
+    click.option(
+        "--api",
+        type=click.Choice(["chat", "responses", "anthropic"], case_sensitive=False),
+        help="Its protocol; inferred for known hosts.",
+    ),
+    click.option(
+        "--effort",
+        type=click.Choice(get_args(Effort), case_sensitive=False),
+        help="How hard the model thinks; medium unless set.",
+    ),
+)
+
+
+def model_flags(handler: Handler) -> Handler:
+    for option in reversed(_MODEL_OPTIONS):
+        handler = option(handler)
+    return handler
 
 
 def in_project(handler: Handler) -> Handler:

@@ -22,7 +22,13 @@ from tui.runtime.util.errors import ConfigError, KodaError, explain
 from tui.runtime.util.secrets import redact
 
 # These would change the files or the history that a running turn relies on.
-_ONLY_WHEN_IDLE = (commands.Undo, commands.Redo, commands.Rewind)
+_ONLY_WHEN_IDLE = (
+    commands.Undo,
+    commands.Redo,
+    commands.Rewind,
+    commands.ApplyFiles,
+    commands.Fork,
+)
 # These end in a moment, so the user is not told that the next command has to wait.
 _BRIEF = (*_ONLY_WHEN_IDLE, commands.OpenSession, commands.Reload)
 # An interrupt drops the work that waits. A setting that waits is often why the user interrupts.
@@ -100,6 +106,9 @@ class Runtime:
         match command:
             case commands.AnswerQuestion():
                 self._bus.answer(command.id, command.answer)
+                pending.end(commands.Result())
+            case commands.Rename(title) if self._tasks:
+                self.session.rename(title)
                 pending.end(commands.Result())
             case commands.Interrupt():
                 self._interrupt()
@@ -225,6 +234,12 @@ class Runtime:
                 await session.undo.redo()
             case commands.Rewind():
                 await session.rewind(command)
+            case commands.ApplyFiles():
+                await session.undo.apply_files(command.files, command.summary, command.expected)
+            case commands.Fork():
+                await session.fork(command.title)
+            case commands.Rename():
+                session.rename(command.title)
             case commands.OpenSession():
                 await session.open(command.id)
         return None

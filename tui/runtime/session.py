@@ -33,7 +33,9 @@ from tui.runtime.storage import export, session_file
 from tui.runtime.undo.undo import Undo
 from tui.runtime.util.errors import ConfigError, KodaError, explain
 from tui.runtime.util.secrets import redact
+from tui.runtime.util.text import one_line
 
+MAX_TITLE_CHARS = 200
 _LEAVE_UNSAVED = Question(
     "Leave this conversation unsaved?",
     (Choice(NO.key, "No, stay in it"), Choice(YES.key, "Yes, lose what is not saved")),
@@ -82,14 +84,14 @@ class Session:
             await self._first_model()
 
     async def _first_model(self) -> None:
-        options = self._store.options
+        can_choose = self._store.options.attended and self._store.options.chooses_model
         try:
             self._connect()
-            if not self.loop and not options.attended:
+            if not self.loop and not can_choose:
                 self._emit(events.Noticed(f"Using {await self.models.discover()}."))
                 self._connect()
         except ConfigError as error:
-            if not options.attended:
+            if not can_choose:
                 raise
             self._emit(events.Noticed(str(error), "error"))
 
@@ -106,6 +108,23 @@ class Session:
             finally:  # the old conversation's jobs end even if this one has no model
                 await self.state.toolbox.forget()
                 await self.state.sandbox.reset()
+
+    async def fork(self, title: str) -> None:
+        """Jobs and the mode carry on, as only the place where the conversation is saved changes."""
+        self.conversation.catch_up()
+        if not self.prompts() or self.conversation.unsaved:
+            raise KodaError("There is no saved conversation to fork yet.")
+        original = self.conversation.file
+        self.conversation.file = await to_thread.run_sync(original.fork)
+        original.close()
+        back = f"koda --resume {original.id}"
+        self._emit(events.Noticed(f"This is now a fork. The original stays as it was: {back}"))
+        if title.strip():
+            self.rename(title)
+
+    def rename(self, title: str) -> None:
+        self._emit(events.SessionRenamed(title := redact(one_line(title, MAX_TITLE_CHARS))))
+        self._emit(events.Noticed(f"Renamed to {title}." if title else "The name is removed."))
 
     async def close(self) -> None:
         self.conversation.close()

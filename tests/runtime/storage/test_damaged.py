@@ -27,7 +27,7 @@ def path(workspace):
 def reopen(workspace, wanted="one", then=None):
     saved = session_file.resume(workspace, wanted)
     if then:
-        saved.file.add(session_file.encode(then).encode())
+        saved.file.add(then)
         saved.file.flush()
     saved.file.close()
     return saved
@@ -108,7 +108,7 @@ def test_an_open_session_goes_on_saving_after_an_editor_swaps_its_file(
     path.rename(path.with_suffix(".bak"))
     if replacement:
         path.write_bytes(replacement)
-    file.add(session_file.encode(LATER).encode())
+    file.add(LATER)
     file.flush()
     file.close()
     assert reopen(workspace).events == [*(EVENTS if replacement else ()), LATER]

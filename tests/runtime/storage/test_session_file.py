@@ -3,6 +3,7 @@ import math
 import resource
 import shutil
 import stat
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from tests.support.model import call, say
 from tui.runtime.protocol import commands, events
-from tui.runtime.protocol.messages import AssistantMessage, ToolCall
+from tui.runtime.protocol.messages import AssistantMessage, Image, ToolCall
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.storage import export, session_file
 from tui.runtime.util.errors import ConfigError, KodaError
@@ -215,3 +216,35 @@ async def test_the_empty_file_that_a_full_disk_leaves_hides_no_session(koda):
     await first.stop()
     file_of(first).with_stem("later").touch()
     assert [prompt.text for prompt in (await koda(resume="last")).koda.prompts()] == ["Real."]
+
+
+async def test_a_fork_goes_on_and_leaves_the_original(koda, workspace):
+    agent = await koda()
+    await agent.prompt("One.")
+    original = agent.koda.session_id
+    await agent.koda.perform(commands.Fork("Other idea"))
+    await agent.prompt("Two.")
+    await agent.stop()
+    saved = {info.id: (info.title, info.prompts) for info in session_file.listing(workspace)}
+    assert saved == {
+        original: ("", ("One.",)),
+        agent.koda.session_id: ("Other idea", ("One.", "Two.")),
+    }
+    assert (await koda(resume="other IDEA")).koda.session_id == agent.koda.session_id
+
+
+def test_images_are_kept_beside_the_file(workspace):
+    image = Image("image/png", b64encode(b"picture" * 100).decode())
+    saved = [
+        events.PromptSubmitted(1, "See.", images=(image,)),
+        events.CallFinished("main", "1", ToolResult("", images=(image,))),
+    ]
+    file = session_file.SessionFile(workspace)
+    for event in saved:
+        file.add(event)
+    file.flush()
+    (kept,) = file.results.iterdir()
+    assert kept.read_bytes() == b"picture" * 100 and image.base64 not in file.path.read_text()
+    assert session_file.resume(workspace, file.id).events == saved
+    kept.unlink()
+    assert session_file.resume(workspace, file.id).events[0] == events.PromptSubmitted(1, "See.")

@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from tests.support.model import call, calls, say
@@ -5,72 +7,160 @@ from tests.support.views import (
     HOSTILE,
     MARKUP,
     SPELT,
+    closed,
     in_every_look,
     opened,
-    row,
     survives_a_tiny_terminal,
 )
-from tui.screens.views import diff
 
-CALC = "def add(a, b):\n    return a - b\n\n\ndef double(a):\n    return add(a, a)\n"
+CALC = "def add(a, b):\n    return a - b\n" + "\n" * 8 + "def double(a):\n    return add(a, 1)\n"
+FIXED = CALC.replace("a - b", "a + b").replace("a, 1", "a, a")
 TEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 2) == 4\n"
+FIX = (call("read_file", path="calc.py"), call("write_file", path="calc.py", content=FIXED))
 
 
 @pytest.fixture
-def change(model, project):
+def change(model, project, console):
     (project / "calc.py").write_text(CALC)
 
-    async def make(ui, *each):
+    async def make(*each, ui=None, **options):
+        ui = ui or await console(yes=True, **options)
         model.script(calls(*each), say("Done."))
         await ui.submit("Go.")
-        for _ in each:
-            await ui.answer("y")
         await ui.finished()
-        return await opened(ui, "/diff", "Changes: ")
+        return await opened(ui, "/diff", "Changes in ")
 
     return make
 
 
-async def test_each_file_has_its_own_diff(console, change, snapshot):
-    edit = call("edit_file", path="calc.py", old="a - b", new="a + b")
-    ui = await change(await console(), edit, call("write_file", path="test_calc.py", content=TEST))
+async def test_files_lie_beside_their_hunks(change, snapshot):
+    ui = await change(*FIX, call("write_file", path="test_calc.py", content=TEST))
     await ui.see("return a + b")
-    assert "2 files, +6 -1" in ui.text and row(ui, "test_calc.py")[1:] == ["+5", "-0"]
+    assert "2 files, +7 -2" in ui.text
     await in_every_look(ui, snapshot)
-    await ui.press("down")
+    await ui.resize(160, 24)
+    await ui.matches(snapshot, "side-by-side")
+    await ui.press("right")
     await ui.see("def test_add")
-    assert "return a + b" not in ui.text
-    await ui.type("zzz")
-    await ui.gone("def test_add")
+    await ui.type("/calc.p\r")
+    await ui.see("return a + b")
 
 
-async def test_a_long_diff_scrolls_is_cut_and_is_copied_whole(small, change, monkeypatch):
-    monkeypatch.setattr(diff, "MAX_LINES", 20)
+async def test_a_dropped_hunk_is_undone_and_the_model_hears_of_it(change, model, project):
+    ui = await change(*FIX)
+    await ui.press("n", "d")
+    await ui.see("1 file, +1 -1")
+    assert (project / "calc.py").read_text() == CALC.replace("a - b", "a + b")
+    await ui.press("u")
+    await ui.see("1 file, +2 -2")
+    await ui.press("D")
+    await ui.see("all of it has been undone")
+    assert (project / "calc.py").read_text() == CALC
+    await ui.press("escape")
+    await ui.submit("Next.")
+    await ui.finished()
+    assert "The user dropped the changes to calc.py." in "".join(model.requests[-1].user_texts)
+
+
+async def test_a_file_saved_since_it_was_shown_is_not_overwritten(change, project):
+    ui = await change(*FIX)
+    await ui.see("return a + b")
+    (project / "calc.py").write_text(FIXED + "# mine\n")
+    await ui.press("d")
+    await ui.see("# mine")
+    assert (project / "calc.py").read_text() == FIXED + "# mine\n"
+
+
+async def test_comments_go_to_the_agent_as_one_prompt(change, model, snapshot):
+    ui = await change(*FIX, size=(80, 24))
+    await ui.type("jcCheck the types\r")
+    await ui.see("send 1 comment")
+    await ui.type("ncWhy?\r")
+    await ui.see("send 2 comments")
+    await ui.matches(snapshot)
+    await ui.press("enter")
+    await ui.finished()
+    assert (
+        model.requests[-1]
+        .user_texts[-1]
+        .endswith(
+            "calc.py:2\n> return a + b\nCheck the types\n\n"
+            "calc.py, removed line 12\n> return add(a, 1)\nWhy?"
+        )
+    )
+
+
+async def test_closing_keeps_the_comments_as_a_draft(change):
+    ui = await change(*FIX)
+    await ui.type("cLater\r")
+    await ui.see("send 1 comment")
+    await ui.press("escape")
+    await closed(ui)
+    assert "Later" in ui.chat.composer.draft.entry.text
+
+
+async def test_the_scopes_are_the_session_the_turn_and_the_working_tree(change, project):
+    commit = "git init -q; git add -A; git -c user.name=A -c user.email=a@example.com commit -qm A"
+    subprocess.run(commit, shell=True, cwd=project, check=True)
+    (project / "mine.txt").write_text("by the user\n")
+    ui = await change(*FIX)
+    await ui.press("escape")
+    await change(call("write_file", path="later.txt", content="x\n"), ui=ui)
+    for title in ("this session: 2 files", "the last turn: 1 file", "the working tree: 3 files"):
+        await ui.see(title)
+        await ui.press("s")
+
+
+async def test_outside_git_the_working_tree_says_why_not(change):
+    ui = await change(*FIX)
+    await ui.press("s")
+    await ui.see("the last turn")
+    await ui.press("s")
+    await ui.see("not a git repository")
+
+
+async def test_a_task_is_merged_or_shows_its_conflict(change, project, model, snapshot):
+    ui = await change(*FIX, task="fix", size=(80, 24))
+    await ui.press("m")
+    await ui.see("Merge fix?")
+    await ui.matches(snapshot, "question")
+    await ui.press("n")
+    (project / "calc.py").write_text(CALC.replace("a - b", "b + a"))
+    await ui.press("m")
+    await ui.see("Not merged: 1 conflict")
+    await ui.matches(snapshot, "conflict")
+    (project / "calc.py").write_text("# mine\n" + CALC)
+    await ui.press("m")
+    await ui.see("Merge fix?")
+    await ui.press("y")
+    await ui.until(lambda: (project / "calc.py").read_text() == "# mine\n" + FIXED, "the merge")
+
+
+async def test_a_long_diff_scrolls_and_is_copied_whole(change):
     content = "".join(f"line {n}\n" for n in range(50))
-    ui = await change(await small(), call("write_file", path="long.txt", content=content))
+    ui = await change(call("write_file", path="long.txt", content=content), size=(80, 24))
     await ui.see("line 0")
-    await ui.press("pagedown", "pagedown")
-    await ui.see("30 more lines")
+    await ui.press("pagedown", "pagedown", "pagedown")
+    await ui.see("line 49")
     await ui.press("ctrl+y")
-    assert "+line 49" in ui.app.clipboard
+    await ui.until(lambda: "+line 49" in ui.app.clipboard, "the copy")
 
 
-async def test_a_change_of_mode_is_shown_with_its_own_file(small, change):
-    ui = await change(await small(), call("run_command", command="echo a > a; chmod +x calc.py"))
-    await ui.see("+ a")
-    assert "new mode" not in ui.text
-    await ui.press("down")
-    await ui.see("new mode")
+async def test_changes_that_have_no_lines_are_described(change):
+    ui = await change(call("run_command", command=r"printf '\0' > a; chmod +x calc.py"))
+    await ui.see("A binary file.")
+    await ui.press("tab")
+    await ui.see("The mode changed from 644 to 755.")
 
 
-async def test_paths_and_lines_are_literal(small, change):
-    ui = await change(await small(), call("write_file", path=MARKUP + "a", content=HOSTILE))
+async def test_paths_and_lines_are_literal(change):
+    ui = await change(call("write_file", path=MARKUP + "a", content=HOSTILE))
     await ui.see(f"+ {SPELT}")
-    assert row(ui, "]a")[0] == MARKUP + "a"
+    assert MARKUP + "a" in ui.text
     await survives_a_tiny_terminal(ui, "[/bold]")
 
 
 async def test_with_no_change_it_says_so(small, snapshot):
     ui = await opened(await small(), "/diff", "has changed no file")
-    await ui.press("enter", "pagedown", "ctrl+y")
+    await ui.press("enter", "pagedown", "ctrl+y", "d", "D", "c", "n", "u")
     await ui.matches(snapshot)

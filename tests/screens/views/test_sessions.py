@@ -24,7 +24,7 @@ def save(workspace):
         file = session_file.SessionFile(workspace)
         for turn, text in enumerate(prompts, 1):
             for event in (events.PromptSubmitted(turn, text), events.TurnFinished("done")):
-                file.add(session_file.encode(event).encode())
+                file.add(event)
         file.flush()
         file.close()
         path = file.path.rename(file.path.with_stem(name))

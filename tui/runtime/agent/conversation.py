@@ -6,7 +6,7 @@ from tui.runtime.agent.history import History
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.results import ToolResult
-from tui.runtime.storage.session_file import SessionFile, encode
+from tui.runtime.storage.session_file import SessionFile
 from tui.runtime.util.errors import explain
 
 _CUT_SHORT = "koda stopped during this call. It may or may not have taken effect: check first."
@@ -33,7 +33,7 @@ class Conversation:
             return
         self._note(event)
         self.history.apply(event)
-        self.file.add(encode(event).encode())
+        self.file.add(event)
         # Until the first prompt or change to files, there is nothing to come back to.
         if self.last_turn or isinstance(event, events.RestoreStarted | events.FilesRestored):
             self._save()

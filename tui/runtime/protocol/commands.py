@@ -1,12 +1,13 @@
 """What the runtime can be told to do, and the result of each command."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tui.runtime.protocol.agents import Effort, Mode
 from tui.runtime.protocol.events import Outcome
 from tui.runtime.protocol.messages import Image, ToolCall
 from tui.runtime.protocol.questions import Answer
-from tui.runtime.protocol.results import GrantLine
+from tui.runtime.protocol.results import FileContent, GrantLine
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,27 @@ class Rewind:
 
 
 @dataclass(frozen=True)
+class ApplyFiles:
+    """The user's own change, such as a merge, as one step that undo reverses. None deletes."""
+
+    files: Mapping[str, FileContent | None]
+    summary: str  # what the model is told
+    expected: Mapping[str, FileContent | None] | None = None  # it fails if they differ by now
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Go on in a copy of the conversation, and leave the original as it is."""
+
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Rename:
+    title: str
+
+
+@dataclass(frozen=True)
 class OpenSession:
     id: str | None = None  # None starts a new one
 
@@ -130,5 +152,8 @@ Command = (
     | Undo
     | Redo
     | Rewind
+    | ApplyFiles
+    | Fork
+    | Rename
     | OpenSession
 )

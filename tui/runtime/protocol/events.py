@@ -317,6 +317,18 @@ class ToolsChanged(Event):
 
 
 @dataclass(frozen=True)
+class SessionRenamed(Stored):
+    title: str
+
+
+@dataclass(frozen=True)
+class TaskMerged(Event):
+    """The task's changes are in the user's files, and its copy is deleted when it closes."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class SessionOpened(Event):
     """Show `past` in place of all that is on screen. Rewound turns are not in it."""
 

@@ -27,6 +27,7 @@ class Options:
     project_config: bool = True
     attended: bool = True  # somebody can answer questions
     needs_model: bool = True
+    chooses_model: bool = True  # the front end can show a list of models, when it is attended
     record: Path | None = None
     prompt: str = ""  # the console's first prompt
     task: str | None = None  # work in the side copy of this name, which is made if it is new

@@ -71,6 +71,10 @@ class FileVersions:
     after: FileContent | None
     withheld: Literal["", "secret", "large", "lost"] = ""  # why the data of both is left empty
 
+    @property
+    def data(self) -> tuple[bytes | None, bytes | None]:
+        return self.before.data if self.before else None, self.after.data if self.after else None
+
 
 @dataclass(frozen=True)
 class Todo:

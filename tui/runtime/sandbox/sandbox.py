@@ -1,6 +1,6 @@
 """Starts every process that koda runs for the agent, and holds it to its policy."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,6 +40,8 @@ class Sandbox:
         self._workspace = workspace
         self._withheld = withheld
         self._resolver = resolver
+        self.can_copy_on_write = False
+        self.before_unconfined: Callable[[], Awaitable[None]] | None = None
         allowed = list(Tier)[list(Tier).index(best or Tier.NAMESPACES) :] if enabled else []
         self._untried = [tier for tier in tiers.candidates() if tier in allowed]
         self._detecting, self._starting = anyio.Lock(), anyio.Lock(fast_acquire=True)
@@ -69,6 +71,8 @@ class Sandbox:
     async def spawn(self, launch: Launch) -> AsyncIterator[Process]:
         """Leaving the block ends the process and all that it started."""
         if launch.policy is None:
+            if self.before_unconfined:
+                await self.before_unconfined()
             network_log.record(launch.origin, "*", note="ran with no sandbox")
         elif self._untried:
             await self.detect()

@@ -17,8 +17,9 @@ from typing import Any, BinaryIO, TypeVar
 
 from pydantic import TypeAdapter
 
-from tui.runtime.protocol.events import Event, PromptSubmitted, Stored
+from tui.runtime.protocol.events import Event, PromptSubmitted, SessionRenamed, Stored
 from tui.runtime.protocol.options import LAST_SESSION
+from tui.runtime.storage import attachments
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import ConfigError, KodaError
 from tui.runtime.util.secrets import redact
@@ -96,14 +97,27 @@ class SessionFile:
         self.results = self.path.with_suffix("").resolve()
         self._folder = workspace.root
         self._unwritten = bytearray()
+        self._images: dict[str, bytes] = {}  # not written yet, by file name
         self._descriptor: int | None = None
 
-    def add(self, line: bytes) -> None:
-        self._unwritten += line + b"\n"
+    def add(self, event: Stored) -> None:
+        self._unwritten += encode(attachments.detach(event, self._images)).encode() + b"\n"
+
+    def fork(self) -> "SessionFile":
+        """A new session that starts as a copy of this one, which has been flushed."""
+        copy = SessionFile(Workspace(self._folder))
+        copy.results = (
+            self.results
+        )  # The saved results name this folder as the place of their rest.
+        for event in _read(self.path)[0]:
+            copy.add(event)
+        copy.flush()
+        return copy
 
     def flush(self) -> None:
         """Raises OSError. What could not be written waits for the next flush."""
         descriptor = self.lock()
+        attachments.save(self._images, self.path.with_suffix(""))
         while self._unwritten:
             del self._unwritten[: os.write(descriptor, self._unwritten)]
 
@@ -153,14 +167,19 @@ class Resumed:
     is_copy: bool = False
 
 
-def _saved(workspace: Workspace) -> dict[Path, os.stat_result]:
+def _saved(workspace: Workspace | None) -> dict[Path, os.stat_result]:
     """Newest first. A full disk leaves empty files, which must not hide the last real session."""
     found = []
-    for path in folder_of(workspace).glob("[!.]*.jsonl"):
+    folders = [folder_of(workspace)] if workspace else (dirs.data_dir() / "sessions").glob("*")
+    for path in (path for folder in folders for path in folder.glob("[!.]*.jsonl")):
         with suppress(OSError):
             if (status := path.stat()).st_size and stat.S_ISREG(status.st_mode):
                 found.append((status.st_mtime_ns, path, status))
     return {path: status for _, path, status in sorted(found, reverse=True)}
+
+
+def has_any(workspace: Workspace) -> bool:
+    return bool(_saved(workspace))
 
 
 def _find(workspace: Workspace, wanted: str) -> SessionFile:
@@ -172,7 +191,10 @@ def _find(workspace: Workspace, wanted: str) -> SessionFile:
     elif wanted in ids:
         matches = [wanted]
     else:
-        matches = [name for name in ids if wanted.strip().lower() in name.lower()]
+        text = wanted.strip().casefold()
+        matches = [name for name in ids if text in name.lower()] or [
+            info.id for info in listing(workspace) if info.title.casefold() == text
+        ]
     if len(matches) != 1:
         many = "More than one" if matches else "No"
         raise ConfigError(f"{many} session here matches {wanted!r}. koda --resume lists them.")
@@ -196,7 +218,7 @@ def _read(path: Path) -> tuple[list[Stored], list[str]]:
         for number, line in enumerate(lines, 1):
             for record in _records(line):
                 if isinstance(record, Stored):
-                    found.append(record)
+                    found.append(attachments.attach(record, path.with_suffix("")))
                 elif record is not None and record > FORMAT:
                     raise ConfigError(
                         f"Session {path.stem} was saved by a newer koda. Upgrade to open it."
@@ -242,7 +264,7 @@ def resume(workspace: Workspace, wanted: str) -> Resumed:
     copy = SessionFile(workspace)
     copy.results = file.results  # where the saved results say that their rest is
     for event in past:
-        copy.add(encode(event).encode())
+        copy.add(event)
     warnings.append(f"Session {file.id} is open in another koda, so this is a copy of it.")
     return Resumed(copy, past, warnings, is_copy=True)
 
@@ -252,15 +274,34 @@ class SessionInfo:
     id: str
     modified: float
     prompts: tuple[str, ...]  # the start of each
+    title: str
+    folder: Path
 
 
-def listing(workspace: Workspace) -> Iterator[SessionInfo]:
-    """Newest first. One that can't be opened is listed too, so that it can be deleted."""
-    for path, status in _saved(workspace).items():
-        prompts = []
+def listing(workspace: Workspace | None, start: int = 0) -> Iterator[SessionInfo]:
+    """Newest first, of one workspace or of all. A damaged one is listed, so it can be deleted."""
+    for path, status in [*_saved(workspace).items()][start:]:
+        prompts, title = [], ""
         with suppress(OSError, ConfigError):
-            prompts = [(e.shown or e.text)[:500] for e in events_in(path, PromptSubmitted)]
-        yield SessionInfo(path.stem, status.st_mtime, tuple(prompts))
+            for event in events_in(path, PromptSubmitted, SessionRenamed):
+                if isinstance(event, SessionRenamed):
+                    title = event.title
+                elif isinstance(event, PromptSubmitted):
+                    prompts.append((event.shown or event.text)[:500])
+        if folder := workspace.root if workspace else _folder_in(path):
+            yield SessionInfo(path.stem, status.st_mtime, tuple(prompts), title, folder)
+
+
+def locate(session_id: str, workspace: Workspace | None) -> Path | None:
+    """The folder in which the session with exactly this id was held."""
+    path = next((path for path in _saved(workspace) if path.stem == session_id), None)
+    return path and (workspace.root if workspace else _folder_in(path))
+
+
+def _folder_in(path: Path) -> Path | None:
+    with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
+        return Path(json.loads(file.readline(2**16))["folder"])
+    return None
 
 
 def delete(workspace: Workspace, session_id: str) -> None:

@@ -56,7 +56,7 @@ class SavedUndo:
     def _opened(self, saved: Resumed) -> Iterator[Undo]:
         def emit(event: Event) -> None:
             if isinstance(event, Stored) and not isinstance(event, Noticed):
-                saved.file.add(session_file.encode(event).encode())
+                saved.file.add(event)
                 try:
                     saved.file.flush()
                 except OSError as error:

@@ -95,9 +95,9 @@ def _context(chat: Chat, _: str) -> None:
 
 
 def _diff(chat: Chat, _: str) -> None:
-    from tui.screens.views.diff import ChangesScreen
+    from tui.screens.views.diff.screen import DiffScreen
 
-    chat.show(ChangesScreen(chat.koda))
+    chat.show(DiffScreen(chat.koda, lambda text: chat.composer.put_back([PromptDraft(text)])))
 
 
 def _rewind(chat: Chat, _: str) -> None:
@@ -201,8 +201,15 @@ COMMANDS = (
     Slash("model", "List the models, or switch to one", _model, "[name]"),
     Slash("mcp", "Manage MCP servers and their grants", _mcp),
     Slash("sessions", "Search, resume or delete earlier conversations", _sessions),
+    Slash(
+        "fork",
+        "Go on in a copy of this conversation",
+        lambda c, t: c.send(commands.Fork(t)),
+        "[name]",
+    ),
+    Slash("rename", "Name this conversation", lambda c, t: c.send(commands.Rename(t)), "[name]"),
     Slash("context", "Show what fills the model's window", _context),
-    Slash("diff", "Show all that the agent has changed", _diff),
+    Slash("diff", "Review the changes: drop, comment, or merge a task", _diff),
     Slash("rewind", "Go back to an earlier prompt", _rewind),
     Slash("jobs", "Watch or stop background commands", _jobs),
     Slash("log", "List every connection, allowed or refused", _log),

@@ -58,12 +58,15 @@ class SessionsScreen(Table[str]):
         for info in self._saved.values():
             is_open = info.id == self._koda.session_id
             used = age(info.modified).removesuffix("" if self.room >= 50 else " ago")
+            name = info.title or "".join(info.prompts[:1])
             cells = (
-                cell(info.prompts[0]) if info.prompts else cell("No prompt", MUTED),
+                cell(name) if name else cell("No prompt", MUTED),
                 cell(f"{len(info.prompts):,}", MUTED),
                 cell("● open", "$text-success") if is_open else cell(used, MUTED),
             )
-            yield Item(info.id, cells=cells, keywords=" ".join((info.id, *info.prompts)))
+            yield Item(
+                info.id, cells=cells, keywords=" ".join((info.id, info.title, *info.prompts))
+            )
 
     def detail(self, item: Item[str]) -> Content:
         """Its prompts; during a search, those that hold a word of it."""

@@ -43,6 +43,8 @@ class Palette:
             "code": tint(foreground, 0.06),
             "added": tint(Color.parse(variables["success"]), 0.16),
             "removed": tint(Color.parse(variables["error"]), 0.16),
+            "added-word": tint(Color.parse(variables["success"]), 0.38) + Style(bold=True),
+            "removed-word": tint(Color.parse(variables["error"]), 0.38) + Style(bold=True),
             "keyword": named["primary"],
             "name": named["accent"],
             "number": named["warning"],

@@ -1,0 +1,1 @@
+"""`koda acp`: the Agent Client Protocol, by which editors and scripts drive koda."""

@@ -1,0 +1,1 @@
+"""Tasks: sessions in side copies of a workspace, and merging their changes back."""

@@ -1,0 +1,1 @@
+"""`/diff`: review the changes, drop or comment on them, and merge a task."""
