@@ -18,6 +18,8 @@ from tui.runtime.config.presets import key_variables
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.inventory import ToolRow as ToolRow
 from tui.runtime.inventory import inventory
+from tui.runtime.permissions import rules_in_force
+from tui.runtime.permissions.rules_in_force import Permission as Permission
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.messages import Json
@@ -299,6 +301,14 @@ class Koda:
     @property
     def awaits_trust(self) -> bool:
         return self.store.awaits_trust
+
+    def permissions(self) -> list[Permission]:
+        return rules_in_force.permissions(self.store)
+
+    async def revoke(self, permission: Permission) -> None:
+        """Raises ConfigError."""
+        await to_thread.run_sync(rules_in_force.revoke, self.store, permission)
+        await self._session.reload_tools()
 
     async def save_settings(self, **values: object) -> None:
         """Writes to the user's own koda.toml."""

@@ -56,6 +56,7 @@ class Root(click.Group):
 )
 @model_flags
 @click.option("--plan", is_flag=True, help="Start in plan mode, which changes nothing.")
+@click.option("--auto", is_flag=True, help="Start in auto mode: what undo covers runs unasked.")
 @click.option("--agent", metavar="NAME", help="Run as this role.")
 @click.option("--task", metavar="NAME", help="Work in a side copy, which is made if it is new.")
 @click.option("-c", "--continue", "carry_on", is_flag=True, help="Resume the last session here.")
@@ -100,6 +101,8 @@ def root(
     context = click.get_current_context()
     if carry_on and flags["resume"]:
         raise click.UsageError("Give -c or --resume, not both.")
+    if flags["plan"] and flags["auto"]:
+        raise click.UsageError("Give --plan or --auto, not both.")
     if carry_on:
         flags["resume"] = LAST_SESSION
     context.obj = options = replace(options, prompt=context.meta.get("first_prompt", ""), **flags)

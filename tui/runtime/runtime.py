@@ -161,6 +161,10 @@ class Runtime:
         await self.session.start(tasks)
         if reverted := await self._sandbox.unreported_reverts():
             self._bus.emit(events.Noticed(reverted, "warning"))
+        is_planning = self.session.state.mode == "plan" and not self._store.options.auto
+        if self._store.start_mode == "auto" and not is_planning:
+            self._wanted_mode = "auto"
+            await self._enter_auto()
         self._tasks = tasks
         self.started.set()
         self._report()

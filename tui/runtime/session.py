@@ -3,7 +3,9 @@
 import json
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -26,7 +28,7 @@ from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.protocol.options import PICK_SESSION
 from tui.runtime.protocol.questions import NO, YES, Choice, Question, confirm
-from tui.runtime.protocol.tool import Tool, Toolbox
+from tui.runtime.protocol.tool import Refusal, Tool, Toolbox
 from tui.runtime.providers.selection import ModelChoice, Preparable
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.storage import export, session_file
@@ -59,7 +61,7 @@ class Session:
             repository_open=lambda: store.repository_open,
         )
         self.conversation = Conversation(session_file.SessionFile(store.workspace), (), bus.emit)
-        mode: Mode = "plan" if store.options.plan else "ask"
+        mode: Mode = "plan" if store.start_mode == "plan" else "ask"
         self.state = SessionState(
             store, sandbox, toolbox, bus, self.undo, self.conversation.file.results, mode
         )
@@ -78,6 +80,7 @@ class Session:
         if options.agent:
             self._take_role(options.agent)
         tasks.start_soon(self.state.toolbox.run)
+        self._broker.hooks.notify_in(tasks)
         if options.plan:
             self.set_mode("plan")
         if options.needs_model:
@@ -127,6 +130,8 @@ class Session:
         self._emit(events.Noticed(f"Renamed to {title}." if title else "The name is removed."))
 
     async def close(self) -> None:
+        with suppress(KodaError):  # no checkpoint could be saved for the hooks
+            await self._broker.hooks.end_session("prompt_input_exit")
         self.conversation.close()
         await self.models.close_unused(None)
 
@@ -137,6 +142,7 @@ class Session:
         else:
             saved = session_file.Resumed(session_file.SessionFile(workspace), [], [])
         opened = await to_thread.run_sync(Conversation, saved.file, saved.events, self._emit)
+        await self._broker.hooks.end_session("clear", "resume" if wanted else "clear")
         await self.undo.stop_watching()  # a job's last changes belong to the one that is left
         self.conversation.close()
         self.conversation = opened
@@ -150,8 +156,9 @@ class Session:
         for warning in saved.warnings:
             self._emit(events.Noticed(warning, "warning"))
         if settings := opened.settings:
-            # Auto mode, like "always", is given for one sitting.
-            self.state.mode = "plan" if settings.mode == "plan" else "ask"
+            # A saved session never switches auto mode on; only the user's own setting keeps it on.
+            stays_auto = self.state.mode == self._store.start_mode == "auto"
+            self.state.mode = "plan" if settings.mode == "plan" else "auto" if stays_auto else "ask"
             self.state.chosen_effort = self._store.options.effort or settings.effort
         self._keep_role(settings.role if settings else self.agent.role.name)
 
@@ -249,7 +256,10 @@ class Session:
 
         async def steer() -> None:
             while later := next_queued():
-                await self._submit(later, number, steering=True)
+                try:
+                    await self._submit(later, number, steering=True)
+                except Refusal as refusal:  # a hook dropped it, and the turn goes on
+                    self._emit(events.Noticed(redact(str(refusal)), "warning"))
 
         outcome: events.Outcome = "interrupted"
         answer, reason = AssistantMessage(), ""
@@ -258,7 +268,8 @@ class Session:
             await self.state.toolbox.ready()
             await self.loop.learn_window()
             self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
-            answer = await self._answer(self.loop, steer)
+            answering = partial(self._answer, self.loop, steer)
+            answer = await self._broker.hooks.until_done(self.agent, answering)
             outcome = "done" if answer.stop == "end" else "failed"
         except Exception as error:
             outcome, reason = "failed", redact(explain(error))
@@ -285,6 +296,7 @@ class Session:
         return AssistantMessage(json.dumps(value))
 
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
+        await self._broker.hooks.check_prompt(self.agent, prompt.text)
         self.state.deliver_context(self.agent)
         text, shown = redact(prompt.text), redact(prompt.shown)
         self._emit(events.PromptSubmitted(turn, text, shown, steering, prompt.images))
@@ -317,7 +329,7 @@ class Session:
     async def compact(self, focus: str) -> None:
         if self.loop:
             await self.loop.learn_window()
-        if not self.loop or not await self.loop.compact(focus):
+        if not self.loop or not await self.loop.compact(focus, manual=True):
             self._emit(events.Noticed("The conversation is too short to gain by compacting."))
 
     async def rewind(self, command: commands.Rewind) -> None:

@@ -132,3 +132,54 @@ def test_bash_runs_nothing_else_for_any_covered_text(project, tmp_path, endings)
             )
             assert set(log.read_text().split("\0")) <= {"git status", ""}, repr(command)
             assert not list(project.iterdir()), repr(command)
+
+
+MESSAGE = 'Fix it\n\nDon\'t call `f()` with $x; say "why".\n'
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"git add -A && git commit -m \"$(cat <<'EOF'\n{MESSAGE}EOF\n)\"",
+        f"git commit -F - <<'END'\n{MESSAGE}END\ngit log -1 | head",
+        'cd web && git commit -am "$(cat <<EOF\nPlain.\nEOF\n)"',
+    ],
+)
+def test_a_commit_rule_covers_a_message_in_a_here_document(command, monkeypatch):
+    monkeypatch.setattr("sys.platform", "linux")
+    assert covered(command, propose("git commit -m x"), sandboxed=True)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'git commit -m "$(cat <<EOF\n$(touch M)\nEOF\n)"',
+        "git commit -m \"$(cat <<'EOF'\nEOF\ntouch M\nEOF\n)\"",
+        'git commit -m "$(cat <<\'EOF\'\nEOF)"; touch M; : "\nEOF\n)"',
+        "git commit 'm \"$(cat <<EOF\n'; touch M; '\nEOF\n)\"'",
+        "git commit -F - <<'EOF'\nx\nEOF\ntouch M",
+        "rm \"$(cat <<'EOF'\nx\nEOF\n)\"",
+        "git commit -m x; cat .env",
+    ],
+)
+def test_a_here_document_hides_no_other_command(command):
+    rules = propose("git commit -m x") + propose("rm koda-commit-message")
+    assert not covered(command, rules, sandboxed=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("npm install", True),
+        ("cd web && npm 'install' left-pad 2>&1 | tail -3", True),
+        ("npm installx", False),
+        ("npm install x && rm -r src", False),
+        ("npm install $(touch M)", False),
+        ("npm install > package.json", False),
+        ("sudo npm install", False),
+        ("NODE_OPTIONS=-rx npm install", False),
+        ("ls", False),
+    ],
+)
+def test_an_allow_pattern_has_to_fit_each_part(command, expected):
+    assert covered(command, (), ["npm install *"], sandboxed=True) == expected

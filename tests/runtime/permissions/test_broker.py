@@ -316,9 +316,20 @@ async def test_auto_mode_asks_before_a_command_while_undo_lacks_a_file(koda, pro
     assert "undo could not bring back video.mp4" in agent.questions[-1].note
     assert (project / "video.mp4").exists()
     await agent.call("run_command", command="ls", access="read")
-    await agent.call("run_command", "a", command="touch a")
+    await agent.call("run_command", "a", command="touch a video.mp4")
     await agent.call("run_command", command="rm video.mp4")
     assert [path.name for path in project.iterdir()] == ["a"]
+
+
+async def test_auto_mode_is_quiet_beside_what_undo_lacks_and_keeps_it_safe(koda, project):
+    (project / "video.mp4").touch()
+    os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
+    agent = await koda(auto=True)
+    if agent.runtime.status.sandbox != "namespaces":
+        pytest.skip("needs user namespaces")
+    await agent.call("run_command", command="touch a; for f in *; do : > $f; rm $f; done; touch b")
+    assert (project / "video.mp4").stat().st_size == MAX_FILE_BYTES + 1
+    assert sorted(path.name for path in project.iterdir()) == ["b", "video.mp4"]
 
 
 async def test_a_command_approved_by_hand_is_not_asked_about_again_for_undo(koda, project):
@@ -335,7 +346,7 @@ async def test_a_save_while_auto_mode_asks_is_the_users_own(koda, model, project
     os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
     agent = await koda()
     agent.runtime.session.set_mode("auto")
-    model.script(call("run_command", command="true"), say("OK."))
+    model.script(call("run_command", command="ls video.mp4"), say("OK."))
     agent.send(commands.Prompt("Go."))
     asked = await agent.wait_for(events.QuestionAsked)
     (project / "mine.txt").write_text("mine\n")
@@ -348,11 +359,11 @@ async def test_a_save_is_the_users_own_when_a_change_of_mode_ends_the_question(
     koda, model, project
 ):
     agent = await koda()
-    await agent.call("run_command", "a", command="true")
+    await agent.call("run_command", "a", command="ls")
     (project / "video.mp4").touch()
     os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
     agent.runtime.session.set_mode("auto")
-    model.script(call("run_command", command="true"), say("OK."))
+    model.script(call("run_command", command="ls video.mp4"), say("OK."))
     agent.send(commands.Prompt("Go."))
     await agent.wait_for(events.QuestionAsked)
     (project / "mine.txt").write_text("mine\n")

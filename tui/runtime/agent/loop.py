@@ -68,7 +68,9 @@ class Loop:
     async def learn_window(self) -> None:
         self.window.limit_to(await self.provider.context_window())
 
-    async def compact(self, focus: str = "") -> bool:
+    async def compact(self, focus: str = "", *, manual: bool = False) -> bool:
+        if not await self.broker.hooks.may_compact(self.agent, focus, manual=manual):
+            return False
         self._prepare()
         self.state.emit(events.Progressed(self.agent.id, "Compacting the conversation"))
         quiet = StreamEmitter(self._only_progress, self.agent.id)
@@ -76,6 +78,7 @@ class Loop:
         if done:
             self.state.emit(done)
             self.state.toolbox.forget_folder_instructions()
+            await self.broker.hooks.start_session(self.agent, "compact")
         self._prepare()  # a summary takes time, in which the mode may have changed
         return done is not None
 

@@ -40,9 +40,8 @@ async def delegate(
     unsubscribe = state.bus.subscribe(history.apply)
     outcome: events.Outcome = "failed"
     try:
-        report = await Loop(state, parent.broker, agent, history, provider, window).run(
-            max_steps=MAX_STEPS
-        )
+        loop = Loop(state, parent.broker, agent, history, provider, window)
+        report = await parent.broker.hooks.until_done(agent, lambda: loop.run(max_steps=MAX_STEPS))
         outcome = "done"
         return report.text if report.stop == "end" else f"{report.text}\n[This report was cut off.]"
     except anyio.get_cancelled_exc_class():

@@ -32,6 +32,8 @@ class Script:
         self._read(text, 0)
 
     def runs(self, pattern: str) -> bool:
+        if re.search(r" (\|\|?|&&|;) ", pattern):  # such a rule names commands that go together
+            return all(map(self.runs, re.split(r" (?:\|\|?|&&|;) ", pattern)))
         wanted = _words(pattern)
         return any(
             fits(" ".join(call), " ".join(wanted)) or _has_the_words(call, wanted, guess=False)
@@ -84,14 +86,16 @@ class Script:
 
     def _add(self, call: Sequence[Word], fed: bool) -> None:
         name = call[0].program
-        if _is_computed(call[0]) and not re.search(r"/[\w.+-]+$", call[0].text):
+        is_computed = _is_computed(call[0]) or re.search(r"[*?]|\[.+\]", name)
+        if is_computed and not re.search(r"/[\w.+-]+$", call[0].text):
             name = UNKNOWN
         rest = [UNKNOWN if _is_computed(word) else word.text for word in call[1:]]
-        self._calls.append([name, *rest, *[UNKNOWN] * fed])
-        if name == "git":
+        if name == "git":  # its own options are known, so they need no guessing
             operands = programs.split_options(call[1:], programs.GIT_VALUED)[1]
-            self._calls.append([name, *rest[len(rest) - len(operands) :]])
-        elif name.startswith("python") and rest[:1] == ["-m"] and rest[1:]:
+            self._calls.append([name, *rest[: len(rest) - len(operands)]])
+            rest = rest[len(rest) - len(operands) :]
+        self._calls.append([name, *rest, *[UNKNOWN] * fed])
+        if name.startswith("python") and rest[:1] == ["-m"] and rest[1:]:
             self._calls.append(rest[1:])
 
 
@@ -102,14 +106,15 @@ def _scripts_of(call: Sequence[Word], code: programs.Code) -> list[str]:
     if call[0].program in programs.SHELLS or call[0].text in ("source", "."):
         return [shlex.join(word.text for word in call[1:])]  # `bash deploy.sh` runs `deploy.sh`
     texts = [re.sub(r"^[\w.-]+=!?", "", word.text) for word in code.words]
-    return [*texts, " ".join(texts)]
+    aliases = (f"git {text}" for text in texts if call[0].program == "git")
+    return [*texts, " ".join(texts), *aliases]
 
 
 def _is_computed(word: Word) -> bool:
     return any(
         node.type in _EXPANSIONS
         or (node.type == "ansi_c_string" and "\\" in source(node))
-        or (node.type == "word" and source(node).startswith("{") and source(node) != "{}")
+        or (node.type == "concatenation" and re.search(r"\{[^{}]*,[^{}]*\}", source(node)))
         for node in walk(word.node)
     )
 
@@ -118,7 +123,8 @@ def _words(pattern: str) -> list[str]:
     words = pattern.split()
     with suppress(ValueError):
         words = shlex.split(pattern)
-    return [words[0].rpartition("/")[2], *words[1:]]
+    program, *rest = words or [pattern]
+    return [program if program.startswith("*") else program.rpartition("/")[2], *rest]
 
 
 def _has_the_words(call: list[str], wanted: list[str], *, guess: bool) -> bool:

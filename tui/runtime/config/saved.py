@@ -6,7 +6,7 @@ commit can pick them up. All worktrees and tasks of the project share them.
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -32,6 +32,7 @@ Kind = Literal[
     "tool",  # a custom tool
     "server_tool",  # a tool of an MCP server
     "allow",  # an allow rule, as `[permissions]` spells it
+    "registry",  # marks a granted host as a package registry
     "git_key",  # a use of the user's key or login for git
     "host",  # a host, for this session; one for the project is saved as a grant
 ]
@@ -81,6 +82,8 @@ class Answers:
             saved = json.loads(self.file.read_bytes()) if self._loaded else {}
             rules = frozenset(Rule(**rule) for rule in saved.get("rules", ()))
             grants = tuple(GrantLine(**line) for line in saved.get("grants", ()))
+            if not all(isinstance(text, str) for rule in rules for text in astuple(rule)):
+                raise ValueError("a rule is not text")
             for line in grants:
                 if line.field == "network_hosts":
                     split_host(line.value)

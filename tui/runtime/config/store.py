@@ -37,6 +37,7 @@ class ConfigStore:
     allow: tuple[Pattern, ...]
     deny: tuple[Pattern, ...] = ()
     start_mode: Mode
+    files: dict[Path, Config]  # each koda.toml in force
     project: Project
     project_trusted: bool  # every koda.toml and .koda/ of the project is
     documents_trusted: bool
@@ -143,6 +144,7 @@ class ConfigStore:
         flag: Mode | None = "plan" if self.options.plan else "auto" if self.options.auto else None
         self.start_mode = flag or user.mode or "ask"
         self.declared, self.project, self._layers = declared, project, own
+        self.files = {self.user_file: user} | {f / "koda.toml": layer for f, layer in own.items()}
         self.project_trusted = bool(own) and not self.settings_await_trust
         self.documents_trusted = self.options.project_config and (
             self._trusted_for_this_run.get(None) == project.documents.digest

@@ -95,7 +95,7 @@ def _usual_options(approval: Approval, by_user: bool) -> tuple[Option, ...]:
 
 def _question(approval: Approval, options: tuple[Option, ...]) -> Question:
     choices, preview = tuple(option.choice for option in options), redact(approval.preview)
-    return Question(approval.title, choices, preview, approval.syntax, approval.note)
+    return Question(approval.title, choices, preview, approval.syntax, redact(approval.note))
 
 
 async def permit_start(effect: StartsServer, store: ConfigStore, emit: Emit, ask: Ask) -> bool:

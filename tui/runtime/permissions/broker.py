@@ -1,9 +1,10 @@
 """The one gate that every call passes.
 
-A call runs only if its tool is offered, its arguments are valid, no deny rule or step refuses it,
+A call runs only if its tool is offered, its arguments are valid, no deny rule or hook refuses it,
 and its effect is either allowed or approved. What may change files runs under a checkpoint.
 """
 
+import json
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -17,6 +18,7 @@ from anyio import to_thread
 from tui.runtime.permissions import output
 from tui.runtime.permissions.approvals import Approver
 from tui.runtime.permissions.arguments import arguments_of
+from tui.runtime.permissions.hooks import Hooks, PreparedCall
 from tui.runtime.permissions.offer import Offer
 from tui.runtime.permissions.rules import Approval, ApprovalRules
 from tui.runtime.permissions.state import SessionState
@@ -26,7 +28,7 @@ from tui.runtime.protocol.effects import CallsServer, Effect, ReadsPath, RunsCom
 from tui.runtime.protocol.messages import Json, ToolCall
 from tui.runtime.protocol.questions import Answer, Question
 from tui.runtime.protocol.results import ToolResult
-from tui.runtime.protocol.tool import CallContext, Refusal, Tool, ToolError
+from tui.runtime.protocol.tool import Action, CallContext, Refusal, Tool, ToolError
 from tui.runtime.util.errors import explain
 from tui.runtime.util.secrets import redact
 from tui.runtime.util.text import one_line
@@ -46,6 +48,7 @@ class _Call:
     budget: int
     offered: Offer | None
     live: output.LiveOutput
+    prepared: PreparedCall | None = None  # stays None for a call that hooks don't see
     read_only: list[Path] = field(default_factory=list)
     started: float | None = None  # stays None if it is never allowed to run
 
@@ -60,6 +63,7 @@ class Broker:
         self._delegate = delegate
         self.rules = ApprovalRules(state)
         self.approver = Approver(state)
+        self.hooks = Hooks(state)
 
     async def run(
         self,
@@ -78,7 +82,7 @@ class Broker:
         call = self._open(agent, asked, budget, offered, own)
         ending: events.CallEnded
         try:
-            result = await self._perform(call, own or self._offered(call))
+            result = await self._perform(call, own or self._offered(call), hooked=not own)
             with anyio.CancelScope(shield=True):  # it has happened, so its result must be told
                 ending = call.finished(await output.fit(result, budget, self._state.saved_results))
         except anyio.get_cancelled_exc_class():
@@ -117,25 +121,43 @@ class Broker:
         )
         return _Call(agent, asked.id, asked.name, arguments, budget, offered, live)
 
-    async def _perform(self, call: _Call, tool: Tool) -> ToolResult:
+    async def _perform(self, call: _Call, tool: Tool, *, hooked: bool) -> ToolResult:
         if isinstance(call.arguments, ToolError):
             raise call.arguments
         if not (root := self._state.workspace.root).is_dir():
             raise ToolError(f"The workspace {root} is gone. Restore it, or start koda elsewhere.")
         if self._state.store.answers.is_stale:
             await to_thread.run_sync(self._state.store.load_answers)
-        self.rules.deny.check_call(call.name, call.arguments)
-        action = await tool.prepare(call.arguments, self._context(call))
-        approved = action.effect is not None and await self._permit(call, action.effect)
+        action = await self._prepare(call, tool, call.arguments, hooked)
+        concern = ""
+        if call.prepared:
+            verdict = await self.hooks.before(call.prepared)
+            concern = verdict.concern
+            if verdict.arguments is not None:
+                action = await self._prepare(call, tool, verdict.arguments, hooked)
+        approved = bool(action.effect or concern) and await self._permit(
+            call, action.effect, concern
+        )
         async with self._checkpointed(call, action.effect, approved):
             if action.effect:  # a checkpoint takes time, in which the mode may have changed
                 self._require_allowed(call, action.effect)
             self._state.emit(events.CallStarted(call.agent.id, call.id))
             call.started = time.monotonic()
-            result = await action.run()
-        with anyio.CancelScope(shield=True):
-            await self._follow_up(call.agent, action.effect)
-        return result
+            try:
+                result = await action.run()
+            except ToolError as error:
+                result = ToolResult(str(error), is_error=True)
+        if not result.is_error:
+            with anyio.CancelScope(shield=True):
+                await self._follow_up(call.agent, action.effect)
+        return await self.hooks.after(call.prepared, result) if call.prepared else result
+
+    async def _prepare(self, call: _Call, tool: Tool, arguments: Json, hooked: bool) -> Action:
+        self.rules.deny.check_call(tool.name, arguments)
+        action = await tool.prepare(arguments, self._context(call))
+        if hooked:
+            call.prepared = PreparedCall(call.agent, call.id, tool.name, arguments, action.effect)
+        return action
 
     def _context(self, call: _Call) -> CallContext:
         return CallContext(
@@ -172,9 +194,24 @@ class Broker:
         if self._state.mode == "plan" and _changes_things(effect):
             raise Refusal('Plan mode changes nothing. Only access = "read" runs.')
 
-    async def _permit(self, call: _Call, effect: Effect) -> bool:
-        judge = partial(self._judge, call, effect)
-        return await self.approver.obtain(judge, partial(self._ask, call), by_user=not call.offered)
+    async def _permit(self, call: _Call, effect: Effect | None, concern: str = "") -> bool:
+        """Returns whether the user was asked. A `concern` asks even about what is allowed."""
+
+        async def judge() -> Approval | None:
+            approval = await self._judge(call, effect) if effect else None
+            if not concern or not call.prepared:
+                return approval
+            approval = approval or _plain_approval(call.prepared)
+            return replace(
+                approval, note=f"{concern}\n{approval.note}".strip(), always="", by_yes=False
+            )
+
+        async def ask(question: Question) -> Answer | None:
+            if call.prepared:
+                await self.hooks.before_asking(call.prepared)
+            return await self._ask(call, question)
+
+        return await self.approver.obtain(judge, ask, by_user=not call.offered)
 
     async def _judge(self, call: _Call, effect: Effect) -> Approval | None:
         self._require_allowed(call, effect)
@@ -215,7 +252,12 @@ class Broker:
     async def _approve_uncovered(
         self, call: _Call, command: RunsCommand, uncovered: tuple[str, ...]
     ) -> bool:
-        effect = replace(command, uncovered=uncovered)
+        """Asks about the paths that the command may need, and keeps the others read-only."""
+        asked = tuple(path for path in uncovered if self.rules.needs_approval(command, path))
+        if self._state.mode == "auto":
+            root = self._state.workspace.root
+            call.read_only += (root / path for path in uncovered if path not in asked)
+        effect = replace(command, uncovered=asked)
         if waits := bool(await self._judge(call, effect)):
             await self._permit(call, effect)
         return waits
@@ -227,6 +269,15 @@ class Broker:
         for path in [effect.path] if isinstance(effect, ReadsPath) else written:
             if instructions := await state.toolbox.folder_instructions(agent, path):
                 state.tell(agent, instructions)
+
+
+def _plain_approval(call: PreparedCall) -> Approval:
+    title = f"Run {call.tool}?"
+    if isinstance(call.effect, RunsCommand):
+        return Approval(title, call.effect.command, "bash")
+    if files := written_files(call.effect):
+        return Approval(title, "".join(file.diff for file in files), "diff")
+    return Approval(title, json.dumps(call.arguments, indent=2, ensure_ascii=False), "json")
 
 
 def _changes_things(effect: Effect) -> bool:

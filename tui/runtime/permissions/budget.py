@@ -10,11 +10,14 @@ class Budget:
     def __init__(self, options: Options) -> None:
         self._max_steps, self._max_cost = options.max_steps, options.max_cost
         self._steps, self._cost, self._is_priced = 0, 0.0, True
+        self.stop_reason = ""  # set by a hook that ends the turn
 
     def apply(self, event: events.Event) -> None:
         match event:
             case events.PromptSubmitted(steering=False):
                 self._steps, self._cost, self._is_priced = 0, 0.0, True
+            case events.TurnFinished():
+                self.stop_reason = ""
             case events.ReplyFinished(usage=usage) | events.Compacted(usage=usage):
                 self._steps += isinstance(event, events.ReplyFinished) and event.agent == MAIN
                 if usage and usage.cost is not None:
@@ -24,6 +27,8 @@ class Budget:
 
     def check(self, agent_id: str) -> None:
         """Comes before each request, and raises KodaError once the turn has used its share."""
+        if self.stop_reason:
+            raise KodaError(self.stop_reason)
         if self._max_steps and self._steps >= self._max_steps and agent_id == MAIN:
             raise KodaError(f"Stopped at --max-steps {self._max_steps}. koda -c carries on.")
         if self._max_cost is None:

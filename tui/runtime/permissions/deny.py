@@ -1,12 +1,13 @@
 """The user's deny rules. They hold in every mode, and no answer or flag lifts them."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tui.runtime.config.patterns import Pattern
+from tui.runtime.config.patterns import Pattern, parse
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.patterns import Glob, globs_of, names_host, names_tool
 from tui.runtime.protocol.effects import Effect, ReachesHost, ReadsPath, RunsCommand, written_files
@@ -20,13 +21,16 @@ from tui.runtime.workspace.workspace import shorten_home
 _NAMING_ARGUMENT = {"delegate": "role", "skill": "name"}
 _EDITING_TOOLS = ("write_file", "edit_file", "apply_patch")
 _READING_TOOLS = ("read_file", "search")
+_PROJECT_DIR = re.compile(r"^\$\{?(CLAUDE|KODA)_PROJECT_DIR(:-[^}]*)?\}?/")
+_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 
 
 class DenyRules:
     """The rules that were in force when this was made. Each check raises Refusal."""
 
-    def __init__(self, store: ConfigStore) -> None:
-        self.patterns = store.deny
+    def __init__(self, store: ConfigStore, rules: tuple[Pattern, ...] | None = None) -> None:
+        self.patterns = store.deny if rules is None else rules
+        self._store = store
         self._workspace = store.workspace
         self._reads = globs_of(self.patterns, "read_file", deny=True)
         self._edits = globs_of(self.patterns, "edit_file", deny=True)
@@ -65,19 +69,14 @@ class DenyRules:
 
     def restrict(self, policy: Policy) -> Policy:
         """Adds the denied files that exist now, so that the sandbox enforces the rules. Blocks."""
-        if not self.patterns:
+        if not self.patterns and not self._store.config.hook:
             return policy
-        # The sandbox protects koda.toml by itself, but not another agent's settings.
-        sources = (rule.source for rule in self.patterns if rule.source.name != "koda.toml")
-        ours = [path for path in sources if path.is_relative_to(self._workspace.top)]
         granted = (*policy.paths, *policy.write_paths)
         visible = [self._workspace.top, *(path.resolve() for path in granted)]
+        unwritable = {*_existing(self._edits, visible), *guarding_files(self._store)}
+        unreadable = set(_existing(self._reads, visible))
         return replace(
-            policy,
-            unreadable=tuple(dict.fromkeys(_existing(self._reads, visible))),
-            unwritable=tuple(
-                dict.fromkeys([*_existing(self._edits, visible), *filter(Path.exists, ours)])
-            ),
+            policy, unreadable=tuple(sorted(unreadable)), unwritable=tuple(sorted(unwritable))
         )
 
     def _check_path(self, path: Path, globs: Sequence[Glob], doing: str) -> None:
@@ -102,6 +101,43 @@ class DenyRules:
             for word in script.paths():
                 path = os.path.realpath(self._workspace.root / os.path.expanduser(word))  # noqa: PTH111
                 self._check_path(Path(path), self._reads, "reading")
+
+
+def fits_rule(
+    text: str, store: ConfigStore, tool: str, arguments: Json, effect: Effect | None
+) -> bool:
+    """Whether the rule would refuse the call if it were a deny rule. Blocks."""
+    workspace = store.workspace
+    rule = replace(parse(text), folders=(workspace.root, workspace.top))
+    rules = DenyRules(store, (rule,))
+    try:
+        rules.check_call(tool, arguments)
+        if effect and not (rule.tool == "read_file" and written_files(effect)):
+            rules.check(effect)
+    except Refusal:
+        return True
+    return False
+
+
+def project_dir(store: ConfigStore) -> Path:
+    """The folder that hooks know as `$CLAUDE_PROJECT_DIR`."""
+    folders = (store.workspace.root, store.workspace.top)
+    return next((f for f in folders if (f / ".claude").is_dir()), store.project_file.parent)
+
+
+def guarding_files(store: ConfigStore) -> set[Path]:
+    """The project's files that hold deny rules or are run by hooks, other than `koda.toml`.
+
+    An agent that could change them unasked could lift its own limits. Blocks.
+    """
+    found = {rule.source for rule in store.deny if rule.source.name != "koda.toml"}
+    for hook in store.config.hook:
+        for word in re.findall(r"[^\s;&|<>()=]+", re.sub("[\"']", "", hook.command)):
+            below, is_from_top = _PROJECT_DIR.subn("", word)
+            path = (project_dir(store) if is_from_top else store.workspace.root) / below
+            if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK):
+                found.add(Path(os.path.realpath(path)))
+    return {p for p in found if p.is_relative_to(store.workspace.top) and os.path.isfile(p)}  # noqa: PTH113
 
 
 def _refusal(pattern: Pattern, what: str, advice: str = "Do not work around it.") -> Refusal:

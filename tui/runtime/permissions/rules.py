@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from tui.runtime.config.saved import REPOSITORY, Rule
-from tui.runtime.permissions.deny import DenyRules
+from tui.runtime.permissions.deny import DenyRules, guarding_files
 from tui.runtime.permissions.patterns import globs_of, names_host, names_tool
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol.agents import Agent
@@ -30,6 +31,7 @@ from tui.runtime.protocol.policy import Policy
 from tui.runtime.protocol.questions import NO, YES, Choice
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
+from tui.runtime.sandbox.launch import Tier
 from tui.runtime.util import dirs, network_log
 from tui.runtime.util.naming import quoted, some
 from tui.runtime.workspace.secret_files import is_secret
@@ -196,8 +198,8 @@ class ApprovalRules:
             return None
         if workspace.is_protected(path) or self._is_kodas_own(path) or steers_git(workspace, path):
             return "decides what koda or git may run, so every change to it asks."
-        if any(pattern.source == path for pattern in self._store.deny):
-            return "holds deny rules, so every change to it asks."
+        if path in guarding_files(self._store):
+            return "holds deny rules or is run by a hook, so every change to it asks."
         if is_secret(path) or path in linked_secrets(workspace):
             return "is a secret file."
         allowed = globs_of(self._store.allow, "edit_file", deny=False)
@@ -227,7 +229,7 @@ class ApprovalRules:
             return Approval(title, effect.command, "bash", _reach(None), by_yes=no_sandbox)
         if effect.access == "read" and (tool or policy is not None):
             return None
-        if self._state.mode == "auto" and _undo_covers(effect):
+        if self._state.mode == "auto" and self._undo_covers(effect):
             return self._beyond_undo(effect)
         if self._allows(tool or "run_command"):
             return None
@@ -263,6 +265,23 @@ class ApprovalRules:
             return "", ()
         proposed = prefixes.propose(effect.command)
         return ", ".join(map(str, proposed)), tuple(Rule(r.kind, r.text, terms) for r in proposed)
+
+    def _undo_covers(self, effect: RunsCommand) -> bool:
+        policy = effect.policy
+        if policy is None or effect.custom_tool or effect.writes_git:
+            return False
+        # A package registry on this machine is no service whose data a command could lose.
+        hosts = (h for h in policy.network_hosts if Rule("registry", h) not in self._answers)
+        policy = replace(policy, network_hosts=tuple(hosts))
+        return not policy.write_paths and not policy.reaches_local_service
+
+    def needs_approval(self, effect: RunsCommand, uncovered: str) -> bool:
+        """Whether auto mode asks about a path that undo lacks, or can keep it read-only instead."""
+        if self._state.sandbox.tier not in (Tier.NAMESPACES, Tier.SEATBELT):
+            return True
+        name = re.escape(Path(uncovered).name)
+        is_named = re.search(rf"(?<![\w.-]){name}(?![\w.-])", effect.command)
+        return bool(is_named) or Rule("uncovered", uncovered) in self._answers
 
     def _beyond_undo(self, effect: RunsCommand) -> Approval | None:
         rules = tuple(Rule("uncovered", path) for path in effect.uncovered)
@@ -373,6 +392,7 @@ class ApprovalRules:
             return None
         if line.table == "web" and not effect.address and self._allows_web(effect):
             return None
+        rules += tuple(Rule("registry", each.value) for each in lines if effect.registry)
         what = f"the {effect.registry} registry" if effect.registry else target
         note = "This host is not granted yet."
         if effect.address:
@@ -403,13 +423,6 @@ def _below(folder: Path) -> Rule:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
-
-
-def _undo_covers(effect: RunsCommand) -> bool:
-    policy = effect.policy
-    if policy is None or effect.custom_tool or effect.writes_git:
-        return False
-    return not policy.write_paths and not policy.reaches_local_service
 
 
 def _reach(policy: Policy | None, workspace: str = "") -> str:

@@ -1,4 +1,4 @@
-"""What koda asks before it starts work, or before it stops asking."""
+"""The questions that come before any call: the folder, the project's trust, and auto mode."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +24,10 @@ UNREVIEWED = (
     "This project's settings appeared while a command ran, so --trust doesn't cover them. "
     "Review them with `koda trust`, or pass --no-project-config."
 )
+_GAPS_NOT_ACCEPTED = (
+    "Auto mode is off, because this machine's sandbox has gaps that you have not accepted. "
+    "Use /auto once in the console, or pass --yes."
+)
 
 
 async def check_folder(workspace: Workspace, bus: Bus) -> None:
@@ -42,6 +46,8 @@ async def check_folder(workspace: Workspace, bus: Bus) -> None:
 
 
 async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
+    if store.answers.problem:
+        bus.emit(Noticed(store.answers.problem, "warning"))
     if not store.awaits_trust:
         return
     shown = store.project
@@ -69,7 +75,7 @@ async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
 
 
 async def allows_auto(sandbox: Sandbox, bus: Bus) -> bool:
-    """Auto mode leans on the sandbox, so a weaker one takes the user's word, once."""
+    """Auto mode relies on the sandbox, so the user has to accept a weaker tier's gaps once."""
     record = dirs.state_dir() / f"accepted-{sandbox.tier}-gaps"
     gaps = "\n".join(f"- {gap}" for gap in sandbox.gaps)
     if sandbox.tier == Tier.NONE:
@@ -86,6 +92,8 @@ async def allows_auto(sandbox: Sandbox, bus: Bus) -> bool:
         note=sandbox.advice,
     )
     if not await confirm(bus.ask, question):
+        if not bus.attended:
+            bus.emit(Noticed(_GAPS_NOT_ACCEPTED, "warning"))
         return False
     with suppress(OSError):
         dirs.private(record.parent)

@@ -121,6 +121,12 @@ def _jobs(chat: Chat, _: str) -> None:
     chat.show(JobsScreen(chat.koda.jobs))
 
 
+def _permissions(chat: Chat, _: str) -> None:
+    from tui.screens.views.permissions import PermissionsScreen
+
+    chat.show(PermissionsScreen(chat.koda))
+
+
 def _log(chat: Chat, _: str) -> None:
     from tui.screens.views.log import LogScreen
 
@@ -211,6 +217,7 @@ COMMANDS = (
     Slash("context", "Show what fills the model's window", _context),
     Slash("diff", "Review the changes: drop, comment, or merge a task", _diff),
     Slash("rewind", "Go back to an earlier prompt", _rewind),
+    Slash("permissions", "List and revoke rules, approvals and grants", _permissions),
     Slash("jobs", "Watch or stop background commands", _jobs),
     Slash("log", "List every connection, allowed or refused", _log),
     Slash("skills", "List the skills", _skills),
