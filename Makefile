@@ -4,7 +4,7 @@ HAS_UV := $(shell command -v uv 2>/dev/null)
 CREATE := $(if $(HAS_UV),uv venv --quiet --python $(PYTHON),$(PYTHON) -m venv)
 INSTALL := $(if $(HAS_UV),uv pip install --quiet --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install --quiet)
 
-.PHONY: run test test-toolchains test-live fuzz lint snapshots schema casts
+.PHONY: run test test-toolchains test-live fuzz lint snapshots schema catalog casts
 
 run: .venv/.installed
 	@$(BIN)/koda $(ARGS)
@@ -32,6 +32,9 @@ snapshots: .venv/.installed-dev
 
 schema: .venv/.installed
 	$(BIN)/python -m tui.runtime.config.schema > docs/koda.schema.json
+
+catalog: .venv/.installed
+	$(BIN)/python scripts/make_catalog.py $(ARGS)
 
 casts: .venv/.installed
 	$(INSTALL) --editable '.[casts]'

@@ -14,7 +14,7 @@ import anyio
 from anyio import to_thread
 
 from tui.runtime.config.models import Config
-from tui.runtime.config.presets import key_variables
+from tui.runtime.config.presets import header_variables, key_variables
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.inventory import ToolRow as ToolRow
 from tui.runtime.inventory import inventory
@@ -127,7 +127,8 @@ class Koda:
             self._task.watch(self.sandbox, bus)
 
     def _secret_variables(self) -> set[str]:
-        return key_variables(self.store.config) | server_variables(self.store.config)
+        config = self.store.config
+        return key_variables(config) | header_variables(config) | server_variables(config)
 
     async def run(self) -> None:
         """Until cancelled. Raises ConfigError if koda can't start."""

@@ -15,10 +15,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import model_rules, model_streams
 
-APIS = {
-    "/v1/chat/completions": "chat",
-    "/v1/responses": "responses",
+APIS = {  # by the end of the path
+    "/chat/completions": "chat",
+    "/responses": "responses",
     "/v1/messages": "anthropic",
+    ":streamRawPredict": "anthropic",
     "/api/chat": "ollama",
 }
 
@@ -86,6 +87,7 @@ class Received:
     size: int  # in bytes
     headers: dict
     port: int  # the client's, which tells one connection from another
+    path: str = ""
 
     @property
     def tools(self):
@@ -143,6 +145,7 @@ class ScriptedModel:
         self.requests: list[Received] = []
         self.rejections: list[str] = []
         self.pages = {"/v1/models": {"object": "list", "data": [{"id": "scripted"}]}}
+        self.prefixes = ("/v1/", "/api/")  # where it takes completions
         self.visits = []  # (path, headers) of everything but completions
         self.closing = threading.Event()
         self.connections = set()
@@ -231,14 +234,14 @@ class _Handler(BaseHTTPRequestHandler):
         data = self.rfile.read(length)
         if len(data) < length:
             raise ConnectionError("The client left.")
-        if self.path not in APIS:
+        model, path = self.server.model, self.path.partition("?")[0]
+        api = next((api for ending, api in APIS.items() if path.endswith(ending)), None)
+        if api is None or not path.startswith(model.prefixes) or path in model.pages:
             return self.do_GET()
-        model = self.server.model
         try:
             body = json.loads(data.decode())
-            request = Received(
-                APIS[self.path], body, len(data), self._headers(), self.client_address[1]
-            )
+            port = self.client_address[1]
+            request = Received(api, body, len(data), self._headers(), port, self.path)
             reply = model.answer(request)
         except Exception as error:
             model.rejections.append(repr(error))

@@ -37,6 +37,9 @@ def _bare(value):
 
 def check(request):
     body = request.body
+    if request.path.endswith(":streamRawPredict"):  # Vertex has the model's name in the path
+        need("model" not in body and body.get("anthropic_version"), "not a body for Vertex")
+        body["model"] = request.path.rpartition("/")[2].partition(":")[0]
     try:
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()
     except ValueError as error:
@@ -46,6 +49,8 @@ def check(request):
     need(body.get("tools") != [], "tools: [] is too short")
     need(len(request.tools) == len(body.get("tools", ())), "tool names must be unique")
     for name, tool in request.tools.items():
+        if tool.get("type") == "custom":
+            continue
         schema = tool["parameters"]
         need(NAME.fullmatch(name), f"invalid tool name {name!r}")
         need(schema.get("type") == "object", f"{name}: the schema must be of type object")
@@ -81,7 +86,8 @@ def _chat(request):
         role, content = message["role"], message.get("content")
         if role == "tool":
             need(message["tool_call_id"] in waiting, "a tool message must answer a tool call")
-            need(isinstance(content, str) and content, "a tool message holds text alone")
+            is_text = isinstance(content, str) or all(one["type"] == "text" for one in content)
+            need(is_text and content, "a tool message holds text alone")
             waiting.remove(message["tool_call_id"])
             last = role
             continue
@@ -111,24 +117,25 @@ def _responses(request):
     body, waiting, seen = request.body, set(), set()
     need(body.get("store") is False, "store must be false")
     need(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below the minimum")
-    need(all(tool.get("strict") is False for tool in body.get("tools", ())), "strict is implied")
+    functions = [tool for tool in body.get("tools", ()) if tool["type"] == "function"]
+    need(all(tool.get("strict") is False for tool in functions), "strict is implied")
     if body["model"].startswith("gpt-4"):
         need("reasoning" not in body, "Unsupported parameter: 'reasoning'")
         need(not body.get("include"), "Encrypted content is not supported with this model")
     for item, following in zip(request.messages, [*request.messages[1:], {}], strict=True):
         kind = item.get("type", "message")
-        if kind == "function_call":
+        if kind in ("function_call", "custom_tool_call"):
             need(NAME.fullmatch(item["call_id"]) and item["call_id"] not in seen, "bad call_id")
             need(NAME.fullmatch(item["name"]), "invalid function name")
             waiting.add(item["call_id"])
             seen.add(item["call_id"])
-        elif kind == "function_call_output":
+        elif kind in ("function_call_output", "custom_tool_call_output"):
             need(item["call_id"] in waiting, "No tool call found for function call output")
             waiting.remove(item["call_id"])
         elif kind == "reasoning":
             sealed = seal(body["model"], item["id"])
             need(item.get("encrypted_content") == sealed, "encrypted content could not be verified")
-            followed = following.get("role") == "assistant" or "arguments" in following
+            followed = following.get("role") == "assistant" or "name" in following
             need(followed, "reasoning was provided without its required following item")
         else:
             need(item["content"], "a message must not be empty")

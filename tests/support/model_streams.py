@@ -123,6 +123,11 @@ def _response_events(request, said, number, read, written):
         yield from _pause(said)
     for index, (name, arguments) in enumerate(said.calls):
         ids = {"id": f"fc_{number}_{index}", "call_id": f"call_{number}_{index}"}
+        if request.tools.get(name, {}).get("type") == "custom":
+            patch, ids = json.loads(arguments)["patch"], ids | {"id": f"ctc_{number}_{index}"}
+            opening = {"type": "custom_tool_call", **ids, "name": name, "input": ""}
+            yield from item(opening, {"input": patch}, *deltas("custom_tool_call_input", patch))
+            continue
         yield from item(
             {"type": "function_call", **ids, "name": name, "arguments": ""},
             {"arguments": arguments, "status": "completed"},

@@ -12,9 +12,8 @@ from tests.support.model_client import complete
 from tests.support.program import run_koda, scripted
 from tui.runtime.config.models import Config
 from tui.runtime.config.presets import PRESETS, key_variables
-from tui.runtime.providers.dialects.dialect import dialect_of
 from tui.runtime.providers.endpoints import configured
-from tui.runtime.providers.remote import RemoteProvider
+from tui.runtime.providers.remote import DIALECTS, RemoteProvider
 from tui.runtime.providers.selection import connect
 from tui.runtime.util import secrets
 from tui.runtime.util.errors import ConfigError
@@ -76,7 +75,7 @@ def test_a_name_leads_to_its_service_with_its_key(name, model, url, variable, ke
 
 
 def target(provider):
-    return provider.endpoint.at(dialect_of(provider.endpoint.api).path)
+    return provider.endpoint.at(DIALECTS[provider.endpoint.api].path)
 
 
 @pytest.mark.parametrize(

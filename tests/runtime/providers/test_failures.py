@@ -57,7 +57,7 @@ async def test_the_servers_wait_is_kept_and_can_be_interrupted(headers, provider
 
 @pytest.mark.parametrize("value", ["soon", "-5", "nan", ""])
 async def test_a_senseless_wait_falls_back_on_backoff(value, provider, server, heard):
-    server.script(fail(429, headers={"retry-after": value}))
+    server.script(fail(503, headers={"retry-after": value}))
     await complete(provider(), heard=heard)
     assert 0 < heard.retries[0][2] <= failures.FIRST_WAIT_S
 

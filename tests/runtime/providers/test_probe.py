@@ -48,9 +48,9 @@ async def test_a_model_that_loads_on_demand_is_asked_again_once_loaded(provider,
 @pytest.mark.parametrize(
     "page", [[1], {"data": 5}, {"data": [None, {"id": 1}]}, fail(200, body="<html>"), fail(500)]
 )
-async def test_nonsense_falls_back_on_the_models_family(page, provider, server):
+async def test_nonsense_falls_back_on_the_catalogue(page, provider, server):
     server.pages = dict.fromkeys(("/v1/models", "/props", "/api/v1/models", "/api/version"), page)
-    assert await provider(model="claude-opus-5").context_window() == 200_000
+    assert await provider(model="claude-opus-5").context_window() == 1_000_000
     assert await provider().context_window() is None
 
 

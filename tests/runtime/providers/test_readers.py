@@ -12,8 +12,9 @@ from tests.support.model_client import HELLO, MODELS, Heard
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.providers import quirks
 from tui.runtime.providers.base import ProviderError, Request
-from tui.runtime.providers.dialects.dialect import dialect_of
+from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
+from tui.runtime.providers.remote import DIALECTS
 from tui.runtime.providers.reply_buffer import ReplyBuffer, joined
 
 # What the transport turns into a message.
@@ -41,7 +42,7 @@ def events_of(api, said):
 
 
 def read(api, events):
-    reader = dialect_of(api).reader(ReplyBuffer(Heard()))
+    reader = DIALECTS[api].reader(ReplyBuffer(Heard()))
     for event in events:
         reader.read(event)
     return reader.draft
@@ -80,6 +81,6 @@ def test_a_damaged_stream_is_reported_or_leaves_a_reply_that_can_be_sent_back(ap
     calls = tuple(ToolCall(one.id, one.name, joined(one.fragments)) for one in draft.calls)
     text, thought, replay = joined(draft.texts), joined(draft.thoughts), tuple(draft.replay)
     reply = AssistantMessage(text, thought, calls, "end", "here", replay)
-    dialect = dialect_of(api)(MODELS[api], quirks.known("", MODELS[api]), "here")
+    dialect = DIALECTS[api](MODELS[api], quirks.known(Endpoint(""), MODELS[api]), "here", {})
     body, _ = dialect.encode(Request("", [*HELLO, reply]), {})
     assert json.loads(body)["model"] == MODELS[api]

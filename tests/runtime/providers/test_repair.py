@@ -16,7 +16,8 @@ from tui.runtime.protocol.messages import (
 )
 from tui.runtime.providers import quirks, repair
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.dialects.dialect import dialect_of
+from tui.runtime.providers.endpoints import Endpoint
+from tui.runtime.providers.remote import DIALECTS
 
 texts = st.sampled_from(["", " \n", "words", "more words", "\udc80"])
 ids = st.sampled_from(["a", "b", "", "functions.read:0", "x" * 90])
@@ -46,7 +47,7 @@ TARGETS = [
 
 
 def dialect(api, model):
-    return dialect_of(api)(model, quirks.known("", model), "here")
+    return DIALECTS[api](model, quirks.known(Endpoint(""), model), "here", {})
 
 
 def repaired(*messages):
@@ -58,7 +59,7 @@ def repaired(*messages):
 def test_any_history_makes_a_valid_request_with_all_its_words(api, model, messages):
     speaker = dialect(api, model)
     body, _ = speaker.encode(Request("s", messages, [READ]), {})
-    headers = speaker.headers() | {"anthropic-version": "2023-06-01"}
+    headers = speaker.headers(Request("", messages)) | {"anthropic-version": "2023-06-01"}
     model_rules.check(Received(api, json.loads(body), len(body), headers, 0))
     said = [one.text for one in messages if not isinstance(one, ToolMessage)]
     assert body.count(b"more words") >= said.count("more words")
@@ -81,7 +82,7 @@ def test_what_is_remembered_never_changes_a_request(api, edits):
 def test_a_step_encodes_only_the_newest_rounds():
     speaker, messages, encoded = dialect("chat", "m"), [*HELLO], []
     items = speaker.items
-    speaker.items = lambda round_, recent: encoded.append(round_) or items(round_, recent=recent)
+    speaker.items = lambda round_, marked: encoded.append(round_) or items(round_, marked=marked)
     for n in range(50):
         encoded.clear()
         messages += [AssistantMessage(f"reply {n}"), UserMessage("more")]
@@ -103,6 +104,6 @@ def test_user_messages_around_an_empty_reply_become_one_turn():
 
 def test_an_image_that_no_provider_takes_is_left_out_and_said_to_be():
     asked = AssistantMessage(calls=(ToolCall("a", "read", "{}"),))
-    huge = Image("image/png", "a" * (repair.MAX_IMAGE_CHARS + 1))
+    huge = Image("image/png", "a" * (repair.MAX_BASE64_CHARS + 1))
     _, round_ = repaired(asked, ToolMessage("a", "see", images=(huge, Image("image/bmp", "aGk="))))
     assert round_.results == (ToolMessage("a", f"see\n{repair.NO_IMAGE}"),)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tui.runtime.protocol import events
 from tui.runtime.protocol.messages import (
@@ -32,7 +33,7 @@ def tokens_of(message: Message) -> int:
             return framing + tokens_in(message.text) + tokens_in(message.reasoning) + calls
         case ToolMessage():
             return framing * 2 + tokens_in(message.text) + IMAGE_TOKENS * len(message.images)
-    return framing + tokens_in(message.text)
+    return framing + tokens_in(message.text) + IMAGE_TOKENS * len(message.images)
 
 
 def tokens_of_tools(specs: Iterable[ToolSpec]) -> int:
@@ -82,6 +83,8 @@ class History:
         self.typed_earlier: tuple[str, ...] = ()  # what compaction has kept of the user's words
         self.todos: tuple[Todo, ...] = ()
         self.estimate = 0  # tokens in `messages`
+        self.hideable: set[str] = set()  # the calls whose results are a tool's and still shown
+        self.summarised: list[Message] = []  # what the latest summary replaced
         self._beyond_estimate: int | None = None  # by the provider's last count
         self._unanswered: set[str] = set()
 
@@ -105,6 +108,7 @@ class History:
                 self.add(message)
                 self._unanswered = {call.id for call in message.calls}
             case events.CallFinished(result=result):
+                self.hideable.add(event.call_id)
                 self._answer(
                     ToolMessage(event.call_id, as_told(result), result.is_error, result.images)
                 )
@@ -118,15 +122,37 @@ class History:
             case events.TodosChanged():
                 self.todos = event.todos
             case events.Compacted():
-                kept = self.messages[max(len(self.messages) - event.kept, 0) :]
-                self.messages = [recap(event.summary, event.typed), *kept]
-                self.typed_earlier = event.typed
-                self.estimate = sum(map(tokens_of, self.messages))
-                self._beyond_estimate = None
+                cut = max(len(self.messages) - event.kept, 0)
+                self.summarised, self.typed_earlier = self.messages[:cut], event.typed
+                self._replace([recap(event.summary, event.typed), *self.messages[cut:]])
+            case events.ResultsHidden():
+                self._hide(dict(event.stubs))
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
         self.estimate += tokens_of(message)
+
+    def _replace(self, messages: list[Message]) -> None:
+        self.messages, self.estimate = messages, sum(map(tokens_of, messages))
+        self._beyond_estimate = None
+
+    def _hide(self, stubs: dict[str, str]) -> None:
+        """The last stub becomes a cache point, and the point before it stays one.
+
+        The next request reads the cache up to the older point, and writes it up to the newer.
+        """
+        self.hideable -= stubs.keys()
+        results = [one for one in self.messages if isinstance(one, ToolMessage)]
+        points = [one.call_id for one in results if one.cache_point][-1:] + list(stubs)[-1:]
+
+        def changed(message: Message) -> Message:
+            if not isinstance(message, ToolMessage):
+                return message
+            if message.call_id in stubs:
+                message = replace(message, text=stubs[message.call_id], images=())
+            return replace(message, cache_point=message.call_id in points)
+
+        self._replace(list(map(changed, self.messages)))
 
     def _answer(self, message: ToolMessage) -> None:
         if message.call_id in self._unanswered:  # not so for a call that the user made

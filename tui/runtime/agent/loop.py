@@ -122,6 +122,10 @@ class Loop:
         self.state.deliver_context(self.agent)
         await self.learn_window()
         self._prepare()
+        folder = self.state.saved_results
+        if hidden := await compaction.hide_old_results(self.history, self.window, folder):
+            self.state.emit(hidden)
+            self._prepare()  # saving takes time, in which the mode may have changed
         if self.window.is_nearly_full:
             await self.compact()
         recoveries_left = OVERFLOW_RECOVERIES

@@ -43,6 +43,7 @@ class ToolMessage:
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
+    cache_point: bool = False  # the prompt up to here will outlast the next hiding of results
 
 
 Message = UserMessage | AssistantMessage | ToolMessage

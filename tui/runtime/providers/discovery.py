@@ -38,13 +38,20 @@ class _Candidate:
 
 
 async def discover(
-    config: Config, list_hosted: bool = False, presets: Mapping[str, Preset] | None = None
+    config: Config,
+    list_hosted: bool = False,
+    presets: Mapping[str, Preset] | None = None,
+    *,
+    local_ports: bool = True,
 ) -> list[Found]:
     """What is configured, then the services with a key, then the servers that are running.
 
-    A service that is known by its key alone is contacted only with `list_hosted`.
+    A service that is known by its key alone is contacted only with `list_hosted`, and the
+    usual ports of local servers are tried only with `local_ports`.
     """
-    candidates = _candidates(config, PRESETS if presets is None else presets)
+    presets = PRESETS if presets is None else presets
+    wanted = {name: preset for name, preset in presets.items() if preset.hosted or local_ports}
+    candidates = _candidates(config, wanted)
     found: list[Found | None] = [None] * len(candidates)
 
     async def look(place: int, candidate: _Candidate) -> None:
@@ -55,7 +62,7 @@ async def discover(
             names = [name for name in names if name in listed or not listed] + listed
         if names:
             key = f"key in {endpoint.key_variable}" if endpoint.key_variable else ""
-            detail = key if endpoint.preset_host else f"at {endpoint.address}"
+            detail = key if endpoint.service else f"at {endpoint.address}"
             models = tuple(candidate.prefix + name for name in dict.fromkeys(names))
             found[place] = Found(candidate.label, detail, models)
 

@@ -9,20 +9,21 @@ from itertools import pairwise
 
 from tui.runtime.protocol.messages import (
     AssistantMessage,
+    Image,
     Message,
     ToolCall,
     ToolMessage,
     UserMessage,
 )
 from tui.runtime.providers.schemas import wire_name
+from tui.runtime.util.images import MAX_BASE64_CHARS, SENT_TYPES
 
 UNANSWERED = "The call was interrupted before it gave a result."
 INTERRUPTED = "[Your last reply was interrupted.]"
 NO_OUTPUT = "(no output)"
 NO_IMAGE = "[An image is left out, as this model can't read it.]"
+ONLY_AN_IMAGE = "[An image is attached.]"
 GO_ON = "Continue."
-IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
-MAX_IMAGE_CHARS = 5 * 2**20  # of base64; Anthropic's limit, the lowest
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
@@ -35,6 +36,7 @@ class Round:
     reply: AssistantMessage | None
     results: tuple[ToolMessage, ...]  # one for each call, in the calls' order
     texts: tuple[str, ...]
+    images: tuple[Image, ...] = ()  # those that came with the texts
 
 
 def repair(
@@ -51,7 +53,8 @@ def repair(
     """
     replies = [at for at in range(start or 0, len(messages)) if _says_something(messages[at])]
     if start is None:
-        yield Round(0, None, (), _texts(messages[: replies[0] if replies else None]) or (GO_ON,))
+        texts, pictures = _from_user(messages[: replies[0] if replies else None], images)
+        yield Round(0, None, (), texts or (GO_ON,), pictures)
     for at, end in pairwise([*replies, len(messages)]):
         reply, heard = messages[at], messages[at + 1 : end]
         assert isinstance(reply, AssistantMessage)
@@ -65,11 +68,22 @@ def repair(
             taken.add(calls[-1].id)
             waiting = answers.get(call.id) or [ToolMessage(call.id, UNANSWERED, is_error=True)]
             results.append(_result(waiting.pop(), calls[-1].id, images))
-        texts = (INTERRUPTED,) * (reply.stop == "interrupted") + _texts(heard)
+        texts, pictures = _from_user(heard, images)
+        texts = (INTERRUPTED,) * (reply.stop == "interrupted") + texts
         if not is_own(reply, origin):
             reply = replace(reply, reasoning="", replay=())
         reply = replace(reply, text=reply.text if reply.text.strip() else "", calls=tuple(calls))
-        yield Round(at, reply, tuple(results), texts if texts or results else (GO_ON,))
+        yield Round(at, reply, tuple(results), texts if texts or results else (GO_ON,), pictures)
+
+
+def has_new_images(messages: Sequence[Message]) -> bool:
+    """Whether an image has joined the conversation since the model's last reply."""
+    for message in reversed(messages):
+        if isinstance(message, AssistantMessage):
+            break
+        if message.images:
+            return True
+    return False
 
 
 def is_own(reply: AssistantMessage, origin: str) -> bool:
@@ -97,8 +111,22 @@ def _says_something(message: Message) -> bool:
     return isinstance(message, AssistantMessage) and bool(message.calls or message.text.strip())
 
 
-def _texts(heard: Sequence[Message]) -> tuple[str, ...]:
-    return tuple(one.text for one in heard if isinstance(one, UserMessage) and one.text.strip())
+def _from_user(heard: Sequence[Message], images: bool) -> tuple[tuple[str, ...], tuple[Image, ...]]:
+    said = [one for one in heard if isinstance(one, UserMessage)]
+    parts = [_shown(one.text, one.images, images) for one in said]
+    pictures = tuple(image for _, kept in parts for image in kept)
+    texts = tuple(text for text, _ in parts if text.strip())
+    return texts or (ONLY_AN_IMAGE,) * bool(pictures), pictures
+
+
+def _shown(text: str, given: Sequence[Image], images: bool) -> tuple[str, tuple[Image, ...]]:
+    """The images that can be sent, and the text with a note if there were others."""
+    kept = tuple(
+        image
+        for image in given
+        if images and image.media_type in SENT_TYPES and 0 < len(image.base64) <= MAX_BASE64_CHARS
+    )
+    return f"{text}\n{NO_IMAGE}" if len(kept) < len(given) else text, kept
 
 
 def _call(call: ToolCall, taken: set[str]) -> ToolCall:
@@ -107,12 +135,5 @@ def _call(call: ToolCall, taken: set[str]) -> ToolCall:
 
 
 def _result(result: ToolMessage, call_id: str, images: bool) -> ToolMessage:
-    kept = tuple(
-        image
-        for image in result.images
-        if images and image.media_type in IMAGE_TYPES and len(image.base64) <= MAX_IMAGE_CHARS
-    )
-    text = result.text if result.text.strip() else NO_OUTPUT
-    if len(kept) < len(result.images):
-        text += f"\n{NO_IMAGE}"
-    return ToolMessage(call_id, text, result.is_error, kept)
+    text, kept = _shown(result.text if result.text.strip() else NO_OUTPUT, result.images, images)
+    return replace(result, call_id=call_id, text=text, images=kept)

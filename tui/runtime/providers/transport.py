@@ -7,12 +7,16 @@ from contextlib import aclosing, suppress
 from functools import lru_cache
 from itertools import count
 from typing import Any
+from uuid import uuid4
 
 import anyio
 import httpx2
+from socksio import SOCKSError
 
 from tui.runtime.protocol.messages import Json
 from tui.runtime.providers.base import ProviderError
+from tui.runtime.providers.credentials import Credentials
+from tui.runtime.providers.dialects.anthropic import API_VERSION
 from tui.runtime.providers.dialects.dialect import Reader
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
@@ -35,6 +39,7 @@ class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.reached = False
+        self._credentials = Credentials(endpoint)
         self._client: httpx2.AsyncClient | None = None
         self._opening = anyio.Lock()
 
@@ -45,10 +50,11 @@ class Transport:
 
     async def page(self, path: str, timeout_s: float, body: Json | None = None) -> Json:
         """A JSON object from the server; empty if it has none there, or is slow."""
-        with suppress(httpx2.HTTPError, ProviderError, ValueError, RecursionError):
+        with suppress(httpx2.HTTPError, SOCKSError, ProviderError, ValueError, RecursionError):
             client, url = await self._open(), self.endpoint.at(path)
+            method, headers = "POST" if body else "GET", await self._credentials.headers()
             with anyio.move_on_after(timeout_s):
-                async with client.stream("POST" if body else "GET", url, json=body) as response:
+                async with client.stream(method, url, json=body, headers=headers) as response:
                     self.reached = True
                     page = json.loads(await _whole(response))
                     return page if response.is_success and isinstance(page, dict) else {}
@@ -56,6 +62,18 @@ class Transport:
 
     async def stream(self, path: str, body: bytes, headers: dict[str, str], reader: Reader) -> None:
         """Feed a reply to `reader`. Raises Rejection, Transient or ProviderError."""
+        credentials = await self._credentials.headers()
+        try:
+            await self._stream(path, body, _joined(headers, credentials), reader)
+        except Rejection as rejection:
+            if not (rejection.key_may_have_expired and self._credentials.expire(credentials)):
+                raise
+            renewed = await self._credentials.headers()
+            await self._stream(path, body, _joined(headers, renewed), reader)
+
+    async def _stream(
+        self, path: str, body: bytes, headers: dict[str, str], reader: Reader
+    ) -> None:
         client, address = await self._open(), self.endpoint.address
         headers = {"content-type": "application/json", **headers}
         request = client.build_request(
@@ -69,7 +87,7 @@ class Transport:
                         text = await _whole(response)
                         raise Rejection(response.status_code, text, response.headers)
                     await self._feed(response, reader)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, SOCKSError) as error:
             raise self._unreachable(error) from None
         except httpx2.TimeoutException:
             cause = f"{address} sent nothing for {client.timeout.read:g} s"
@@ -155,10 +173,9 @@ class Transport:
         """Blocks: it imports the transport, and may load certificates."""
         endpoint, headers = self.endpoint, {}
         if endpoint.api == "anthropic":
-            headers["anthropic-version"] = "2023-06-01"
-            headers |= {"x-api-key": endpoint.key} if endpoint.key else {}
-        elif endpoint.key:
-            headers["authorization"] = f"Bearer {endpoint.key}"
+            headers["anthropic-version"] = API_VERSION
+        if endpoint.service == "openrouter":  # keeps the steps on the host that holds their cache
+            headers["x-session-id"] = uuid4().hex
         stall_s = HOSTED_STALL_S if endpoint.hosted else SELF_HOSTED_STALL_S
         options: dict[str, Any] = {
             "timeout": httpx2.Timeout(stall_s, connect=CONNECT_S),
@@ -178,6 +195,12 @@ class Transport:
                 f"Can't set up a connection to {endpoint.address}: {_said(error)}. "
                 "Check base_url, the proxy variables and SSL_CERT_FILE."
             ) from None
+
+
+def _joined(own: dict[str, str], given: dict[str, str]) -> dict[str, str]:
+    """The user's headers win, except that their beta flags add to the protocol's."""
+    betas = [flags for headers in (own, given) if (flags := headers.get("anthropic-beta"))]
+    return own | given | ({"anthropic-beta": ",".join(betas)} if betas else {})
 
 
 @lru_cache(16)

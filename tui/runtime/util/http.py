@@ -1,5 +1,6 @@
 """The one way that koda's own process makes HTTP requests, so that each is in the log."""
 
+import os
 from typing import Any
 
 import httpx2
@@ -16,6 +17,11 @@ def client(origin: str, **options: Any) -> httpx2.AsyncClient:
     async def log(request: httpx2.Request) -> None:
         network_log.record(origin, target(request.url))
 
+    for name in ("all_proxy", "https_proxy", "http_proxy"):
+        for variable in (name, name.upper()):
+            # GNOME writes socks:// for SOCKS 5, and httpx refuses to start with that spelling.
+            if (value := os.environ.get(variable, "")).startswith("socks://"):
+                os.environ[variable] = value.replace("socks", "socks5", 1)
     made = httpx2.AsyncClient(**options)
     made.headers["user-agent"] = f"koda/{__version__}"
     made.event_hooks["request"].append(log)

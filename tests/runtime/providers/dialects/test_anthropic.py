@@ -36,14 +36,15 @@ async def step(model, messages=HELLO, **more):
 @pytest.mark.parametrize(
     ("name", "kind", "binds"),
     [
-        ("claude-3-5-haiku-20241022", None, False),
         ("claude-sonnet-4-20250514", "enabled", False),
         ("claude-haiku-4-5-20251001", "enabled", False),
         ("claude-opus-4-7", "adaptive", False),
-        ("claude-fable-5", "adaptive", False),
+        ("claude-opus-5", "adaptive", True),
         ("claude-fable-5-1", "adaptive", True),
         ("claude-opus-6", "adaptive", True),
-        ("qwen3", None, False),
+        ("anthropic/claude-opus-4.7", "adaptive", False),
+        ("us.anthropic.claude-opus-5.5-v1:0", "adaptive", True),
+        ("my-deployment", "enabled", False),
     ],
 )
 async def test_each_model_is_asked_to_think_in_its_own_way(name, kind, binds, provider, server):

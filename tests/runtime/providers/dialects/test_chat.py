@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from tests.support.model import call, calls, fail, say, stream
 from tests.support.model_client import HELLO, Heard, chunk, complete
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
-from tui.runtime.providers import quirks
 from tui.runtime.providers.base import Request
-from tui.runtime.providers.dialects.chat import Chat, ChatReader
+from tui.runtime.providers.dialects.chat import ChatReader
 from tui.runtime.providers.reply_buffer import ReplyBuffer
 
 DONE = "data: [DONE]\n\n"
@@ -113,8 +112,10 @@ async def test_content_may_come_as_a_list_of_thoughts_and_text(provider, server)
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "hm"}]}
     pieces = chunk(content=[thought]), chunk(content=[{"type": "text", "text": "H"}])
     server.script(stream(*pieces, chunk(content="i"), DONE))
-    message = (await complete(provider())).message
-    assert (message.reasoning, message.text, message.replay) == ("hm", "Hi", ())
+    message = (await complete(model := provider())).message
+    assert (message.reasoning, message.text) == ("hm", "Hi")
+    await complete(model, [*HELLO, message])
+    assert server.requests[1].messages[2]["content"] == [thought, {"type": "text", "text": "Hi"}]
 
 
 async def test_a_call_that_gemini_botched_is_tried_again(provider, server):
@@ -132,9 +133,12 @@ async def test_each_servers_word_for_a_cut_reply_is_known(reason, stop, provider
     assert (await complete(provider())).message.stop == stop
 
 
-def test_only_deepseeks_later_models_are_taken_to_have_a_million_tokens():
-    names = "deepseek-v4-pro", "deepseek-flash", "deepseek-chat"
-    assert [quirks.known("api.deepseek.com", n).window for n in names] == [10**6, 10**6, None]
+async def test_geminis_thoughts_are_told_from_its_answer(provider, server):
+    flagged = {"extra_content": {"google": {"thought": True}}}
+    thoughts = chunk(content="<thought>Let me", **flagged), chunk(content=" see", **flagged)
+    server.script(stream(*thoughts, chunk(content="</thought>Hi"), DONE))
+    message = (await complete(provider())).message
+    assert (message.reasoning, message.text) == ("Let me see", "Hi")
 
 
 async def test_reading_the_prompt_is_shown_as_progress(provider, server, heard):
@@ -174,9 +178,24 @@ async def test_openrouter_details_are_merged_and_take_a_late_signature(provider,
     assert empty["reasoning_details"] == []
 
 
-def test_claude_through_openrouter_is_asked_to_cache():
-    dialect = Chat("m", quirks.known("openrouter.ai", "anthropic/claude-opus-5.6"), "")
-    assert dialect.fields(Request("", HELLO))["cache_control"] == {"type": "ephemeral"}
+async def test_claude_behind_a_chat_gateway_thinks_and_caches(provider, server):
+    thought = {"type": "thinking", "thinking": "hm"}
+    pieces = [
+        thought | {"thinking": "h"},
+        thought | {"thinking": "m"},
+        thought | {"signature": "s"},
+    ]
+    called = {"id": "c", "function": {"name": "read"}, "provider_specific_fields": {"k": "v"}}
+    thinking = [chunk(thinking_blocks=[piece]) for piece in pieces]
+    server.script(stream(*thinking, chunk(tool_calls=[called]), DONE))
+    model = provider("chat", "claude-opus-4.8")
+    await complete(model, [*HELLO, (await complete(model)).message])
+    request = server.requests[1]
+    reply = request.messages[2]
+    assert (reply["content"], reply["thinking_blocks"]) == (None, [thought | {"signature": "s"}])
+    assert reply["tool_calls"][0]["provider_specific_fields"] == {"k": "v"}
+    marked = [one["role"] for one in request.messages if "cache_control" in str(one)]
+    assert (marked, request.body["reasoning_effort"]) == (["system", "user", "tool"], "medium")
 
 
 async def test_a_gemini_signature_stays_on_its_own_call(provider, server):

@@ -9,6 +9,7 @@ from tui.runtime.protocol.messages import AssistantMessage, Image, ToolCall, Too
 from tui.runtime.providers import quirks
 from tui.runtime.providers.base import ProviderError, Request
 from tui.runtime.providers.dialects.responses import Responses
+from tui.runtime.providers.endpoints import Endpoint
 
 THINKING_CALL = calls(call("read"), text="Looking.", reasoning="hm")
 
@@ -54,7 +55,8 @@ async def test_summaries_are_asked_for_only_where_they_can_be_had(provider, serv
     await complete(provider("responses", "gpt-4.1"))
     server.script(fail(400, "Your organization must be verified to generate reasoning summaries."))
     await complete(provider("responses"))
-    assert ["reasoning" in request.body for request in server.requests] == [False, True, False]
+    asked = [request.body.get("reasoning") for request in server.requests]
+    assert asked == [None, {"effort": "medium", "summary": "auto"}, {"effort": "medium"}]
 
 
 def failed(code):
@@ -91,7 +93,9 @@ async def test_an_image_that_fails_in_the_stream_is_left_out(provider, server):
 
 def test_only_openai_is_given_a_cache_key_and_it_lasts_from_step_to_step():
     def key(host, messages):
-        dialect = Responses("gpt-6-luna", quirks.known(host, "gpt-6-luna"), "")
+        dialect = Responses(
+            "gpt-6-luna", quirks.known(Endpoint(f"https://{host}"), "gpt-6-luna"), "", {}
+        )
         return dialect.fields(Request("Be brief.", messages)).get("prompt_cache_key")
 
     assert key("api.openai.com", HELLO) == key("api.openai.com", HELLO * 2) is not None

@@ -2,17 +2,35 @@
 
 import json
 from collections.abc import Iterator
+from urllib.parse import quote
 
-from tui.runtime.protocol.messages import AssistantMessage, Json, ToolMessage, ToolSpec, Usage
+from tui.runtime.protocol.messages import (
+    AssistantMessage,
+    Image,
+    Json,
+    ToolMessage,
+    ToolSpec,
+    Usage,
+)
 from tui.runtime.providers.base import ContextOverflow, Request
-from tui.runtime.providers.dialects.dialect import Dialect, Reader, replay_items
+from tui.runtime.providers.dialects.dialect import (
+    CACHE_MARK,
+    Dialect,
+    Reader,
+    marks_system,
+    replay_items,
+)
 from tui.runtime.providers.failures import Transient
+from tui.runtime.providers.quirks import Quirks
 from tui.runtime.providers.repair import Round, is_own
 from tui.runtime.providers.reply_buffer import DraftCall, ReplyBuffer, Stop
 
+API_VERSION, VERTEX_VERSION = "2023-06-01", "vertex-2023-10-16"
+INTERLEAVED_BETA = "interleaved-thinking-2025-05-14"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
-CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
-FEWEST_THINKING_TOKENS = 1_024
+MIN_THINKING_TOKENS = 1_024
+BUDGETS = {"none": 0, "minimal": 1_024, "low": 2_048, "medium": 8_192, "high": 16_384}
+ASSUMED_OUTPUT_CAP = 32_000  # the protocol requires a cap, and a rejection names the real one
 STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "pause_turn": "length",
@@ -87,7 +105,8 @@ class AnthropicReader(Reader):
             int(self._usage.get(f"{name}_tokens") or 0)
             for name in ("input", "cache_creation_input", "cache_read_input", "output")
         )
-        self.draft.usage = Usage(fresh + written + cached, output, cached)
+        cost = float(told) if isinstance(told := self._usage.get("cost"), int | float) else None
+        self.draft.usage = Usage(fresh + written + cached, output, cached, cost)
         self.draft.cache_writes = written
         self.draft.stop = STOPS.get(self._reason, "end")
 
@@ -95,24 +114,49 @@ class AnthropicReader(Reader):
 class Anthropic(Dialect):
     path = "messages"
     reader = AnthropicReader
+    assumes_reasoning = True
 
-    def headers(self) -> dict[str, str]:
-        return {"anthropic-beta": BINDING_BETA} if self.quirks.binds_thinking else {}
+    def headers(self, request: Request) -> dict[str, str]:
+        headers, thinking = {"anthropic-version": API_VERSION}, self._thinking(request)
+        if "block_binding" in thinking:
+            headers["anthropic-beta"] = BINDING_BETA
+        elif "budget_tokens" in thinking and self.quirks.betas:  # to think after results too
+            headers["anthropic-beta"] = INTERLEAVED_BETA
+        return headers
 
     def fields(self, request: Request) -> Json:
-        cap = request.max_output_tokens or self.quirks.output_cap
-        budget = cap // 2 if cap // 2 >= FEWEST_THINKING_TOKENS else None
-        fields: Json = {"max_tokens": cap}
+        fields: Json = {"max_tokens": self._cap(request)}
         if request.system.strip():
-            fields["system"] = [{"type": "text", "text": request.system, **CACHE_MARK}]
-        if self.quirks.thinking == "adaptive":
-            fields["thinking"] = {"type": "adaptive", "display": "summarized"}
-            if self.quirks.binds_thinking:
-                # Signatures cover the system prompt and the tools, which a change of mode changes.
-                fields["thinking"]["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
-        elif self.quirks.thinking and budget and self._turn_began_in_thought(request):
-            fields["thinking"] = {"type": "enabled", "budget_tokens": budget}
+            mark = CACHE_MARK if marks_system(request) else {}
+            fields["system"] = [{"type": "text", "text": request.system, **mark}]
+        if thinking := self._thinking(request):
+            fields["thinking"] = thinking
+        if thinking.get("type") == "adaptive":
+            fields["output_config"] = {"effort": self.level(request.effort)}
+        if schema := self.output_schema(request):
+            output = fields.setdefault("output_config", {})
+            output["format"] = {"type": "json_schema", "schema": schema}
         return fields
+
+    def _cap(self, request: Request) -> int:
+        return self.output_cap(request) or self.quirks.output_cap or ASSUMED_OUTPUT_CAP
+
+    def _thinking(self, request: Request) -> Json:
+        level, quirks = self.level(request.effort), self.quirks
+        if level is None:
+            return {}
+        if not quirks.adaptive:
+            half = self._cap(request) // 2
+            budget = min(BUDGETS.get(level, half), half)
+            possible = budget >= MIN_THINKING_TOKENS and self._turn_began_in_thought(request)
+            return {"type": "enabled", "budget_tokens": budget} if possible else {}
+        if level == "none":
+            return {"type": "disabled"}
+        thinking: Json = {"type": "adaptive", "display": "summarized"}
+        if quirks.binds_thinking and quirks.betas:
+            # A signature covers the whole prompt, which a change of mode or a hidden result alters.
+            thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
+        return thinking
 
     def _turn_began_in_thought(self, request: Request) -> bool:
         """With a budget, thinking can't be switched on in the middle of a run of calls."""
@@ -126,16 +170,33 @@ class Anthropic(Dialect):
         return first is None or (is_own(first, self.origin) and bool(first.replay))
 
     def tool(self, tool: ToolSpec) -> Json:
-        return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        spec = {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        return spec | {"eager_input_streaming": True} if self.quirks.eager_input else spec
 
-    def items(self, round_: Round, *, recent: bool) -> Iterator[Json]:
+    def items(self, round_: Round, *, marked: bool) -> Iterator[Json]:
         if round_.reply:
             yield {"role": "assistant", "content": list(_assistant(round_.reply))}
-        blocks = [*map(_result, round_.results)]
+        blocks = [*map(_result, round_.results), *map(_image, round_.images)]
         blocks += [{"type": "text", "text": text} for text in round_.texts]
-        if recent:  # the earlier mark finds the cache however many blocks the last round added
+        if marked:
             blocks[-1] |= CACHE_MARK
         yield {"role": "user", "content": blocks}
+
+
+class VertexAnthropic(Anthropic):
+    """Claude on Vertex has the model's name in the path and the protocol's version in the body."""
+
+    def __init__(self, model: str, quirks: Quirks, origin: str, extra_body: Json) -> None:
+        super().__init__(model, quirks, origin, extra_body)
+        self.path = f"models/{quote(model, safe='@')}:streamRawPredict"
+
+    def envelope(self) -> Json:
+        return {"anthropic_version": VERTEX_VERSION, "stream": True}
+
+
+def _image(image: Image) -> Json:
+    source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
+    return {"type": "image", "source": source}
 
 
 def _assistant(reply: AssistantMessage) -> Iterator[Json]:
@@ -149,9 +210,6 @@ def _assistant(reply: AssistantMessage) -> Iterator[Json]:
 
 
 def _result(result: ToolMessage) -> Json:
-    content: list[Json] = [{"type": "text", "text": result.text}]
-    for image in result.images:
-        source = {"type": "base64", "media_type": image.media_type, "data": image.base64}
-        content.append({"type": "image", "source": source})
+    content = [{"type": "text", "text": result.text}, *map(_image, result.images)]
     block: Json = {"type": "tool_result", "tool_use_id": result.call_id, "content": content}
     return block | {"is_error": True} if result.is_error else block

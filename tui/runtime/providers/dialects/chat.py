@@ -3,11 +3,18 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from tui.runtime.protocol.messages import AssistantMessage, Json, ToolSpec
-from tui.runtime.providers.base import Request
-from tui.runtime.providers.dialects.dialect import Dialect, Reader, data_url
+from tui.runtime.protocol.agents import Effort
+from tui.runtime.protocol.messages import AssistantMessage, Image, Json, ToolSpec
+from tui.runtime.providers.base import ContextOverflow, Request
+from tui.runtime.providers.dialects.dialect import (
+    CACHE_MARK,
+    Dialect,
+    Reader,
+    data_url,
+    marks_system,
+)
 from tui.runtime.providers.failures import Transient
 from tui.runtime.providers.repair import Round, is_object
 from tui.runtime.providers.reply_buffer import DraftCall, ReplyBuffer, Stop
@@ -15,17 +22,18 @@ from tui.runtime.util.text import one_line
 
 STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 GAVE_UP = re.compile(r"^(error|abort|insufficient_system_resource)$|malformed", re.IGNORECASE)
+SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")  # Gemini's own, and LiteLLM's
 UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class ChatReader(Reader):
-    """Its one replay item holds `reasoning_field`, `reasoning_details` and `extra_content`."""
+    """Its one replay item holds whatever the server wants back, under the server's own names."""
 
     def __init__(self, draft: ReplyBuffer) -> None:
         super().__init__(draft)
         self._by_index: dict[int | None, DraftCall] = {}
         self._by_id: dict[tuple[str, int | None], DraftCall] = {}
-        self._refused = False
+        self._refused = self._in_thought = False
 
     def read(self, event: Json) -> bool:
         if usage := event.get("usage"):
@@ -38,6 +46,8 @@ class ChatReader(Reader):
             whole = choice.get("message")  # from a server that doesn't stream
             self._delta(choice.get("delta") or whole or {})
             reason = choice.get("finish_reason") or ""
+            if reason == "model_context_window_exceeded":
+                raise ContextOverflow("The model's context filled up as it wrote. Use /compact.")
             if GAVE_UP.search(reason):
                 raise Transient(f"The server gave up on the reply ({one_line(reason, 60)})")
             if reason and self.draft.stop in (None, "end"):
@@ -53,10 +63,13 @@ class ChatReader(Reader):
                 break
         if (details := delta.get("reasoning_details")) is not None:
             self._details(details)
-        content = delta.get("content")
+        for block in delta.get("thinking_blocks") or ():
+            self._thinking_block(block)
+        content = self._without_thought(delta)
         for piece in content if isinstance(content, list) else [{"text": content}]:  # Mistral
             self.draft.add_text(piece.get("text"))
             for thought in piece.get("thinking") or ():
+                self._replay["reasoning_field"] = "content"
                 self.draft.add_reasoning(thought.get("text"))
         if refusal := delta.get("refusal"):
             self._refused = True
@@ -69,9 +82,39 @@ class ChatReader(Reader):
             call = self._call(str(part.get("id") or ""), part.get("index"), name, fragment)
             call.name = call.name or name
             self.draft.add_arguments(call, fragment)
-            if signed := part.get("extra_content"):
-                place = self.draft.calls.index(call)
-                self._replay.setdefault("extra_content", {})[str(place)] = signed
+            for field in SIGNATURE_FIELDS:
+                if signed := part.get(field):
+                    place = self.draft.calls.index(call)
+                    self._replay.setdefault(field, {})[str(place)] = signed
+
+    def _without_thought(self, delta: Json) -> Any:
+        """Gemini sends thoughts as flagged content, and closes their tag in the next delta."""
+        content = delta.get("content")
+        if not isinstance(content, str):
+            return content
+        if ((delta.get("extra_content") or {}).get("google") or {}).get("thought"):
+            thought, closed, answer = content.removeprefix("<thought>").partition("</thought>")
+            self.draft.add_reasoning(thought)
+            self._in_thought = not closed
+            return answer
+        if self._in_thought and content:
+            self._in_thought = False
+            return content.removeprefix("</thought>")
+        return content
+
+    def _thinking_block(self, piece: Json) -> None:
+        """LiteLLM streams Claude's thinking in pieces, of which the last has the signature."""
+        self.draft.counted(json.dumps(piece))
+        blocks: list[Json] = self._replay.setdefault("thinking_blocks", [])
+        if piece["type"] != "thinking":
+            blocks.append(piece)
+            return
+        if not blocks or blocks[-1]["type"] != "thinking" or blocks[-1]["signature"]:
+            blocks.append({"type": "thinking", "thinking": "", "signature": ""})
+        text, signature = piece.get("thinking") or "", piece.get("signature") or ""
+        if not (signature and text == blocks[-1]["thinking"]):  # which repeats the whole thought
+            blocks[-1]["thinking"] += text
+        blocks[-1]["signature"] = signature
 
     def _call(self, call_id: str, index: int | None, name: str, fragment: str) -> DraftCall:
         """The call that a delta belongs to. Servers omit, repeat and reuse both id and index."""
@@ -123,53 +166,105 @@ class Chat(Dialect):
         fields: Json = {}
         if self.quirks.asks_usage:
             fields["stream_options"] = {"include_usage": True}
-        if self.quirks.asks_caching:
-            fields["cache_control"] = {"type": "ephemeral"}
-        if self.quirks.no_effort_with_tools:
-            fields["reasoning_effort"] = "none"
-        if request.max_output_tokens:
-            fields[self.quirks.cap_field] = request.max_output_tokens
-        return fields
+        cap = self.output_cap(request) or (self.quirks.sends_cap and self.quirks.output_cap)
+        if cap:
+            fields[self.quirks.cap_field] = cap
+        if schema := self.output_schema(request):
+            named = {"name": "answer", "schema": schema}
+            fields["response_format"] = {"type": "json_schema", "json_schema": named}
+        return fields | self._effort_fields(self.level(request.effort))
+
+    def level(self, wanted: Effort | None) -> str | None:
+        return "none" if self.quirks.no_effort_with_tools else super().level(wanted)
+
+    def _effort_fields(self, level: str | None) -> Json:
+        match self.quirks.effort_style, level:
+            case _, None:
+                return {}
+            case "openrouter", _:
+                return {"reasoning": {"effort": level}}
+            case "google", _:  # Gemini shows no thoughts for reasoning_effort
+                thinking = {"thinking_level": level, "include_thoughts": True}
+                return {"extra_body": {"google": {"thinking_config": thinking}}}
+            case "deepseek", "none":
+                return {"thinking": {"type": "disabled"}}
+            case "deepseek", _:
+                return {"thinking": {"type": "enabled"}, "reasoning_effort": level}
+            case "llama.cpp", "none":
+                return {"chat_template_kwargs": {"enable_thinking": False}}
+        return {"reasoning_effort": level}
 
     def tool(self, tool: ToolSpec) -> Json:
         spec = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
         return {"type": "function", "function": spec}
 
     def preamble(self, request: Request) -> list[Json]:
-        return [{"role": "system", "content": request.system}] if request.system else []
+        system = {"role": "system", "content": self._content(request.system)}
+        if self.quirks.asks_caching and marks_system(request):
+            self._marked(system)
+        return [system] if request.system else []
 
-    def items(self, round_: Round, *, recent: bool) -> Iterator[Json]:
+    def items(self, round_: Round, *, marked: bool) -> Iterator[Json]:
         if round_.reply:
             yield self._assistant(round_.reply)
-        for result in round_.results:
-            yield {"role": "tool", "tool_call_id": result.call_id, "content": result.text}
+        messages: list[Json] = [
+            {"role": "tool", "tool_call_id": result.call_id, "content": self._content(result.text)}
+            for result in round_.results
+        ]
         # A tool message holds text alone, so its images follow in the user's.
         parts: list[Json] = []
         for result in round_.results:
             for image in result.images:
-                parts.append({"type": "text", "text": f"An image from call {result.call_id}:"})
-                parts.append({"type": "image_url", "image_url": {"url": data_url(image)}})
-        if parts:
-            parts += [{"type": "text", "text": text} for text in round_.texts]
+                parts += [_text(f"An image from call {result.call_id}:"), _image(image)]
+        parts += map(_image, round_.images)
         if parts or round_.texts:
             if round_.results and not self.quirks.user_after_tool:
-                yield {"role": "assistant", "content": "I have the results."}
-            yield {"role": "user", "content": parts or "\n\n".join(round_.texts)}
+                messages.append({"role": "assistant", "content": "I have the results."})
+            parts += map(_text, round_.texts if parts else ())
+            content = parts or self._content("\n\n".join(round_.texts))
+            messages.append({"role": "user", "content": content})
+        yield from messages[:-1]
+        yield self._marked(messages[-1]) if marked else messages[-1]
+
+    def _content(self, text: str) -> str | list[Json]:
+        """A cache mark needs a list of parts, and the shape must stay once the mark moves on."""
+        return [_text(text)] if self.quirks.asks_caching else text
+
+    def _marked(self, message: Json) -> Json:
+        if self.quirks.asks_caching:
+            message["content"][-1] |= CACHE_MARK
+        return message
 
     def _assistant(self, reply: AssistantMessage) -> Json:
         replay = reply.replay[0] if reply.replay else {}
-        message: Json = {"role": "assistant", "content": reply.text}
-        if "reasoning_details" in replay:
+        content = reply.text or (None if self.quirks.null_content else "")
+        message: Json = {"role": "assistant", "content": content}
+        blocks = replay.get("thinking_blocks", ())
+        if signed := [block for block in blocks if block.get("signature") or block.get("data")]:
+            message["thinking_blocks"] = signed
+        elif "reasoning_details" in replay:
             message["reasoning_details"] = replay["reasoning_details"]
+        elif replay.get("reasoning_field") == "content":  # Mistral
+            thought = {"type": "thinking", "thinking": [_text(reply.reasoning)]}
+            message["content"] = [thought, _text(reply.text)] if reply.text else [thought]
         elif "reasoning_field" in replay:
             message[replay["reasoning_field"]] = reply.reasoning
         if self.quirks.always_reasoning_content:
             message["reasoning_content"] = reply.reasoning
-        signatures = replay.get("extra_content") or {"0": self.quirks.signs_calls and UNSIGNED}
+        signatures = {field: replay[field] for field in SIGNATURE_FIELDS if field in replay}
+        if self.quirks.signs_calls and not signatures:
+            signatures = {"extra_content": {"0": UNSIGNED}}
         for place, call in enumerate(reply.calls):
             function = {"name": call.name, "arguments": call.arguments}
             item: Json = {"id": call.id, "type": "function", "function": function}
-            if signed := signatures.get(str(place)):
-                item["extra_content"] = signed
+            item |= {field: by[str(place)] for field, by in signatures.items() if str(place) in by}
             message.setdefault("tool_calls", []).append(item)
         return message
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _image(image: Image) -> Json:
+    return {"type": "image_url", "image_url": {"url": data_url(image)}}

@@ -3,15 +3,16 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import ClassVar
 
+from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.messages import (
     AssistantMessage,
     Image,
     Json,
     Message,
     ToolCall,
+    ToolMessage,
     ToolSpec,
     Usage,
 )
@@ -23,6 +24,8 @@ from tui.runtime.providers.schemas import portable
 
 CONVERSATIONS_KEPT = 12  # the main one and its subagents'
 OPEN_ROUNDS = 2  # the last may still grow, and the one before it holds a cache mark
+MAX_CACHE_MARKS = 4
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 CACHE_HITS = ("prompt_cache_hit_tokens", "prompt_eval_cached_count")  # DeepSeek's and Ollama's
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
@@ -41,7 +44,8 @@ class Reader(ABC):
         """`prompt` and `output` are the protocol's names for the two counts of tokens."""
         details, cost = counts.get(f"{prompt}_details") or {}, counts.get("cost")
         cached = details.get("cached_tokens") or next(filter(None, map(counts.get, CACHE_HITS)), 0)
-        self.draft.cache_writes = int(details.get("cache_write_tokens") or 0)
+        written = details.get("cache_write_tokens") or counts.get("cache_creation_input_tokens")
+        self.draft.cache_writes = int(written or 0)
         self.draft.usage = Usage(
             int(counts.get(prompt) or 0),
             int(counts.get(output) or 0),
@@ -65,12 +69,13 @@ class _Encoded:
 class Dialect(ABC):
     """One model's requests in one protocol."""
 
-    path: ClassVar[str]
+    path: str
     reader: ClassVar[type[Reader]]
     rounds_field: ClassVar[str] = "messages"
+    assumes_reasoning: ClassVar[bool] = False  # of a model that nothing is known about
 
-    def __init__(self, model: str, quirks: Quirks, origin: str) -> None:
-        self.model, self.quirks, self.origin = model, quirks, origin
+    def __init__(self, model: str, quirks: Quirks, origin: str, extra_body: Json) -> None:
+        self.model, self.quirks, self.origin, self.extra_body = model, quirks, origin, extra_body
         self._recent: list[_Encoded] = []
 
     @abstractmethod
@@ -80,13 +85,30 @@ class Dialect(ABC):
     def tool(self, tool: ToolSpec) -> Json: ...
 
     @abstractmethod
-    def items(self, round_: Round, *, recent: bool) -> Iterator[Json]: ...
+    def items(self, round_: Round, *, marked: bool) -> Iterator[Json]:
+        """A round on the wire. If `marked`, it ends in a cache mark where the protocol has one."""
 
     def preamble(self, request: Request) -> list[Json]:
         return []
 
-    def headers(self) -> dict[str, str]:
+    def headers(self, request: Request) -> dict[str, str]:
         return {}
+
+    def envelope(self) -> Json:
+        return {"model": self.model, "stream": True}
+
+    def level(self, wanted: Effort | None) -> str | None:
+        """The service's word for the effort to ask for, or None to leave it out."""
+        return self.quirks.level(wanted, assume_reasoning=self.assumes_reasoning)
+
+    def output_cap(self, request: Request) -> int | None:
+        """The user's limit on a reply, but never more than the model allows."""
+        wanted = request.max_output_tokens
+        return wanted and min(wanted, self.quirks.output_cap or wanted)
+
+    def output_schema(self, request: Request) -> Json | None:
+        usable = self.quirks.output_schemas and (self.quirks.schema_with_tools or not request.tools)
+        return request.output_schema if usable else None
 
     def encode(self, request: Request, extra: Json) -> tuple[bytes, set[str]]:
         """The request's body, and the call ids in it."""
@@ -96,15 +118,16 @@ class Dialect(ABC):
         rounds = list(repair(messages, self.origin, ids, images=self.quirks.images, start=start))
         settled, recent = rounds[:-OPEN_ROUNDS], rounds[-OPEN_ROUNDS:]
         for round_ in settled:
-            done.rounds.append(_elements(list(self.items(round_, recent=False))))
+            marked = any(result.cache_point for result in round_.results)
+            done.rounds.append(_elements(list(self.items(round_, marked=marked))))
             done.call_ids.update(result.call_id for result in round_.results)
         if settled:
             done.messages, done.open_from = messages[: recent[-1].start + 1], recent[0].start
         if done.tools != (tools := tuple(request.tools)):
             specs = [self.tool(portable(one, plain=self.quirks.plain_schemas)) for one in tools]
             done.tools, done.tools_json = tools, b'"tools":%b,' % _dump(specs) if specs else b""
-        fields = {"model": self.model, "stream": True, **self.fields(request), **extra}
-        newest = [item for round_ in recent for item in self.items(round_, recent=True)]
+        fields = _overlaid(self.envelope() | self.fields(request), self.extra_body) | extra
+        newest = [item for round_ in recent for item in self.items(round_, marked=True)]
         items = filter(None, [_elements(self.preamble(request)), *done.rounds, _elements(newest)])
         parts = _dump(fields)[:-1], done.tools_json, _dump(self.rounds_field), b",".join(items)
         return b"%b,%b%b:[%b]}" % parts, ids
@@ -117,10 +140,19 @@ class Dialect(ABC):
         return done
 
 
-def dialect_of(api: str) -> type[Dialect]:
-    """Each is imported only when it is spoken: "chat" is `chat.Chat`."""
-    dialect: type[Dialect] = getattr(import_module(f"{__package__}.{api}"), api.capitalize())
-    return dialect
+def _overlaid(under: Json, over: Json) -> Json:
+    """Tables merge key by key, so that a setting can add to `reasoning` and keep its effort."""
+    merged = under | over
+    for key, value in over.items():
+        if isinstance(value, dict) and isinstance(under.get(key), dict):
+            merged[key] = _overlaid(under[key], value)
+    return merged
+
+
+def marks_system(request: Request) -> bool:
+    """Of the four cache marks allowed, the system prompt gives its own up to a cache point."""
+    points = sum(isinstance(one, ToolMessage) and one.cache_point for one in request.messages)
+    return points + OPEN_ROUNDS < MAX_CACHE_MARKS
 
 
 def data_url(image: Image) -> str:

@@ -34,9 +34,18 @@ class Ollama(Chat):
         options = {"num_ctx": self.quirks.window}
         if request.max_output_tokens:
             options["num_predict"] = request.max_output_tokens
-        return {"options": options, "truncate": False, "shift": False}
+        fields: Json = {"options": options, "truncate": False, "shift": False}
+        if level := self.level(request.effort):
+            has_levels = "low" in (self.quirks.efforts or ())  # most models only switch it
+            fields["think"] = level != "none" and (level if has_levels else True)
+        if schema := self.output_schema(request):
+            fields["format"] = schema
+        return fields
 
-    def items(self, round_: Round, *, recent: bool) -> Iterator[Json]:
+    def preamble(self, request: Request) -> list[Json]:
+        return [{"role": "system", "content": request.system}] if request.system else []
+
+    def items(self, round_: Round, *, marked: bool) -> Iterator[Json]:
         if reply := round_.reply:
             message: Json = {"role": "assistant", "content": reply.text}
             if reply.reasoning:
@@ -51,4 +60,7 @@ class Ollama(Chat):
                     message["images"] = [image.base64 for image in result.images]
                 yield message | {"tool_call_id": call.id}
         if round_.texts:
-            yield {"role": "user", "content": "\n\n".join(round_.texts)}
+            message = {"role": "user", "content": "\n\n".join(round_.texts)}
+            if round_.images:
+                message["images"] = [image.base64 for image in round_.images]
+            yield message
