@@ -1,9 +1,9 @@
 """The protocol's methods, and the life of the process that serves them."""
 
 import asyncio
+import json
 import os
 import signal
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
-from acp import PROTOCOL_VERSION, Agent, Client, RequestError, run_agent, schema
+from acp import PROTOCOL_VERSION, Agent, Client, RequestError, run_agent, schema, stdio_streams
 from anyio import to_thread
 
 from tui import __version__, api
@@ -23,6 +23,7 @@ from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.secrets import redact
 from tui.runtime.util.text import one_line
 
+MAX_MESSAGE_BYTES = 64 * 2**20
 MAX_SESSIONS = 64
 SESSIONS_A_PAGE = 100
 _INVALID_PARAMS, _INTERNAL_ERROR, _NOT_FOUND = -32602, -32603, -32002
@@ -51,7 +52,6 @@ class Server:
 
     def on_connect(self, client: Client) -> None:
         self._client = client
-        sys.stdout = sys.stderr  # the SDK has its own descriptor by now
 
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
@@ -199,17 +199,39 @@ def _folder(cwd: str) -> Path:
     return Path(cwd).resolve()
 
 
+async def _screen(stdin: asyncio.StreamReader, screened: asyncio.StreamReader) -> None:
+    """The SDK has no limit on a message's size, and dies of one that is nested too deeply.
+
+    It answers a line that is not JSON with an error, so such a message is replaced with one.
+    """
+    is_too_long = False
+    try:
+        while True:
+            try:
+                line = await stdin.readuntil()
+                json.loads(b"" if is_too_long else line)
+            except asyncio.LimitOverrunError as overrun:
+                is_too_long = bool(await stdin.readexactly(overrun.consumed))
+                continue
+            except (ValueError, RecursionError):
+                line = b"not JSON\n" if line.strip() or is_too_long else line
+            is_too_long = False
+            screened.feed_data(line)
+    except (asyncio.IncompleteReadError, ConnectionError):
+        screened.feed_eof()
+
+
 async def serve(options: Options) -> None:
     """Until the client closes stdin, or a signal comes."""
-    # Whatever else writes to descriptor 1, such as a child process, must not reach the client.
-    protocol = sys.stdout = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    server = Server(options)
-    serving = asyncio.create_task(run_agent(cast(Agent, server)))
+    stdin, stdout = await stdio_streams(MAX_MESSAGE_BYTES)
+    os.dup2(2, 1)  # The SDK has its own descriptor, and nothing else may write to the client.
+    server, screened = Server(options), asyncio.StreamReader(2 * MAX_MESSAGE_BYTES)
+    screening = asyncio.create_task(_screen(stdin, screened))
+    serving = asyncio.create_task(run_agent(cast(Agent, server), stdout, screened))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-    with protocol:
-        await asyncio.wait([serving])
-        await server.close()
+    await asyncio.wait([serving])
+    screening.cancel()
+    await server.close()
     if not serving.cancelled():
         serving.result()

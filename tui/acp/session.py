@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
-from acp import Client, RequestError, helpers, schema
+from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
 from tui.acp.prompts import SLASH_COMMANDS
@@ -153,17 +153,17 @@ class EditorSession:
 
     def _settings(self) -> list[Update]:
         return [
-            helpers.update_current_mode(self.koda.status.mode),
-            schema.ConfigOptionUpdate(
-                session_update="config_option_update", config_options=self.options()
-            ),
+            schema.CurrentModeUpdate(current_mode_id=self.koda.status.mode),
+            schema.ConfigOptionUpdate(config_options=self.options()),
         ]
 
     def _commands(self) -> Update:
         listed = dict[str, str]()
-        return helpers.update_available_commands(
-            schema.AvailableCommand(name=name, description=one_line(description, 300))
-            for name, description in (listed | SLASH_COMMANDS).items()
+        return schema.AvailableCommandsUpdate(
+            available_commands=[
+                schema.AvailableCommand(name=name, description=one_line(description, 300))
+                for name, description in (listed | SLASH_COMMANDS).items()
+            ]
         )
 
     def _tell_changes(self, *updates: Update) -> None:
@@ -230,7 +230,9 @@ class EditorSession:
         chosen = next((option for option in options if option.option_id == picked), None)
         if not self._translator.is_open(call.tool_call_id):
             status: Any = "completed" if chosen and chosen.kind != "reject_once" else "failed"
-            self._outbox.put_nowait(helpers.update_tool_call(call.tool_call_id, status=status))
+            self._outbox.put_nowait(
+                schema.ToolCallProgress(tool_call_id=call.tool_call_id, status=status)
+            )
         return Answer(chosen.option_id) if chosen else None
 
     async def _elicit(self, question: Question) -> Answer | None:
@@ -250,7 +252,6 @@ class EditorSession:
 
 def _select(name: str, category: str, current: str, values: Iterable[str]) -> Any:
     return schema.SessionConfigOptionSelect(
-        type="select",
         id=name,
         name=name.title(),
         category=category,

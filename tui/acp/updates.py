@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from acp import helpers, schema
+from acp import schema
 
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
+from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.questions import Question
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.util.text import one_line, visible
@@ -44,48 +45,49 @@ class Translator:
 
     def replay(self, event: events.Stored) -> Iterator[Update]:
         if isinstance(event, events.PromptSubmitted):
-            yield helpers.update_user_message_text(event.shown or event.text)
+            yield _chunk(schema.UserMessageChunk, event.shown or event.text)
             for image in event.images:
-                yield helpers.update_user_message(
-                    helpers.image_block(image.base64, image.media_type)
-                )
+                yield schema.UserMessageChunk(content=_picture(image))
         elif (
             isinstance(event, events.ReplyFinished)
             and event.agent == MAIN
             and event.message.reasoning
         ):
-            yield helpers.update_agent_thought_text(event.message.reasoning)
+            yield _chunk(schema.AgentThoughtChunk, event.message.reasoning)
         yield from self.live(event)
 
     def live(self, event: events.Event) -> Iterator[Update]:
         match event:
             case events.TextStreamed(agent, text) if agent == MAIN:
                 self._has_streamed = True
-                yield helpers.update_agent_message_text(text)
+                yield _chunk(schema.AgentMessageChunk, text)
             case events.ReasoningStreamed(agent, text) if agent == MAIN:
-                yield helpers.update_agent_thought_text(text)
+                yield _chunk(schema.AgentThoughtChunk, text)
             case events.ReplyFinished(agent, message):
                 self._arguments |= {_id(agent, call.id): call.arguments for call in message.calls}
                 if agent == MAIN:
                     if message.text and not self._has_streamed:
-                        yield helpers.update_agent_message_text(message.text)
+                        yield _chunk(schema.AgentMessageChunk, message.text)
                     self._has_streamed = False
             case events.ReplyRetried():
                 yield self._notice(f"{event.reason} Trying again.", "warning")
+            case events.TurnSummarized():
+                yield self._notice(event.text, "info")
             case events.Noticed():
                 yield self._notice(event.text, event.level)
             case events.TodosChanged(todos):
-                entries = (helpers.plan_entry(t.text, status=_PROGRESS[t.status]) for t in todos)
-                yield helpers.update_plan(entries)
+                entries = (
+                    schema.PlanEntry(content=t.text, priority="medium", status=_PROGRESS[t.status])
+                    for t in todos
+                )
+                yield schema.AgentPlanUpdate(entries=[*entries])
             case events.SessionRenamed(title):
-                yield schema.SessionInfoUpdate(session_update="session_info_update", title=title)
+                yield schema.SessionInfoUpdate(title=title)
             case events.StatusChanged(tokens=used, window=int(size), cost=cost):
                 if self._usage != (used, size, cost):
                     self._usage = (used, size, cost)
                     price = None if cost is None else schema.Cost(amount=cost, currency="USD")
-                    yield schema.UsageUpdate(
-                        session_update="usage_update", used=used, size=size, cost=price
-                    )
+                    yield schema.UsageUpdate(used=used, size=size, cost=price)
             case _:
                 yield from self._call_updates(event)
 
@@ -94,11 +96,13 @@ class Translator:
             case events.CallOpened():
                 yield self._opened(event)
             case events.CallStarted(agent, call_id):
-                yield helpers.update_tool_call(_id(agent, call_id), status="in_progress")
+                yield schema.ToolCallProgress(
+                    tool_call_id=_id(agent, call_id), status="in_progress"
+                )
             case events.OutputStreamed(agent, call_id, text):
                 key = _id(agent, call_id)
                 self._output[key] = (self._output.get(key, "") + text)[-MAX_LIVE_CHARS:]
-                yield helpers.update_tool_call(key, content=[_code(self._output[key])])
+                yield schema.ToolCallProgress(tool_call_id=key, content=[_code(self._output[key])])
             case events.CallFinished(agent, call_id, result):
                 yield self._ended(_id(agent, call_id), result)
             case events.CallRefused(agent, call_id, _, reason, grants):
@@ -117,8 +121,13 @@ class Translator:
         title = one_line(
             f"{'' if event.agent == MAIN else 'subagent: '}{event.tool} {event.summary}"
         )
-        self._calls[key] = helpers.start_tool_call(
-            key, title, kind=kind, status="pending", locations=places, raw_input=arguments
+        self._calls[key] = schema.ToolCallStart(
+            tool_call_id=key,
+            title=title,
+            kind=kind,
+            status="pending",
+            locations=places,
+            raw_input=arguments,
         )
         return self._calls[key]
 
@@ -128,11 +137,9 @@ class Translator:
         remarks = (*result.notes, *(f"To allow it: {grant}" for grant in result.grants))
         content = [*self._diffs(result.diff), _code("\n".join((result.text.rstrip(), *remarks)))]
         for image in result.images:
-            content.append(
-                helpers.tool_content(helpers.image_block(image.base64, image.media_type))
-            )
+            content.append(schema.ContentToolCallContent(content=_picture(image)))
         status: schema.ToolCallStatus = "failed" if result.is_error else "completed"
-        return helpers.update_tool_call(key, status=status, content=content)
+        return schema.ToolCallProgress(tool_call_id=key, status=status, content=content)
 
     def asking(self, number: int, question: Question) -> schema.ToolCallUpdate:
         """The call that a question is about, or a stand-in for one such as the trust prompt."""
@@ -157,27 +164,39 @@ class Translator:
 
     def _diffs(self, diff: str) -> list[Any]:
         return [
-            helpers.tool_diff_content(str(self._workspace.resolve(path)), new, old)
+            schema.FileEditToolCallContent(
+                path=str(self._workspace.resolve(path)), old_text=old, new_text=new
+            )
             for path, old, new in _excerpts(diff)
         ]
 
     def _notice(self, text: str, level: Any) -> Update:
         """Without the client's support, routine notes go where they can't pass for the answer."""
         if self._shows_notices:
-            return schema.SessionUpdateNotice(session_update="notice", severity=level, title=text)
+            return schema.SessionUpdateNotice(severity=level, title=text)
         if level == "info":
-            return helpers.update_agent_thought_text(f"\n\n{text}\n\n")
-        return helpers.update_agent_message_text(f"\n\nkoda: {text}\n\n")
+            return _chunk(schema.AgentThoughtChunk, f"\n\n{text}\n\n")
+        return _chunk(schema.AgentMessageChunk, f"\n\nkoda: {text}\n\n")
 
 
 def _id(agent: str, call_id: str) -> str:
     return call_id if agent == MAIN else f"{agent}/{call_id}"
 
 
+def _chunk(kind: type[Update], text: str) -> Update:
+    return kind(content=schema.TextContentBlock(text=text))
+
+
+def _picture(image: Image) -> schema.ImageContentBlock:
+    return schema.ImageContentBlock(data=image.base64, mime_type=image.media_type)
+
+
 def _code(text: str, language: str = "") -> Any:
     """Editors render Markdown, so foreign text goes in a fence that it can't close."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return helpers.tool_content(helpers.text_block(f"{fence}{language}\n{visible(text)}\n{fence}"))
+    return schema.ContentToolCallContent(
+        content=schema.TextContentBlock(text=f"{fence}{language}\n{visible(text)}\n{fence}")
+    )
 
 
 def _excerpts(diff: str) -> Iterator[tuple[str, str | None, str]]:

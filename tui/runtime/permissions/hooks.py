@@ -77,7 +77,7 @@ class Hooks:
     def __init__(self, state: SessionState) -> None:
         self._state = state
         self._source: str | None = "startup"  # of the SessionStart event, until that has run
-        self._idle = anyio.CancelScope()
+        self._idle: anyio.CancelScope | None = None
         self._one_checkpoint = anyio.Lock()  # parallel calls must not record one change twice
 
     # Around a call
@@ -207,7 +207,8 @@ class Hooks:
 
         def follow(event: events.Event) -> None:
             if isinstance(event, events.PromptSubmitted):
-                self._idle.cancel()
+                if self._idle:
+                    self._idle.cancel()
             elif not self._state.bus.attended or not self._state.store.config.hook:
                 return
             elif isinstance(event, events.QuestionAsked):
