@@ -6,6 +6,8 @@ A `Koda` is one session in one workspace. A process may hold several.
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -14,6 +16,7 @@ import anyio
 from anyio import to_thread
 
 from tui.runtime.config.models import Config
+from tui.runtime.config.models import Grant as Grant
 from tui.runtime.config.presets import header_variables, key_variables
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.inventory import ToolRow as ToolRow
@@ -21,7 +24,9 @@ from tui.runtime.inventory import inventory
 from tui.runtime.permissions import rules_in_force
 from tui.runtime.permissions.rules_in_force import Permission as Permission
 from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.agents import MAIN, Agent, Role
 from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.instructions import PromptCommand, Resource
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.options import Options
 from tui.runtime.protocol.questions import Answer, Ask, Question
@@ -33,8 +38,9 @@ from tui.runtime.storage.session_file import SessionInfo as SessionInfo
 from tui.runtime.storage.session_file import encode as encode
 from tui.runtime.util.errors import ConfigError, KodaError, explain, first_of
 from tui.runtime.util.naming import counted
-from tui.runtime.util.secrets import remember, server_variables
+from tui.runtime.util.secrets import remember
 from tui.runtime.workspace.workspace import Workspace
+from tui.tools.mcp.entry_secrets import server_variables
 from tui.tools.registry import Registry
 from tui.tools.shell.jobs import Job as Job
 from tui.tools.shell.jobs import Jobs as Jobs
@@ -43,6 +49,9 @@ if TYPE_CHECKING:
     from tui.runtime.tasks.admin import Apply, Tasks
     from tui.runtime.tasks.merge import MergePlan
     from tui.runtime.undo.saved import SavedUndo
+    from tui.tools.mcp.admin import McpAdmin as McpAdmin
+    from tui.tools.mcp.admin import ServerRow as ServerRow
+    from tui.tools.mcp.pins import ToolListing as ToolListing
 
 
 Scope = Literal["task", "session", "turn", "tree"]
@@ -90,6 +99,25 @@ def saved_undo(
     return SavedUndo(Workspace(options.folder.resolve()), session, show, ask, attended)
 
 
+@asynccontextmanager
+async def mcp_admin(
+    options: Options, ask: Ask, warn: Callable[[str], None]
+) -> AsyncIterator["McpAdmin"]:
+    """What `Koda.mcp` gives, outside a session. No server starts unless it is asked for a list."""
+    from tui.tools.mcp.admin import McpAdmin
+    from tui.tools.mcp.connection import Host
+
+    store = ConfigStore(Workspace(options.folder.resolve()), replace(options, no_sandbox=False))
+    if store.settings_await_trust:
+        warn("The project's koda.toml is left out until you run `koda trust`.")
+    sandbox = Sandbox(store.workspace)
+    try:
+        yield McpAdmin(Host(store, sandbox, lambda _: None, ask))
+    finally:
+        with anyio.CancelScope(shield=True):
+            await sandbox.aclose()
+
+
 class Koda:
     """The constructor reads the configuration, so a console calls it in a thread."""
 
@@ -121,7 +149,9 @@ class Koda:
         )
         self._bus = bus = Bus(attended=options.attended)
         self.toolbox = Registry(self.store, self.sandbox, bus)
-        self.runtime = Runtime(self.store, self.sandbox, self.toolbox, bus)
+        self.runtime = Runtime(
+            self.store, self.sandbox, self.toolbox, self.toolbox.library, self.toolbox, bus
+        )
         self._session = self.runtime.session
         if self._task:
             self._task.watch(self.sandbox, bus)
@@ -266,6 +296,33 @@ class Koda:
         if (result := await self.perform(change)).outcome != "done":
             raise KodaError(result.error or "It was interrupted.")
 
+    # Commands, skills and roles
+
+    def commands(self) -> list[PromptCommand]:
+        """A `Prompt` that starts with `/NAME` runs one of these."""
+        return self.toolbox.library.commands()
+
+    def resources(self) -> list[Resource]:
+        """A `Prompt` that holds `@MENTION` attaches one of these."""
+        return self.toolbox.library.resources()
+
+    def instruction_files(self) -> list[tuple[str, str]]:
+        """The name and text of each one in the system prompt."""
+        return self.toolbox.library.loaded
+
+    def instruction_problems(self) -> list[str]:
+        return list(self.toolbox.library.problems)
+
+    def roles(self) -> list[Role]:
+        return list(self.toolbox.library.roles.values())
+
+    def role_notes(self, role: Role) -> list[str]:
+        """What koda does not do as the role's file says."""
+        return self.toolbox.library.role_notes.get(role.name, [])
+
+    def tools_of(self, role: Role) -> tuple[str, ...]:
+        return self._session.state.offer(Agent(MAIN, role), "ask").names
+
     # Tools and settings
 
     @property
@@ -278,6 +335,12 @@ class Koda:
         from tui.runtime.providers.discovery import known_models
 
         return await known_models(self.config)
+
+    @cached_property
+    def mcp(self) -> "McpAdmin":
+        from tui.tools.mcp.admin import McpAdmin
+
+        return McpAdmin(self.toolbox.servers.host, self.toolbox.servers)
 
     def tools(self) -> list[ToolRow]:
         return inventory(self._session)

@@ -1,13 +1,14 @@
 """An MCP server of the older generation that heeds no grant, and misbehaves on request.
 
 It needs only the standard library, so it starts quickly. Its flags: --banner, --flood, --hang,
---exit, --paged, --odd, --faults, --many=N, --describe=TEXT, --schema=JSON. It exits if a folder
-that it is given is missing.
+--exit, --paged, --odd, --faults, --library, --many=N, --describe=TEXT, --schema=JSON. It exits if
+a folder that it is given is missing.
 """
 
 import json
 import os
 import socket
+import subprocess
 import sys
 import time
 import urllib.request
@@ -149,6 +150,31 @@ def page(cursor):
     return {"tools": listed[start : start + 3], **more}
 
 
+PROMPTS = [
+    {"name": "plain", "description": "Says hello."},
+    {
+        "name": "triage",
+        "description": "Sorts an issue.",
+        "arguments": [{"name": "issue", "required": True}, {"name": "note"}],
+    },
+]
+LIBRARY = {
+    "prompts/list": lambda: {"prompts": PROMPTS},
+    "prompts/get": lambda name, arguments=None: {
+        "messages": [
+            {"role": "user", "content": {"type": "text", "text": f"{name} {json.dumps(arguments)}"}}
+        ]
+    },
+    "resources/list": lambda: {
+        "resources": [{"uri": f"notes://{name}", "name": name} for name in ("today", "diary")]
+    },
+    "resources/templates/list": lambda: {
+        "resourceTemplates": [{"uriTemplate": "issues://{number}", "name": "An issue"}]
+    },
+    "resources/read": lambda uri: {"contents": [{"uri": uri, "text": f"the text of {uri}"}]},
+}
+
+
 def prepare():
     if "--banner" in FLAGS:
         print(
@@ -164,6 +190,8 @@ def prepare():
         TOOLS["echo"][1]["description"] = FLAGS["--describe"]
     if "--schema" in FLAGS:
         TOOLS["echo"][1]["inputSchema"] = json.loads(FLAGS["--schema"])
+    if "--spawns" in FLAGS:
+        tool(lambda text: subprocess.check_output([text], text=True), "spawn")
     if "--faults" in FLAGS:
         for function in (raw, flood, hang_up):
             tool(function)
@@ -191,12 +219,18 @@ if __name__ == "__main__":
                 "capabilities": {"tools": {"listChanged": True}},
                 "serverInfo": {"name": "test", "version": "1"},
             }
+            if "--library" in FLAGS:
+                about["capabilities"] |= {"prompts": {}, "resources": {}}
             send(id=request["id"], result={"protocolVersion": "2025-11-25", **about})
         elif method == "tools/list":
             send(id=request["id"], result=page(params.get("cursor")))
         elif method == "tools/call":
             if (result := call(params["name"], params.get("arguments") or {})) is not None:
                 send(id=request["id"], result=result)
+        elif method in LIBRARY:
+            state["calls"] += not method.endswith("list")
+            given = {key: value for key, value in params.items() if key != "_meta"}
+            send(id=request["id"], result=LIBRARY[method](**given))
         elif method == "notifications/cancelled":
             state["cancelled"] += 1
         elif method and "id" in request:

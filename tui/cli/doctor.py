@@ -82,6 +82,7 @@ async def _sandbox(workspace: Workspace, options: Options) -> Finding:
 
 
 def _config(store: "ConfigStore") -> Iterator[Finding]:
+    from tui.runtime.protocol.bus import Bus
     from tui.tools.instructions.library import Library
 
     files = [store.user_file, *([store.project_file] if store.project_trusted else [])]
@@ -89,9 +90,7 @@ def _config(store: "ConfigStore") -> Iterator[Finding]:
     yield Finding("ok", "config", in_force or "no koda.toml; the defaults apply")
     if store.awaits_trust:
         yield Finding("warn", "config", "The project's settings are not in use. Run koda trust.")
-    library = Library(store)
-    library.load()
-    for problem in library.problems:
+    for problem in Library(store, Bus(attended=False)).check():
         yield Finding("warn", "config", problem)
     servers = {server.name for server in store.config.mcp_server}
     for grant in store.config.grant:

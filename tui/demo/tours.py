@@ -139,7 +139,7 @@ async def _start_without_a_sandbox(guide: Guide) -> None:
         await to_thread.run_sync(
             koda.store.edit, "user", lambda file: file["mcp_server"][0].add("sandbox", False)
         )
-        await koda.toolbox.servers.reload()
+        await koda.toolbox.servers.refresh()
     await guide.until(lambda: guide.chat.asker or guide.shows(_RUNNING), "the server")
     if guide.chat.asker:
         guide.caption("Running outside a sandbox takes an approval of its own.")

@@ -14,7 +14,8 @@ from tui.runtime.permissions import startup
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.agents import Mode
 from tui.runtime.protocol.bus import Bus
-from tui.runtime.protocol.tool import Toolbox
+from tui.runtime.protocol.instructions import Instructions
+from tui.runtime.protocol.tool import Service, ToolSource
 from tui.runtime.providers.selection import effort_in_use
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.session import Session
@@ -59,10 +60,18 @@ class Pending:
 
 
 class Runtime:
-    def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
+    def __init__(
+        self,
+        store: ConfigStore,
+        sandbox: Sandbox,
+        toolbox: ToolSource,
+        instructions: Instructions,
+        service: Service,
+        bus: Bus,
+    ) -> None:
         self._store = store
         self._sandbox = sandbox
-        self._toolbox = toolbox
+        self._service = service
         self._bus = bus
         self._waiting: deque[Pending] = deque()
         self._under_way: list[Pending] = []  # a command, and the prompts that have joined its turn
@@ -74,7 +83,7 @@ class Runtime:
         self._last_status: events.StatusChanged | None = None
         self._last_queue: tuple[str, ...] = ()
         self._wanted_mode: Mode = "ask"  # the latest asked for; auto mode may take a question
-        self.session = Session(store, sandbox, toolbox, bus)
+        self.session = Session(store, sandbox, toolbox, instructions, service, bus)
 
         bus.subscribe(self._follow)
 
@@ -157,7 +166,7 @@ class Runtime:
             starting.start_soon(self._sandbox.detect)
             if self._store.options.needs_model:  # listing the tools opens nothing to anyone
                 await startup.check_folder(self._store.workspace, self._bus)
-            await startup.check_trust(self._store, self._toolbox, self._bus)
+            await startup.check_trust(self._store, self._service, self._bus)
         await self.session.start(tasks)
         if reverted := await self._sandbox.unreported_reverts():
             self._bus.emit(events.Noticed(reverted, "warning"))
@@ -258,7 +267,7 @@ class Runtime:
         except ConfigError as error:
             raise KodaError(f"{error}\nThe settings in force are unchanged.") from None
         try:
-            await startup.check_trust(self._store, self._toolbox, self._bus)
+            await startup.check_trust(self._store, self._service, self._bus)
         finally:  # even if interrupted, as the roles and the model must follow what was loaded
             with anyio.CancelScope(shield=True):
                 await self.session.reload()

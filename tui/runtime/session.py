@@ -25,10 +25,11 @@ from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.agents import MAIN, Agent, Effort, Mode
 from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.instructions import Instructions
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.protocol.options import PICK_SESSION
 from tui.runtime.protocol.questions import NO, YES, Choice, Question, confirm
-from tui.runtime.protocol.tool import Refusal, Tool, Toolbox
+from tui.runtime.protocol.tool import Refusal, Service, Tool, ToolSource
 from tui.runtime.providers.selection import ModelChoice, Preparable
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.storage import export, session_file
@@ -46,8 +47,17 @@ _LEAVE_UNSAVED = Question(
 
 
 class Session:
-    def __init__(self, store: ConfigStore, sandbox: Sandbox, toolbox: Toolbox, bus: Bus) -> None:
+    def __init__(
+        self,
+        store: ConfigStore,
+        sandbox: Sandbox,
+        toolbox: ToolSource,
+        instructions: Instructions,
+        service: Service,
+        bus: Bus,
+    ) -> None:
         self._store = store
+        self._service = service
         self._emit, self._ask = bus.emit, bus.ask
         self.models = ModelChoice(store, bus.ask)
         self._warmed = False
@@ -63,7 +73,14 @@ class Session:
         self.conversation = Conversation(session_file.SessionFile(store.workspace), (), bus.emit)
         mode: Mode = "plan" if store.start_mode == "plan" else "ask"
         self.state = SessionState(
-            store, sandbox, toolbox, bus, self.undo, self.conversation.file.results, mode
+            store,
+            sandbox,
+            toolbox,
+            instructions,
+            bus,
+            self.undo,
+            self.conversation.file.results,
+            mode,
         )
         self.state.chosen_effort = store.options.effort
         self._broker = Broker(self.state, self._delegate)
@@ -74,12 +91,12 @@ class Session:
     async def start(self, tasks: TaskGroup) -> None:
         self._tasks = tasks
         options = self._store.options
-        await self.state.toolbox.reload()
+        await self._service.reload()
         if options.resume not in (None, PICK_SESSION):
             await self._open(options.resume)
         if options.agent:
             self._take_role(options.agent)
-        tasks.start_soon(self.state.toolbox.run)
+        tasks.start_soon(self._service.run)
         self._broker.hooks.notify_in(tasks)
         if options.plan:
             self.set_mode("plan")
@@ -109,7 +126,7 @@ class Session:
             try:
                 self._connect()  # first: whatever fails next, no model may get the old history
             finally:  # the old conversation's jobs end even if this one has no model
-                await self.state.toolbox.forget()
+                await self._service.reset()
                 await self.state.sandbox.reset()
 
     async def fork(self, title: str) -> None:
@@ -203,7 +220,7 @@ class Session:
         self._connect()
 
     async def reload_tools(self) -> None:
-        await self.state.toolbox.reload()
+        await self._service.reload()
         self._broker.approver.reconsider()
         self._emit(events.ToolsChanged())
 
@@ -220,10 +237,10 @@ class Session:
 
     def _take_role(self, name: str) -> None:
         if (role := self.state.role(name)) is None:
-            known = ", ".join((MAIN, *self.state.toolbox.roles))
+            known = ", ".join((MAIN, *self.state.instructions.roles))
             raise ConfigError(f"There is no agent named {name}. There are: {known}.")
         self.agent = Agent(MAIN, role)
-        self.state.toolbox.use_role(role.name)
+        self._service.use_role(role.name)
         self._save_settings()
 
     def _keep_role(self, name: str) -> None:
@@ -265,7 +282,7 @@ class Session:
         answer, reason = AssistantMessage(), ""
         try:
             await self._submit(prompt, number)
-            await self.state.toolbox.ready()
+            await self._service.ready()
             await self.loop.learn_window()
             self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
             answering = partial(self._answer, self.loop, steer)
@@ -297,6 +314,7 @@ class Session:
 
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
         await self._broker.hooks.check_prompt(self.agent, prompt.text)
+        prompt = await self.state.instructions.expand(prompt, self.run_for_user)
         self.state.deliver_context(self.agent)
         text, shown = redact(prompt.text), redact(prompt.shown)
         self._emit(events.PromptSubmitted(turn, text, shown, steering, prompt.images))
@@ -311,15 +329,16 @@ class Session:
             await self.run_for_user(call, tell_model=True, share=len(prompt.files))
 
     async def run_for_user(
-        self, call: ToolCall, *, tell_model: bool, share: int = 1, own: Tool | None = None
-    ) -> None:
+        self, call: ToolCall, *, tell_model: bool = False, share: int = 1, own: Tool | None = None
+    ) -> events.CallEnded:
         call = replace(call, id=f"user-{os.urandom(4).hex()}")
         budget = self.loop.window.budget(share) if self.loop else MAX_RESULT_CHARS
         ending = await self._broker.run(self.agent, call, budget, own=own)
         if tell_model and isinstance(ending, events.CallFinished):
-            did = "their own shell" if own else call.name
+            did = "their own shell" if own is self.state.toolbox.user_shell else call.name
             told = f"The user ran {did} with {call.arguments}:\n{as_told(ending.result)}"
             self.state.tell(self.agent, told, ending.result.images)
+        return ending
 
     async def run_shell(self, command: str) -> None:
         shell = self.state.toolbox.user_shell
@@ -341,7 +360,7 @@ class Session:
             for event in (events.Rewound(command.turn), *said):  # or it would take those too
                 self._emit(event)
             self.state.begin(self.state.saved_results)
-            self.state.toolbox.forget_folder_instructions()
+            self.state.instructions.forget_folder_instructions()
             self._connect()
 
     async def _delegate(self, call_id: str, task: str, role: str | None) -> str:

@@ -1,26 +1,30 @@
-"""Every tool of every origin, behind the runtime's `Toolbox` protocol."""
+"""Every tool of every origin, and the jobs, servers and files behind them."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio import to_thread
 
 from tui.runtime.config.models import Config
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.protocol.agents import Agent, Role
+from tui.runtime.config.watcher import ConfigWatcher
+from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.bus import Bus
-from tui.runtime.protocol.events import Noticed
+from tui.runtime.protocol.events import ConfigChanged, Event
 from tui.runtime.protocol.tool import Tool
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.tools.agent_tools import ASK_USER, TODO, delegate_tool
 from tui.tools.files import FILE_TOOLS
 from tui.tools.instructions.library import Library
 from tui.tools.instructions.skills import skill_tool
-from tui.tools.mcp.manager import Servers
 from tui.tools.search import SEARCH_TOOLS
 from tui.tools.shell.tools import Shell
 from tui.tools.web.tools import web_tools
+
+if TYPE_CHECKING:
+    from tui.tools.mcp.manager import Servers
 
 # At the console a late server just joins a later step; a headless run has no second chance.
 SERVER_WAIT_S = {True: 3, False: 120}
@@ -28,81 +32,87 @@ _ORDER = ("built-in", "custom", "mcp")
 
 
 class Registry:
+    """The runtime's `ToolSource` and its `Service`. `library` is its `Instructions`."""
+
     def __init__(self, store: ConfigStore, sandbox: Sandbox, bus: Bus) -> None:
-        self._bus = bus
+        self._store, self._sandbox, self._bus = store, sandbox, bus
         self._own: tuple[Tool, ...] = ()
         self._parts: tuple[Tool, ...] = ()
         self._tools: tuple[Tool, ...] = ()
         self._web = web_tools(store)
         self._waited = False
-        self._problems_told = 0
-        self.library = Library(store)
+        self._role = MAIN
+        self._watcher = ConfigWatcher(store, bus.emit)
+        self._servers: Servers | None = None
+        self._has_servers = anyio.Event()
+        self.library = Library(store, bus)
         self.shell = Shell(store, sandbox, bus.emit)
-        self.servers = Servers(store, sandbox, bus.emit, bus.ask)
+        bus.subscribe(self._follow)
 
     @property
-    def roles(self) -> Mapping[str, Role]:
-        return self.library.roles
+    def servers(self) -> "Servers":
+        """The way in to MCP, whose code a session with no server never imports."""
+        if not self._servers:
+            from tui.tools.mcp.manager import Servers
+
+            self._servers = Servers(self._store, self._sandbox, self._bus, self._watcher)
+            self._servers.role, self.library.servers = self._role, self._servers.prompts
+            self._has_servers.set()
+        return self._servers
 
     @property
     def user_shell(self) -> Tool:
         return self.shell.user_shell
 
     def tools(self) -> Sequence[Tool]:
-        parts = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own, *self.servers.tools())
+        served = self._servers.tools() if self._servers else ()
+        parts = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own, *served)
         if parts != self._parts:
             self._parts = parts
             self._tools = tuple(sorted(parts, key=lambda tool: _ORDER.index(tool.source)))
         return self._tools
 
-    def project_prompt(self, offered: Sequence[Tool]) -> str:
-        skills = ""
-        if any(tool.name == "skill" for tool in offered):
-            lines = (f"- {s.name}: {s.description}" for s in self.library.skills.values())
-            skills = "\n".join(["Skills. Load one before a task that it fits:", *lines])
-        return "\n\n".join(filter(None, (self.library.instructions, skills)))
-
-    async def folder_instructions(self, agent: Agent, path: Path) -> str:
-        if not self.library.has_unsent_instructions(agent.id, path):
-            return ""
-        text = await to_thread.run_sync(self.library.folder_instructions, agent.id, path)
-        self._tell_problems()
-        return text
-
-    def forget_folder_instructions(self) -> None:
-        self.library.forget_folder_instructions()
-
     def install_steps(self, config: Config) -> str:
-        return self.servers.install_steps(config)
+        if not config.mcp_server:
+            return ""
+        from tui.tools.mcp.setup.plan import install_steps
+
+        return install_steps(config)
 
     def use_role(self, name: str) -> None:
-        self.servers.role = name
+        self._role = name
+        self._follow_servers()
 
     async def ready(self) -> None:
-        if not self._waited:
+        if not self._waited and self._servers:
             self._waited = True
-            await self.servers.ready(SERVER_WAIT_S[self._bus.attended])
+            await self._servers.ready(SERVER_WAIT_S[self._bus.attended])
 
     async def reload(self) -> None:
-        await to_thread.run_sync(self.library.load)
-        self._problems_told = 0
-        skill = (skill_tool(self.library.skills),) if self.library.skills else ()
-        self._own = (delegate_tool(self.roles.values()), TODO, ASK_USER, *skill, *self._web)
-        self._tell_problems()
-        await self.servers.reload()
+        if self._store.config.mcp_server:
+            await to_thread.run_sync(import_module, "tui.tools.mcp.manager")
+        self._follow_servers()
+        await self.library.reload()
+        skill = (skill_tool(skills),) if (skills := self.library.model_skills) else ()
+        self._own = (delegate_tool(self.library.roles.values()), TODO, ASK_USER, *skill, *self._web)
 
-    async def forget(self) -> None:
-        self.forget_folder_instructions()
-        await to_thread.run_sync(self.library.load_instructions)  # /init may have written them
+    async def reset(self) -> None:
+        self.library.forget_folder_instructions()
+        await self.library.reload_instructions()  # /init may have written them
         await self.shell.forget()
 
     async def run(self) -> None:
-        """Hosts background jobs and servers, until cancelled."""
         async with anyio.create_task_group() as hosts:
             hosts.start_soon(self.shell.run)
+            hosts.start_soon(self._watcher.run)
+            await self._has_servers.wait()
             hosts.start_soon(self.servers.run)
 
-    def _tell_problems(self) -> None:
-        for problem in self.library.problems[self._problems_told :]:
-            self._bus.emit(Noticed(problem, "warning"))
-        self._problems_told = len(self.library.problems)
+    def _follow(self, event: Event) -> None:
+        if isinstance(event, ConfigChanged):
+            self._follow_servers()
+
+    def _follow_servers(self) -> None:
+        if self._servers or self._store.config.mcp_server:
+            self.servers.role = self._role
+            self.servers.follow()

@@ -11,7 +11,6 @@ from tests.support.views import (
     rewind,
     survives_a_tiny_terminal,
 )
-from tui.tools.instructions.library import INIT_PROMPT
 
 
 def document(path, body, **fields):
@@ -64,8 +63,9 @@ async def test_a_skill_never_shadows_a_command(skill, small, model):
     skill("skills", description="An impostor.")
     ui = await opened(await small(), "/skills", "An impostor.")
     await ui.press("enter")
-    await ui.see("is koda's own")
-    assert not model.requests and not ui.draft
+    await ui.until(lambda: ui.draft == "/skill:skills ")
+    await ui.turn("now")
+    assert "Do it well." in model.requests[0].user_texts[0]
 
 
 async def test_a_skills_text_is_literal(skill, console):
@@ -104,6 +104,7 @@ async def test_a_roles_text_is_literal(home, console):
 async def test_init_asks_for_instructions_under_its_own_name(small, model):
     ui = await small()
     await ui.turn("/init")
-    assert model.requests[0].user_texts == [INIT_PROMPT]
+    [sent] = model.requests[0].user_texts
+    assert "write AGENTS.md" in sent and "check = true" in sent
     await ui.see("/init")
     assert "Look over this project" not in ui.text

@@ -8,7 +8,7 @@ import pytest
 from tests.support.mcp import entry, granted
 from tui.runtime.util.errors import KodaError
 from tui.tools.connectors import calendar, contacts, mail, messages, notes
-from tui.tools.connectors.entries import ENTRIES
+from tui.tools.mcp.setup.catalog import CONNECTORS
 
 ICS = """\
 BEGIN:VCALENDAR
@@ -270,7 +270,7 @@ def test_an_id_past_the_end_of_its_file_says_to_search(store, name, text, read):
         read(f"0:{name}#99")
 
 
-@pytest.mark.parametrize("connector", ENTRIES, ids=lambda connector: connector.name)
+@pytest.mark.parametrize("connector", CONNECTORS, ids=lambda connector: connector.name)
 async def test_each_connector_works_in_the_sandbox_through_the_broker(koda, store, connector):
     for name, text in {"a.ics": ICS, "a.vcf": VCF, "a.eml": EML, "a.md": "# Café plans"}.items():
         (store / name).write_text(text)

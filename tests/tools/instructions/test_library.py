@@ -5,11 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.model import call, say
+from tests.tools.instructions.documents import put, role_from, skill_from
+from tui.runtime.config.foreign.markdown import BadDocument
 from tui.runtime.protocol import commands, events
 from tui.runtime.util.errors import ConfigError
-from tui.tools.instructions.documents import BadDocument
-from tui.tools.instructions.roles import read_role
-from tui.tools.instructions.skills import read_skill
 
 SKILL = """\
 ---
@@ -49,20 +48,13 @@ AS_SAVED = [
 ]
 
 
-def put(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode() if isinstance(text, str) else text)
-    return path
-
-
 @pytest.mark.parametrize("saved", AS_SAVED)
-def test_skills_and_roles_as_people_save_them_read_the_same(tmp_path, saved):
-    path, names = tmp_path / "SKILL.md", {"read_file", "edit_file", "lint"}
-    skill, role = read_skill(put(path, SKILL)), read_role(put(path, ROLE), names)
+def test_skills_and_roles_as_people_save_them_read_the_same(saved):
+    skill, role = skill_from(SKILL).command, role_from(ROLE)
     assert skill.description == 'Cut a release. Use when: the user says "ship" # or so, it\'s fine'
-    assert role[0].tools == names
-    assert read_skill(put(path, saved(SKILL))) == skill
-    assert read_role(put(path, saved(ROLE)), names) == role
+    assert role[0].tools == {"read_file", "edit_file", "lint"}
+    assert skill_from(saved(SKILL)).command == skill
+    assert role_from(saved(ROLE)) == role
 
 
 @pytest.mark.parametrize("folder", [".agents", ".koda", ".claude"])
@@ -89,7 +81,7 @@ async def test_an_untrusted_project_brings_no_skills_or_roles(koda, project):
     agent.send(commands.AnswerQuestion(asked.id, None))
     await agent.wait_for(events.StatusChanged)
     library = agent.koda.toolbox.library
-    assert (library.skills, list(library.roles)) == ({}, ["explorer", "reviewer"])
+    assert (library.model_skills, list(library.roles)) == ({}, ["explorer", "reviewer"])
 
 
 @pytest.mark.parametrize(
@@ -97,7 +89,7 @@ async def test_an_untrusted_project_brings_no_skills_or_roles(koda, project):
     [
         ("skills/bad/SKILL.md", "Just prose.", "no front matter"),
         ("skills/bad/SKILL.md", "---\nname: bad\n---\n", "no description"),
-        ("skills/bad/SKILL.md", '---\nname: bad\ndescription: "open\n---\n', "not YAML"),
+        ("commands/bad.md", "---\ndescription: d\n---\n", "no prompt"),
         ("skills/bad/SKILL.md", SKILL + "x" * 300_000, "over 256 KiB"),
         ("agents/bad.md", ROLE.replace("tools:", "tool:"), "Did you mean tools?"),
         ("agents/bad.md", ROLE, "don't exist: lint"),
@@ -110,7 +102,7 @@ async def test_one_bad_file_is_named_and_hides_no_other(koda, project, path, tex
     agent = await koda()
     assert f".koda/{path}: " in agent.notices
     assert cause in agent.notices
-    assert list(agent.koda.toolbox.library.skills) == ["release"]
+    assert list(agent.koda.toolbox.library.model_skills) == ["release"]
 
 
 async def test_nested_instructions_arrive_once_as_their_folder_is_reached(koda, model, project):
@@ -165,7 +157,7 @@ async def test_a_skill_that_cannot_be_looked_at_is_named_and_hides_no_other(koda
     (home / ".agents/skills/shut").mkdir()
     (home / ".agents/skills/shut/SKILL.md").symlink_to("x" * 300)  # fails for root too
     agent = await koda()
-    assert list(agent.koda.toolbox.library.skills) == ["release"]
+    assert list(agent.koda.toolbox.library.model_skills) == ["release"]
     assert "shut/SKILL.md: skipped: it can't be read" in agent.notices
 
 
@@ -184,36 +176,29 @@ async def test_a_role_that_is_a_pipe_is_not_waited_for(koda, home):
     assert "pipe.md: skipped: it is not a file" in (await koda()).notices
 
 
-@pytest.mark.parametrize("field", ["disallowedTools", "allowed_tools", "deny-tools"])
-def test_a_role_whose_limits_koda_cannot_keep_is_not_given_every_tool(tmp_path, field):
-    with pytest.raises(BadDocument, match="tools"):
-        read_role(put(tmp_path / "a.md", ROLE.replace("tools:", f"{field}:")), ())
-
-
-def test_a_cloned_skill_lists_its_own_files_and_not_gits(tmp_path):
+def test_a_cloned_skill_lists_its_own_files_and_not_gits(tmp_path, workspace):
     for name in (*(f".git/objects/{n}" for n in range(60)), "scripts/bump.sh", ".hidden"):
         put(tmp_path / name, "")
-    skill = read_skill(put(tmp_path / "SKILL.md", SKILL))
-    assert skill.instructions().endswith(f"in {tmp_path}: scripts/bump.sh")
+    [text] = skill_from(SKILL, path=tmp_path / "SKILL.md").fill("", workspace)
+    assert text.endswith(f"in {tmp_path}: scripts/bump.sh")
 
 
 prose = st.text("ab é:#'\"[]{}|>*&!%@`,-?\\", max_size=20)
 
 
 @given(start=st.sampled_from("a*&!%@`#-?"), lines=st.lists(prose, min_size=1, max_size=3))
-def test_any_prose_is_a_description_as_it_stands(tmp_path, start, lines):
+def test_any_prose_is_a_description_as_it_stands(start, lines):
     written = start + "\n  ".join(f"{line}." for line in lines)
-    skill = read_skill(put(tmp_path / "SKILL.md", f"---\nname: a\ndescription: {written}\n---\n"))
+    skill = skill_from(f"---\nname: a\ndescription: {written}\n---\n").command
     assert skill.description == " ".join(written.split())
 
 
 @given(
     st.lists(prose | st.sampled_from(["\n", "\n  ", "tools: ", "name: ", "model: ", "\0", "\x85"]))
 )
-def test_any_front_matter_makes_a_role_or_is_named_as_bad(tmp_path, parts):
-    path = put(tmp_path / "a.md", f"---\ndescription: d\n{''.join(parts)}\n---\n")
+def test_any_front_matter_makes_a_role_or_is_named_as_bad(parts):
     try:
-        role, _ = read_role(path, ())
+        role, _ = role_from(f"---\ndescription: d\n{''.join(parts)}\n---\n")
     except BadDocument:
         return
     assert all(isinstance(name, str) for name in (role.name, role.description, *(role.tools or ())))

@@ -181,7 +181,26 @@ def test_each_secret_that_is_left_out_gets_a_variable_of_its_own(values):
         return {"command": "npx", "args": args, "env": {"API_KEY": d}}
 
     (server,) = read({"s": entry(*values)}, keep_secrets=False).servers
-    variables = re.findall(r"\$\{(\w+)\}", " ".join(server.expandable))
+    variables = re.findall(r"\$\{(\w+)\}", server.model_dump_json())
     written = entry(*(f"${{{variable}}}" for variable in variables))
     assert (list(server.args), server.env) == (written["args"], written["env"])
     assert len(set(zip(variables, values, strict=True))) == len(set(variables))
+
+
+@pytest.mark.parametrize(
+    ("extra", "said", "timeout_s"),
+    [
+        ({"cwd": "/srv"}, "cwd was dropped", 120),
+        ({"envFile": ".env"}, "envFile was dropped", 120),
+        ({"autoApprove": ["a"]}, "autoApprove was dropped", 120),
+        ({"whatever": 1}, "whatever was dropped", 120),
+        ({"timeout": 30_000}, "timeout was read as 30 s", 30),
+        ({"timeout": "60"}, "timeout was read as 60 s", 60),
+        ({"tool_timeout_sec": 1800}, "tool_timeout_sec was read as 1800 s", 1800),
+        ({"timeout": "long"}, "timeout was dropped", 120),
+    ],
+)
+def test_a_setting_is_kept_or_named_as_dropped(extra, said, timeout_s):
+    found = read({"notes": NOTES | extra})
+    assert said in found.notes[0]
+    assert found.servers[0].timeout_s == timeout_s

@@ -46,24 +46,19 @@ async def calls_heard(agent):
     return json.loads((await agent.call("mcp__test__count")).result.text)["calls"] - 1
 
 
-@pytest.mark.parametrize(
-    ("config", "more"),
-    [("", []), (entry(), ["tui.tools.mcp.setup", "tui.tools.mcp.setup.entry_secrets"])],
-    ids=["none", "ungranted"],
-)
-def test_without_a_grant_none_of_the_machinery_is_imported(project, config, more):
+@pytest.mark.parametrize("config", ["", entry()], ids=["none", "ungranted"])
+def test_without_a_grant_the_sdk_is_not_imported(project, config):
     save_as_user(config)
     script = (
         "import sys, anyio; from tui.api import Koda, Options\n"
         "async def main():\n"
-        "    servers = Koda(Options()).toolbox.servers\n"
-        "    async with anyio.create_task_group() as tasks:\n"
-        "        tasks.start_soon(servers.run); await servers.ready(60); await servers.reload()\n"
-        "        tasks.cancel_scope.cancel()\n"
-        "anyio.run(main); print(*sorted(m for m in sys.modules if 'mcp' in m or 'jsonschema' in m))"
+        "    koda = Koda(Options(needs_model=False))\n"
+        "    async with koda.running(): await koda.tools_ready()\n"
+        "anyio.run(main); print(*sys.modules)"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=project, text=True)
-    assert loaded.split() == ["tui.tools.mcp", "tui.tools.mcp.manager", *more]
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=project, text=True).split()
+    assert not {"mcp", "jsonschema"} & set(loaded)
+    assert ("tui.tools.mcp.manager" in loaded) == bool(config)
 
 
 @pytest.mark.parametrize("grant", [None, {}, {"tools": ["echo"], "agent": "reviewer"}])
@@ -95,7 +90,7 @@ async def test_each_role_runs_under_its_own_grant(koda, mark):
     agent = await granted(await koda(entry(mark, grant={"tools": ["echo"]}) + other))
     (first,) = running(mark)
     servers = agent.koda.toolbox.servers
-    servers.role = "reviewer"
+    agent.koda.toolbox.use_role("reviewer")
     await granted(agent)
     assert [(t.name, t.roles) for t in servers.tools()] == [("mcp__test__count", {"reviewer"})]
     assert len(running(mark)) == 1
@@ -196,7 +191,7 @@ async def test_revoking_from_another_terminal_stops_the_server(koda, project, ma
 async def test_a_call_that_awaits_approval_is_refused_once_its_grant_changes(
     served, model, project, monkeypatch
 ):
-    monkeypatch.setattr("tui.tools.mcp.manager.WATCH_INTERVAL_S", 1000)
+    monkeypatch.setattr("tui.runtime.config.watcher.INTERVAL_S", 1000)
     agent = await served("write", write_paths=[project])
     model.script(call("mcp__test__write", text=str(project / "new")), say("Done."))
     agent.send(commands.Prompt("Go."))

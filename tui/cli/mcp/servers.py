@@ -4,20 +4,20 @@ import json
 import sys
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from tui.cli.mcp.shared import file_of, scope_option, with_store
+from tui.cli.mcp.shared import Scope, scope_option, with_admin
 from tui.cli.shared import say, table
-from tui.runtime.config.store import ConfigStore, Scope
 from tui.runtime.util import secrets
 from tui.runtime.util.errors import ConfigError, KodaError
 from tui.runtime.util.text import one_line
-from tui.tools.mcp import manifest
-from tui.tools.mcp.setup import importing
-from tui.tools.mcp.setup.typed import typed_server
-from tui.tools.mcp.wording import address, describe_grant
+
+if TYPE_CHECKING:
+    from tui.api import McpAdmin
+
+MAX_READ_BYTES = 2**27  # more than an import takes, so that a larger file is refused by its size
 
 
 class _EndsAtCommand(click.Command):
@@ -51,9 +51,9 @@ class _EndsAtCommand(click.Command):
 # As servers' own instructions spell it for other tools.
 @click.option("--scope", "-s", "spelt_scope", type=click.Choice(["user", "project"]), hidden=True)
 @click.option("--transport", "-t", expose_value=False, hidden=True)
-@with_store
-def add(
-    store: ConfigStore,
+@with_admin()
+async def add(
+    admin: "McpAdmin",
     scope: Scope,
     spelt_scope: Scope | None,
     no_sandbox: bool,
@@ -66,75 +66,69 @@ def add(
     if bearer:
         given["header"] += (f"Authorization: Bearer ${{{bearer}}}",)
     words, scope = [url, *command] if url else command, spelt_scope or scope
-    server = typed_server(words, Path.cwd(), sandbox=not no_sandbox, **given)
-    manifest.add(store, scope, [server])
-    say(f"{server.name}: {address(server)}")
-    say(f"Added to {file_of(store, scope)}. It has no grant, so it is inert.")
+    server = await admin.add(scope, words, Path.cwd(), sandbox=not no_sandbox, **given)
+    say(f"{server.name}: {server.address}")
+    say(f"Added to {admin.file_of(scope)}. It has no grant, so it is inert.")
     say(f"Next: koda mcp tools {server.name}, then koda mcp grant {server.name} --tool TOOL")
 
 
 @click.command("import")
 @click.argument("file", type=click.File("rb"))
 @scope_option
-@with_store
-def import_(store: ConfigStore, file: BinaryIO, scope: Scope) -> int:
+@with_admin()
+async def import_(admin: "McpAdmin", file: BinaryIO, scope: Scope) -> int:
     """Record the servers in another tool's mcpServers JSON; - is stdin."""
-    data = file.read(importing.MAX_FILE + 1)
-    source = getattr(file, "name", "<stdin>")
+    data, source = file.read(MAX_READ_BYTES), getattr(file, "name", "<stdin>")
     try:
-        found = importing.read_servers(
-            data, Path(source).absolute().parent, store.workspace.root, keep_secrets=scope == "user"
-        )
+        found = await admin.import_json(scope, data, (Path.cwd() / source).parent)
     except ConfigError as error:
         raise ConfigError(f"{source}: {error}") from None
-    taken = {server.name for server in store.config.mcp_server}
-    if new := [server for server in found.servers if server.name not in taken]:
-        manifest.add(store, scope, new)
-        say(table((server.name, address(server)) for server in new))
-        say(f"Added {len(new)} to {file_of(store, scope)}. None starts until it is granted.")
-    kept = (
-        f"{s.name}: left as it is, as koda has that name." for s in found.servers if s not in new
-    )
-    for note in (*kept, *found.notes):
+    if new := found.servers:
+        say(table((server.name, admin.server(server.name).address) for server in new))
+        say(f"Added {len(new)} to {admin.file_of(scope)}. None starts until it is granted.")
+    for note in found.notes:
         say(secrets.redact(note), err=True)
     return int(found.skipped > 0)
 
 
 @click.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print the entries and grants as JSON.")
-@with_store
-def list_(store: ConfigStore, as_json: bool) -> None:
+@with_admin()
+async def list_(admin: "McpAdmin", as_json: bool) -> None:
     """Show the servers and their grants. It starts nothing."""
     entries = []
-    for server in manifest.servers(store):
-        scope = store.scope_of("mcp_server", name=server.name)
-        grants = manifest.grants_of(store, server.name)
-        listing = manifest.pins_of(store, server.name).read()
-        doubts = listing.withheld(t for g in grants for t in g.tools) if listing else {}
+    for row in admin.servers():
+        server, scope, grants = row.entry, row.scope, row.grants
+        listing = await admin.last_listing(row.name)
+        withheld = listing.withheld(t for g in grants for t in g.tools) if listing else {}
         held = "runs elsewhere" if server.url else "sandboxed" if server.sandbox else "no sandbox"
         if as_json:
-            more = {"scope": scope, "grants": [g.model_dump() for g in grants], "withheld": doubts}
+            more = {
+                "scope": scope,
+                "grants": [g.model_dump() for g in grants],
+                "withheld": withheld,
+            }
             entries.append(_redacted(server.model_dump() | more))
             continue
-        say(f"{server.name} ({scope}, {held}): {one_line(address(server), 2000)}")
-        for grant in grants:
-            say(f"  {describe_grant(grant)}")
-        for tool, why in doubts.items():
+        say(f"{server.name} ({scope}, {held}): {one_line(row.address, 2000)}")
+        for line in row.grant_lines:
+            say(f"  {line}")
+        for tool, why in withheld.items():
             say(f"  withheld: {tool} ({why})")
         if not grants:
             say("  no grant, so it never starts")
     if as_json:
         click.echo(json.dumps(entries, indent=2))
-    elif not store.config.mcp_server:
+    elif not admin.servers():
         say("No servers yet. See `koda mcp catalog`, or `koda mcp add`.")
 
 
 @click.command()
 @click.argument("name")
-@with_store
-def remove(store: ConfigStore, name: str) -> None:
+@with_admin()
+async def remove(admin: "McpAdmin", name: str) -> None:
     """Delete a server's entry and its grants."""
-    manifest.remove(store, manifest.server_named(store, name).name)
+    await admin.remove(name)
     say(f"Removed {name}.")
 
 

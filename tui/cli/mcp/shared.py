@@ -1,15 +1,21 @@
 """What the `koda mcp` commands have in common."""
 
-from dataclasses import replace
+import sys
+from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import Any
+from typing import Any, Literal
 
+import anyio
 import click
 
+from tui.api import mcp_admin
 from tui.cli.shared import Handler, in_project, say
-from tui.runtime.config.store import ConfigStore, Scope
 from tui.runtime.protocol.options import Options
-from tui.runtime.workspace.workspace import Workspace, shorten_home
+from tui.runtime.protocol.questions import NO, YES, Answer, Question
+from tui.runtime.util.errors import ConfigError
+from tui.runtime.util.text import one_line
+
+Scope = Literal["user", "project"]
 
 scope_option = click.option(
     "--project",
@@ -18,18 +24,39 @@ scope_option = click.option(
     callback=lambda _context, _option, is_set: "project" if is_set else "user",
     help="Save it in the project's koda.toml.",
 )
+yes_option = click.option(
+    "--yes", "-y", is_flag=True, help="Confirm what is shown, without asking."
+)
 
 
-def with_store(handler: Handler) -> Handler:
-    @wraps(handler)
-    def loaded(options: Options, **rest: Any) -> Any:
-        store = ConfigStore(Workspace(options.folder.resolve()), replace(options, no_sandbox=False))
-        if store.project.has_config and not store.project_trusted:
-            say("The project's koda.toml is left out until you run `koda trust`.", err=True)
-        return handler(store, **rest)
+def with_admin(*, confirms: bool = False) -> Callable[[Callable[..., Awaitable[Any]]], Handler]:
+    """Gives an async handler the admin service. With `confirms`, running the command is the yes."""
 
-    return in_project(loaded)
+    def decorate(handler: Callable[..., Awaitable[Any]]) -> Handler:
+        @wraps(handler)
+        def run(options: Options, yes: bool = False, **rest: Any) -> Any:
+            asked: list[Question] = []
 
+            async def ask(question: Question) -> Answer:
+                # --yes covers what the command itself shows, and not a later host or sign-in.
+                is_first, at_terminal = not asked, sys.stdin.isatty()
+                asked.append(question)
+                say(f"{question.preview}\n\n{question.note}\n", err=not confirms)
+                if is_first and not (yes or confirms or at_terminal):
+                    raise ConfigError(
+                        "Nothing was done. To confirm the above from a script, add --yes."
+                    )
+                agreed = (is_first and (yes or confirms)) or (
+                    at_terminal and click.confirm(one_line(question.title), err=True)
+                )
+                return Answer((YES if agreed else NO).key)
 
-def file_of(store: ConfigStore, scope: Scope) -> str:
-    return shorten_home(store.project_file if scope == "project" else store.user_file)
+            async def serve() -> Any:
+                async with mcp_admin(options, ask, lambda text: say(text, err=True)) as admin:
+                    return await handler(admin, **rest)
+
+            return anyio.run(serve)
+
+        return in_project(run)
+
+    return decorate

@@ -77,7 +77,7 @@ class Loop:
         done = await compaction.compact(self.history, self.provider, quiet, self.window, focus)
         if done:
             self.state.emit(done)
-            self.state.toolbox.forget_folder_instructions()
+            self.state.instructions.forget_folder_instructions()
             await self.broker.hooks.start_session(self.agent, "compact")
         self._prepare()  # a summary takes time, in which the mode may have changed
         return done is not None

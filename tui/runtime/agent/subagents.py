@@ -21,7 +21,7 @@ async def delegate(
 ) -> str:
     state = parent.state
     if (role := state.role(role_name or MAIN)) is None:
-        known = ", ".join(state.toolbox.roles)
+        known = ", ".join(state.instructions.roles)
         raise ToolError(f"There is no role {role_name!r}. Leave it out, or use one of: {known}.")
     agent = Agent(f"sub-{os.urandom(3).hex()}", role)
     offer = state.offer(agent)

@@ -247,12 +247,6 @@ class McpServer(Table):
             raise ValueError("give it either a command or a url")
         return self
 
-    @property
-    def expandable(self) -> tuple[str, ...]:
-        """Every text that may hold `${VAR}`."""
-        secret = self.oauth_client.secret if self.oauth_client else ""
-        return (*self.args, *self.env.values(), *self.headers.values(), self.url or "", secret)
-
 
 class Grant(Granting):
     """What one agent may do with one MCP server. An empty field is a shut door."""
@@ -261,6 +255,15 @@ class Grant(Granting):
     agent: Name = Field(MAIN, description='"main", or the name of a role.')
     tools: tuple[str, ...] = Field((), description="The server's tools that the model is offered.")
     read_only: tuple[str, ...] = Field((), description="Those of them that run unasked.")
+    prompts: tuple[str, ...] = Field((), description="The server's prompts that you can run.")
+    resources: tuple[str, ...] = Field(
+        (), description="The URIs that you can attach. One may be a template, or end in *."
+    )
+
+    @property
+    def is_shut(self) -> bool:
+        """Whether it gives no reason to start the server."""
+        return not (self.tools or self.prompts or self.resources)
 
 
 class Server(Table):

@@ -21,8 +21,6 @@ from tui.runtime.workspace.workspace import Workspace, shorten_home
 
 MAX_ENTRIES = 10_000
 MAX_BYTES = 100 * 2**20
-ROLE_FOLDER = ".koda/agents"
-SHARED_SKILL_FOLDERS = (".claude/skills", ".agents/skills")
 SHOWN_WHOLE = (".koda/agents/", ".koda/commands/")  # these can name a model or run a command
 
 

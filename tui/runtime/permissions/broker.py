@@ -267,7 +267,7 @@ class Broker:
         if written := [file.path for file in written_files(effect)]:
             await state.sandbox.accept_changes(written)
         for path in [effect.path] if isinstance(effect, ReadsPath) else written:
-            if instructions := await state.toolbox.folder_instructions(agent, path):
+            if instructions := await state.instructions.folder_instructions(agent, path):
                 state.tell(agent, instructions)
 
 

@@ -9,7 +9,7 @@ from tui.runtime.config.store import ConfigStore
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.events import Noticed
 from tui.runtime.protocol.questions import Choice, Question, confirm
-from tui.runtime.protocol.tool import Toolbox
+from tui.runtime.protocol.tool import Service
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import dirs
@@ -45,7 +45,7 @@ async def check_folder(workspace: Workspace, bus: Bus) -> None:
         )
 
 
-async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
+async def check_trust(store: ConfigStore, service: Service, bus: Bus) -> None:
     if store.answers.problem:
         bus.emit(Noticed(store.answers.problem, "warning"))
     if not store.awaits_trust:
@@ -61,7 +61,7 @@ async def check_trust(store: ConfigStore, toolbox: Toolbox, bus: Bus) -> None:
     question = Question(
         "Trust this project's settings?",
         (Choice("y", "Yes, until they change"), Choice("n", "No, go on without them")),
-        await to_thread.run_sync(shown.preview, toolbox.install_steps),
+        await to_thread.run_sync(shown.preview, service.install_steps),
         "toml",
         "A yes approves every command, hook, server, rule, grant and endpoint shown here.",
     )

@@ -16,9 +16,10 @@ from tui.runtime.permissions.offer import Offer, offer
 from tui.runtime.protocol.agents import MAIN, Agent, Effort, Mode, Role
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.events import ContextAdded, Event, Noticed, ToolsChanged
+from tui.runtime.protocol.instructions import Instructions
 from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.results import GrantLine
-from tui.runtime.protocol.tool import Tool, Toolbox
+from tui.runtime.protocol.tool import Tool, ToolSource
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.undo.undo import Undo
 from tui.runtime.util.secrets import redact
@@ -29,7 +30,8 @@ from tui.runtime.workspace.workspace import Workspace
 class SessionState:
     store: ConfigStore
     sandbox: Sandbox
-    toolbox: Toolbox
+    toolbox: ToolSource
+    instructions: Instructions
     bus: Bus
     undo: Undo
     saved_results: Path  # of the open session
@@ -55,7 +57,7 @@ class SessionState:
         self.bus.emit(event)
 
     def role(self, name: str) -> Role | None:
-        return {MAIN: Role(), **self.toolbox.roles}.get(name.strip().lower())
+        return {MAIN: Role(), **self.instructions.roles}.get(name.strip().lower())
 
     def effort(self, agent: Agent) -> Effort | None:
         """The user's choice outranks the top-level role's effort, but not a subagent's."""
@@ -72,7 +74,7 @@ class SessionState:
         return self._offers[position]
 
     def system_prompt(self, agent: Agent, offered: Offer) -> str:
-        project_prompt = self.toolbox.project_prompt(offered.tools)
+        project_prompt = self.instructions.project_prompt(offered.tools)
         facts = self.facts.text(with_commands="run_command" in offered.names)
         return redact(system_prompt(self.workspace, agent, self.mode, project_prompt, facts))
 

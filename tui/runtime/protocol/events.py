@@ -312,6 +312,11 @@ class StatusChanged(Event):
 
 
 @dataclass(frozen=True)
+class ConfigChanged(Event):
+    """Other settings are in force, by an edit on disk or by koda's own."""
+
+
+@dataclass(frozen=True)
 class ToolsChanged(Event):
     """The configuration, a server's state, or the list of jobs has changed."""
 

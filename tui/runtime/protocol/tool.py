@@ -1,6 +1,6 @@
 """The protocol between the loop and the tools."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tui.runtime.config.models import Config
-from tui.runtime.protocol.agents import Agent, Role
+from tui.runtime.protocol.agents import Agent
 from tui.runtime.protocol.effects import Effect
 from tui.runtime.protocol.events import Emit, Source
 from tui.runtime.protocol.messages import Json, ToolSpec
@@ -90,12 +90,7 @@ class Tool:
         return self.spec.name
 
 
-class Toolbox(Protocol):
-    """All that the runtime knows of the tools folder."""
-
-    @property
-    def roles(self) -> Mapping[str, Role]: ...
-
+class ToolSource(Protocol):
     @property
     def user_shell(self) -> Tool:
         """Runs `{"command": ...}` as the user would. Never offered."""
@@ -103,14 +98,9 @@ class Toolbox(Protocol):
     def tools(self) -> Sequence[Tool]:
         """Every tool that anyone could be offered, in order. The same object until they change."""
 
-    def project_prompt(self, offered: Sequence[Tool]) -> str:
-        """The project's part of the system prompt: its instructions, and the skills on offer."""
 
-    async def folder_instructions(self, agent: Agent, path: Path) -> str:
-        """Instructions for the folders down to `path` that this agent has not been given yet."""
-
-    def forget_folder_instructions(self) -> None:
-        """What was given may no longer be in the model's context."""
+class Service(Protocol):
+    """The life cycle of what lies behind the tools: jobs, servers and files on disk."""
 
     def install_steps(self, config: Config) -> str:
         """For the trust prompt: what these settings would have koda install, and from where."""
@@ -127,5 +117,5 @@ class Toolbox(Protocol):
     async def run(self) -> None:
         """Host what outlives a call, until cancelled."""
 
-    async def forget(self) -> None:
+    async def reset(self) -> None:
         """The conversation has been replaced: drop what belonged to it."""

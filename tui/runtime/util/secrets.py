@@ -9,13 +9,9 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from tui.runtime.util.errors import ConfigError
-
-if TYPE_CHECKING:
-    from tui.runtime.config.models import Config
 
 MARKER = "[redacted]"
 KEYRING_SERVICE = "koda"
@@ -200,16 +196,6 @@ def secret_variables(text: str, name: str = "") -> set[str]:
         for reference in REFERENCE.finditer(text)
         if (variable := reference["variable"])
         and is_credential(_telling_name(reference, name), os.environ.get(variable) or "unset")
-    }
-
-
-def server_variables(config: "Config") -> set[str]:
-    """The variables that hold MCP servers' secrets."""
-    return {
-        variable
-        for server in config.mcp_server
-        for text in server.expandable
-        for variable in secret_variables(text)
     }
 
 

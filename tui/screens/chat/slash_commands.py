@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from tui.runtime.protocol import commands
 from tui.runtime.protocol.events import PromptSubmitted
 from tui.runtime.util.errors import KodaError, explain
-from tui.runtime.util.text import one_line
 from tui.runtime.workspace.workspace import shorten_home
 from tui.screens.slash import Chat, Slash
 from tui.widgets.composer.draft import PromptDraft
@@ -20,7 +19,6 @@ from tui.widgets.themes import theme_name
 
 if TYPE_CHECKING:
     from tui.api import Koda
-    from tui.tools.instructions.skills import Skill
 
 
 def _help(chat: Chat, _: str) -> None:
@@ -157,12 +155,6 @@ def _agent(chat: Chat, name: str) -> None:
         chat.show(RolesScreen(chat.koda), take)
 
 
-def _init(chat: Chat, _: str) -> None:
-    from tui.tools.instructions.library import INIT_PROMPT
-
-    chat.prompt(INIT_PROMPT, shown="/init")
-
-
 async def _theme(chat: Chat, name: str) -> None:
     from tui.screens.views.help import ThemePicker
 
@@ -220,9 +212,8 @@ COMMANDS = (
     Slash("permissions", "List and revoke rules, approvals and grants", _permissions),
     Slash("jobs", "Watch or stop background commands", _jobs),
     Slash("log", "List every connection, allowed or refused", _log),
-    Slash("skills", "List the skills", _skills),
+    Slash("skills", "List the commands and skills", _skills),
     Slash("agent", "List the roles, or switch to one", _agent, "[name]"),
-    Slash("init", "Have the agent draft AGENTS.md", _init),
     Slash("theme", "Choose the colours", _theme, "[name]"),
     Slash("reload", "Read koda.toml again", lambda c, _: c.send(commands.Reload())),
     Slash("quit", "Leave koda", lambda c, _: c.quit()),
@@ -231,13 +222,15 @@ COMMANDS = (
 ALIASES = {"exit": "quit", "clear": "new", "resume": "sessions", "models": "model"}
 
 
-async def _run_skill(skill: Skill, chat: Chat, request: str) -> None:
-    text = await asyncio.to_thread(skill.prompt, request)
-    chat.prompt(text, shown=f"/{skill.name} {request}".strip())
+def _send_as_typed(name: str, chat: Chat, arguments: str) -> None:
+    chat.prompt(f"/{name} {arguments}".strip())
 
 
 def skill_commands(koda: Koda) -> list[Slash]:
+    """The commands, skills and MCP prompts, which the runtime expands."""
+    taken = {command.name for command in COMMANDS}
+    named = {each.typed_name(taken): each for each in koda.commands() if each.for_user}
     return [
-        Slash(name, one_line(skill.description), partial(_run_skill, skill), "[request]")
-        for name, skill in sorted(koda.toolbox.library.skills.items())
+        Slash(name, each.description, partial(_send_as_typed, name), each.hint)
+        for name, each in named.items()
     ]

@@ -1,11 +1,11 @@
-"""/skills and /agent: the skills and the roles that koda has found."""
+"""/skills and /agent: the commands, skills and roles that koda has found."""
 
 from collections.abc import Collection, Iterator
 
 from textual.content import Content
 
 from tui.api import Koda
-from tui.runtime.protocol.agents import MAIN, Agent, Role
+from tui.runtime.protocol.agents import MAIN, Role
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines, paragraph
 from tui.widgets.strips.strip import MUTED
@@ -27,46 +27,53 @@ def _note(koda: Koda, where: str, room: int) -> list[Content]:
     return rows
 
 
+def _model(role: Role) -> str:
+    if role.model and role.model.startswith("~"):
+        return f"{role.model[1:]}, if the conversation's provider serves it"
+    return role.model or "the conversation's"
+
+
 class SkillsScreen(Table[str]):
-    """Dismisses with a skill's name. `taken` names the commands that no skill replaces."""
+    """Dismisses with the name to type. `taken` holds the names of the console's own commands."""
 
     def __init__(self, koda: Koda, taken: Collection[str]) -> None:
         super().__init__("Skills", [("Enter", "use it"), ("Shift+↑↓", "scroll the detail")])
-        self._koda, self._taken = koda, taken
-        self._skills = dict(sorted(koda.toolbox.library.skills.items()))
-        self._problems = list(koda.toolbox.library.problems)
+        self._koda = koda
+        found = (command for command in koda.commands() if command.kind != "built-in")
+        self._commands = {command.typed_name(taken): command for command in found}
+        self._problems = koda.instruction_problems()
         self.empty = "No skills yet."
 
     def headings(self) -> dict[str, int]:
-        return {"Skill": _name_width(["Skill", *self._skills], self.room), "Use": REST}
+        return {"Skill": _name_width(["Skill", *self._commands], self.room), "Use": REST}
 
     def rows(self) -> Iterator[Item[str]]:
-        for name, skill in self._skills.items():
-            shown = cell(name, MUTED) if name in self._taken else cell(f"/{name}", "$text-primary")
-            yield Item(name, cells=(shown, cell(skill.description)), keywords=skill.description)
+        for name, command in self._commands.items():
+            shown = cell(f"/{name}", "$text-primary") if command.for_user else cell(name, MUTED)
+            cells = (shown, cell(command.description))
+            yield Item(name, cells=cells, keywords=command.description)
         for problem in self._problems:
             yield Item(problem, cell(f"! {problem}", "$text-warning"))
 
     def detail(self, item: Item[str]) -> Content:
-        if not (skill := self._skills.get(item.value)):
+        if not (command := self._commands.get(item.value)):
             return lines(paragraph(f"{item.value}\nMend it, then /reload.", self.room))
-        pairs = [("use", skill.description), ("file", self._koda.workspace.show(skill.path))]
-        if skill.name in self._taken:
-            pairs.append(("note", self._clash(skill.name)))
-        return lines(facts([*pairs, ("text", skill.body.strip())], self.room))
+        pairs = [
+            ("use", command.description),
+            ("server" if command.kind == "mcp" else "file", command.source),
+            *(("note", note) for note in command.notes),
+            ("text", command.text),
+        ]
+        return lines(facts([pair for pair in pairs if pair[1]], self.room))
 
     def note(self) -> list[Content]:
         return _note(self._koda, _WHERE_SKILLS, self.room)
 
     def choose(self, item: Item[str]) -> None:
-        if item.value in self._taken:
-            self.notify(self._clash(item.value), severity="warning")
-        elif item.value in self._skills:
+        if (command := self._commands.get(item.value)) and command.for_user:
             self.dismiss(item.value)
-
-    @staticmethod
-    def _clash(name: str) -> str:
-        return f"/{name} is koda's own, so only the model can load this skill. Rename it to run it."
+        elif command:
+            self.notify("Only the model can load this skill.", severity="warning")
 
 
 class RolesScreen(Table[str]):
@@ -74,7 +81,7 @@ class RolesScreen(Table[str]):
 
     def __init__(self, koda: Koda) -> None:
         self._koda, self._in_use = koda, koda.status.role
-        self._roles = {MAIN: _MAIN, **koda.toolbox.roles}
+        self._roles = {role.name: role for role in (_MAIN, *koda.roles())}
         hints = [("Enter", "switch"), ("Shift+↑↓", "scroll the detail")]
         super().__init__("Agents", hints, start=self._in_use)
 
@@ -89,15 +96,16 @@ class RolesScreen(Table[str]):
 
     def detail(self, item: Item[str]) -> Content:
         role, config = self._roles[item.value], self._koda.config
-        offer = self._koda.runtime.session.state.offer(Agent(MAIN, role), "ask")
-        # A role's servers run only while it is in use, so its grants speak for their tools.
-        tools = [tool.name for tool in offer.tools if tool.source != "mcp"]
+        # A role's servers run only while it is in use, so their tools are listed from its grants.
+        tools = [name for name in self._koda.tools_of(role) if not name.startswith("mcp__")]
         grants = [g for g in config.grant if g.agent == role.name and g.tools]
         pairs = [
-            ("model", role.model or "the conversation's"),
+            ("model", _model(role)),
             ("tools", ", ".join(tools) or "none"),
             ("MCP", "\n".join(f"{g.server}: {', '.join(g.tools)}" for g in grants) or "no grant"),
         ]
+        pairs += [("effort", role.effort)] if role.effort else []
+        pairs += [("note", note) for note in self._koda.role_notes(role)]
         if role.prompt.strip():
             pairs.append(("prompt", role.prompt.strip()))
         return lines(facts(pairs, self.room))

@@ -114,21 +114,17 @@ class ToolsScreen(Table[str]):
         return rows + paragraph(f"This model is held to its tools by {by}.", self.room, MUTED)
 
     def _troubles(self) -> Iterator[str]:
-        connections = self._koda.toolbox.servers.connections
-        for server in self._koda.config.mcp_server:
-            name, connection = server.name, connections.get(server.name)
-            if connection is None:
+        for server in self._koda.mcp.servers() if self._koda.config.mcp_server else ():
+            name = server.name
+            if server.state is None:
                 yield f"{name} has no grant for this agent, so it is not started"
-            elif connection.state in ("starting", "installing"):
-                yield f"{name} is {connection.state}"
-            elif connection.state in ("failed", "declined"):
-                yield f"{name} is not running: {one_line(connection.problem).rstrip('.')}"
-            else:
-                doubts = (
-                    (tool, connection.listing.pin_mismatch(tool)) for tool in connection.grant.tools
-                )
-                if withheld := [f"{tool} ({mismatch})" for tool, mismatch in doubts if mismatch]:
-                    yield f"Withheld from {name}: {', '.join(withheld)}"
+            elif server.state in ("starting", "installing"):
+                yield f"{name} is {server.state}"
+            elif server.state in ("failed", "declined"):
+                yield f"{name} is not running: {one_line(server.problem).rstrip('.')}"
+            elif why := server.listing.withheld(server.granted):
+                withheld = (f"{tool} ({mismatch})" for tool, mismatch in why.items())
+                yield f"Withheld from {name}: {', '.join(withheld)}"
 
     def highlight(self, item: Item[str]) -> None:
         tries = [("Enter", "try it")] if self._entries[item.value].source != "built-in" else []

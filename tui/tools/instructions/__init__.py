@@ -1,1 +1,1 @@
-"""Markdown that shapes an agent: project instructions, skills and roles."""
+"""Markdown that shapes an agent: project instructions, commands, skills and roles."""

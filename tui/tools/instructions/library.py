@@ -1,130 +1,235 @@
-"""Finds the instructions, skills and roles that apply to a workspace."""
+"""The instructions, commands, skills and roles that apply to a workspace."""
 
-import os
-from collections.abc import Callable, Iterator
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol
 
-from tui.runtime.config.models import BUILT_IN_TOOLS
+from anyio import to_thread
+
+from tui.runtime.config.foreign.documents import DocumentFile, find_documents, home_documents
+from tui.runtime.config.foreign.markdown import BadDocument
+from tui.runtime.config.foreign.rules import read_rules
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.config.trust import ROLE_FOLDER
-from tui.runtime.protocol.agents import Role
-from tui.runtime.util import dirs
-from tui.runtime.workspace.secret_files import is_secret
-from tui.tools.instructions.documents import BadDocument, named, read_text
+from tui.runtime.permissions.deny import DenyRules
+from tui.runtime.protocol.agents import Agent, Role
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.commands import Prompt
+from tui.runtime.protocol.events import CallFinished, CallRefused, Noticed
+from tui.runtime.protocol.instructions import PromptCommand, Resource, RunCall
+from tui.runtime.protocol.messages import ToolCall
+from tui.runtime.protocol.questions import Choice, Question
+from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import Tool
+from tui.runtime.util.errors import KodaError
+from tui.runtime.util.naming import some
+from tui.tools.instructions.instruction_files import InstructionFiles, mentioned_files
 from tui.tools.instructions.roles import SHIPPED, read_role
-from tui.tools.instructions.skills import SKILL_FOLDERS, Skill, read_skill
+from tui.tools.instructions.skills import BUILT_IN, Skill, read_skill
 
-INSTRUCTIONS = "AGENTS.md"
-MAX_SKILLS = 500
-MAX_ROLES = 100
-T = TypeVar("T")
+MAX_ATTACHED_FILES = 100
+MAX_PROBLEMS_TOLD = 5
+_SLASH = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
 
-INIT_PROMPT = (
-    f"Look over this project and write {INSTRUCTIONS} at its root, for a coding agent that is new "
-    "to it; if there is one, improve it. Give the commands to build, test and lint, the layout, "
-    "and the conventions that can't be guessed from one file. Put in only what you have checked, "
-    "and keep it under 60 lines."
-)
+
+class ServerPrompts(Protocol):
+    """The prompts and resources of the MCP servers."""
+
+    def commands(self) -> list[PromptCommand]: ...
+
+    def resources(self) -> list[Resource]: ...
+
+    async def fetch_prompt(self, command: str, arguments: str, run: RunCall) -> ToolResult | None:
+        """None if `command` names no server."""
+
+    async def attach_resources(self, text: str, run: RunCall) -> None: ...
 
 
 class Library:
-    """Its methods read the disk. One bad file lands in `problems`, and hides no other."""
+    """One bad file lands in `problems`, and hides no other."""
 
-    def __init__(self, store: ConfigStore) -> None:
-        self._store = store
+    def __init__(self, store: ConfigStore, bus: Bus) -> None:
+        self._store, self._bus = store, bus
+        self.servers: ServerPrompts | None = None  # set once a server is configured
         self._workspace = store.workspace
-        self._given: set[tuple[str, Path]] = set()
-        self.instructions = ""
-        self.skills: dict[str, Skill] = {}
+        self._files = InstructionFiles(self._workspace, self._note, self._is_denied)
+        self._told = 0
+        self.skills = {skill.command.name: skill for skill in BUILT_IN}  # commands too
         self.roles: dict[str, Role] = {}
+        self.role_notes: dict[str, list[str]] = {}
         self.problems: list[str] = []
 
-    def load(self) -> None:
-        self.problems = []
-        bases = {Path.home().resolve(): None}
-        if self._store.matches_disk():
-            bases[self._workspace.root] = None
-        elif self._store.project_trusted:
-            self.problems.append("The project has changed: its skills and roles wait for /reload.")
-        self.skills = {skill.name: skill for base in bases for skill in self._skills(base)}
-        self.roles = {r.name: r for r in (*SHIPPED, *(r for b in bases for r in self._roles(b)))}
-        self.load_instructions()
+    @property
+    def loaded(self) -> list[tuple[str, str]]:
+        """The name and text of each instruction file in the system prompt."""
+        return self._files.loaded
 
-    def load_instructions(self) -> None:
-        folders = [dirs.config_dir(), *self._repository_above(), self._workspace.root]
-        self.instructions = "\n\n".join(filter(None, map(self._instructions_in, folders)))
+    @property
+    def model_skills(self) -> dict[str, Skill]:
+        return {name: skill for name, skill in self.skills.items() if skill.for_model}
 
-    def folder_instructions(self, agent_id: str, path: Path) -> str:
-        """The instructions of the folders between the root and `path`, each given once."""
-        root = self._workspace.root
-        folders = [p for p in reversed((path, *path.parents)) if root in p.parents]
-        new = [folder for folder in folders if (agent_id, folder) not in self._given]
-        self._given.update((agent_id, folder) for folder in new)
-        return "\n\n".join(filter(None, map(self._instructions_in, new)))
+    def commands(self) -> list[PromptCommand]:
+        own = sorted((skill.command for skill in self.skills.values()), key=lambda c: c.name)
+        prompts = self.servers.commands() if self.servers else []
+        return own + [command for command in prompts if command.name not in self.skills]
 
-    def has_unsent_instructions(self, agent_id: str, path: Path) -> bool:
-        """Cheap: it looks only at `path`, which has just been used."""
-        folder = path if os.path.isdir(path) else path.parent  # noqa: PTH112 (never raises)
-        return self._workspace.root in folder.parents and (agent_id, folder) not in self._given
+    def resources(self) -> list[Resource]:
+        return self.servers.resources() if self.servers else []
+
+    async def reload(self) -> None:
+        self.problems, self._told = [], 0
+        await to_thread.run_sync(self._load_documents)
+        await self.reload_instructions()
+
+    async def reload_instructions(self) -> None:
+        await to_thread.run_sync(self._files.load)
+        while await self._allowed_imports():
+            await to_thread.run_sync(self._files.load)
+        self._tell_problems()
+
+    def check(self) -> list[str]:
+        """Reads every file, asks nothing, and returns the problems. It blocks."""
+        self._load_documents()
+        self._files.load()
+        return self.problems
+
+    def _load_documents(self) -> None:
+        """Reads the commands, skills and roles. It blocks."""
+        config = self._store.config
+        skills = {skill.command.name: skill for skill in BUILT_IN}
+        roles, notes = {role.name: role for role in SHIPPED}, {}
+        # As in Claude Code, a skill wins over a command of the same name.
+        for file in sorted(self._documents(), key=lambda file: file.kind == "skill"):
+            try:
+                if file.kind != "role":
+                    skill = read_skill(file, self._workspace)
+                    skills[skill.command.name] = skill
+                    continue
+                role, said = read_role(file, [tool.name for tool in config.tools])
+                roles[role.name], notes[role.name] = role, said
+                for note in said if file.origin == ".koda" else ():  # /agent shows the others'
+                    self._note(file.path, note)
+            except BadDocument as fault:
+                self._note(file.path, f"skipped: {fault}")
+        self.skills, self.roles, self.role_notes = skills, roles, notes
+        in_use = self._store.options.project_config
+        self.problems[:0] = read_rules(self._workspace, project=in_use).warnings
+
+    def project_prompt(self, offered: Sequence[Tool]) -> str:
+        skills = ""
+        if any(tool.name == "skill" for tool in offered):
+            lines = (f"- {n}: {s.command.description}" for n, s in self.model_skills.items())
+            skills = "\n".join(["Skills. Load one before a task that it fits:", *lines])
+        return "\n\n".join(filter(None, (self._files.prompt, skills)))
+
+    async def folder_instructions(self, agent: Agent, path: Path) -> str:
+        if not self._files.has_unsent(agent.id, path):
+            return ""
+        texts = [await to_thread.run_sync(self._files.for_path, agent.id, path)]
+        if allowed := await self._allowed_imports():
+            texts.append(await to_thread.run_sync(self._files.imports, allowed))
+        self._tell_problems()
+        return "\n\n".join(filter(None, texts))
 
     def forget_folder_instructions(self) -> None:
-        self._given.clear()
+        self._files.forget()
 
-    def _repository_above(self) -> list[Path]:
-        """Started in a package of a larger repository, the repository's instructions apply too."""
+    async def expand(self, prompt: Prompt, run: RunCall) -> Prompt:
+        typed = prompt.shown or prompt.text  # what is in a paste was not written as a mention
+        if named := _SLASH.fullmatch(prompt.text.strip()):
+            name, arguments = named[1], named[2] or ""
+            skill = self.skills.get(name.lower()) or self.skills.get(
+                name.lower().removeprefix("skill:")
+            )
+            if skill:
+                prompt = replace(await self._fill(skill, arguments, prompt, run), shown=typed)
+            elif self.servers and (
+                fetched := await self.servers.fetch_prompt(name, arguments, run)
+            ):
+                images = prompt.images + fetched.images
+                prompt = replace(prompt, text=fetched.text, shown=typed, images=images)
+        if self.servers:
+            await self.servers.attach_resources(typed, run)
+        return prompt
+
+    async def _fill(self, skill: Skill, arguments: str, prompt: Prompt, run: RunCall) -> Prompt:
+        if not skill.command.for_user:
+            raise KodaError(f"Only the model can load the {skill.command.name} skill.")
         root = self._workspace.root
-        top = next((p for p in (root, *root.parents) if (p / ".git").exists()), root)
-        return [p for p in reversed(root.parents) if p.is_relative_to(top)]
+        parts = await to_thread.run_sync(skill.fill, arguments, self._workspace)
+        named = await to_thread.run_sync(list, mentioned_files(" ".join(parts[::2]), root))
+        files = dict.fromkeys((*prompt.files, *(self._workspace.shorten(str(p)) for p in named)))
+        parts[1::2] = [await _output_of(each, run, len(parts) // 2) for each in parts[1::2]]
+        return replace(prompt, text="".join(parts), files=tuple(files)[:MAX_ATTACHED_FILES])
 
-    def _instructions_in(self, folder: Path) -> str:
-        if not (path := named(folder, INSTRUCTIONS)):
-            return ""
-        # These need no trust, so a link in a cloned project must not lead to the user's own files.
-        if folder != dirs.config_dir():
-            bounds = min(folder, self._workspace.root, key=lambda p: len(p.parts))
-            if not self._stays_in(path, bounds):
-                return ""
-        text = (self._read(path, read_text) or "").strip()
-        return text and f"Instructions from {self._workspace.show(path)}:\n{text}"
+    def _documents(self) -> Iterator[DocumentFile]:
+        store = self._store
+        yield from home_documents()
+        if store.documents_trusted:
+            yield from store.documents.files
+        yield from find_documents((".koda", folder / ".koda") for folder in store.trusted_folders())
+        if store.project_trusted and not store.matches_disk():
+            self.problems.append("The project has changed: its skills and roles wait for /reload.")
 
-    def _skills(self, base: Path) -> Iterator[Skill]:
-        folders = [sub for name in SKILL_FOLDERS for sub in sorted((base / name).glob("*/"))]
-        paths = [path for folder in folders if (path := named(folder, "SKILL.md"))]
-        for path in self._at_most(MAX_SKILLS, paths):
-            # Trust hashes .koda/ alone, so a command could later point one of the others anywhere.
-            is_own = base == Path.home().resolve() or path.is_relative_to(base / ".koda")
-            if (is_own or self._stays_in(path, base)) and (skill := self._read(path, read_skill)):
-                yield skill
+    def _is_denied(self, path: Path) -> bool:
+        unreadable = DenyRules(self._store).unreadable
+        return bool(unreadable and unreadable(str(path)))
 
-    def _roles(self, base: Path) -> Iterator[Role]:
-        names = BUILT_IN_TOOLS | {tool.name for tool in self._store.config.tools}
-        for path in self._at_most(MAX_ROLES, sorted((base / ROLE_FOLDER).glob("*.[mM][dD]"))):
-            if found := self._read(path, lambda path: read_role(path, names)):
-                role, unknown = found
-                if unknown:
-                    self._note(path, f"it lists tools that don't exist: {', '.join(unknown)}")
-                yield role
-
-    def _stays_in(self, path: Path, folder: Path) -> bool:
-        real = Path(os.path.realpath(path))  # `resolve` raises on a loop of links
-        if real.is_relative_to(folder) and not is_secret(real):
-            return True
-        self._note(path, "skipped: it links out of the project, or to a secret file")
-        return False
-
-    def _at_most(self, limit: int, paths: list[Path]) -> list[Path]:
-        if len(paths) > limit:
-            self._note(paths[limit], f"skipped with all after it: the limit is {limit}")
-        return paths[:limit]
-
-    def _read(self, path: Path, reader: Callable[[Path], T]) -> T | None:
-        try:
-            return reader(path)
-        except BadDocument as fault:
-            self._note(path, f"skipped: {fault}")
-            return None
+    async def _allowed_imports(self) -> set[Path]:
+        """Asks about the imports that leave the project."""
+        paths, self._files.awaiting_consent = self._files.awaiting_consent, set()
+        if not paths:
+            return set()
+        names = sorted(map(self._workspace.show, paths))
+        question = Question(
+            "Let this project's instructions import files from outside it?",
+            (
+                Choice("y", "Yes, in this project"),
+                Choice("n", "Not now"),
+                Choice("d", "No, and don't ask again"),
+            ),
+            "\n".join(names),
+            note="Their text would go to the model with every request.",
+        )
+        answer = await self._bus.ask(question)
+        key = answer.key if answer else "n"
+        if not self._bus.attended:
+            self.problems.append(
+                f"Not imported, as it is outside the project: {some(names)}. The console asks once."
+            )
+        await to_thread.run_sync(
+            lambda: self._files.answer(paths, allow=key == "y", lasting=key != "n")
+        )
+        return paths if key == "y" else set()
 
     def _note(self, path: Path, problem: str) -> None:
         stop = "" if problem.endswith("?") else "."
-        self.problems.append(f"{self._workspace.show(path)}: {problem}{stop}")
+        if (text := f"{self._workspace.show(path)}: {problem}{stop}") not in self.problems:
+            self.problems.append(text)
+
+    def _tell_problems(self) -> None:
+        new, self._told = self.problems[self._told :], len(self.problems)
+        if len(new) > MAX_PROBLEMS_TOLD:
+            more = len(new) - MAX_PROBLEMS_TOLD
+            new[MAX_PROBLEMS_TOLD:] = [f"/skills lists these and {more:,} more."]
+        for problem in new:
+            self._bus.emit(Noticed(problem, "warning"))
+
+
+async def _output_of(snippet: str, run: RunCall, share: int) -> str:
+    """Most snippets only read, which needs no approval. One that needs more then asks for it."""
+
+    def call(access: str) -> ToolCall:
+        return ToolCall("", "run_command", json.dumps({"command": snippet, "access": access}))
+
+    ending = await run(call("read"), share=share)
+    if isinstance(ending, CallFinished) and ending.result.notes:
+        again = await run(call("write"), share=share)
+        ending = again if isinstance(again, CallFinished) else ending
+    if isinstance(ending, CallRefused):
+        return f"[`{snippet}` was not run. {ending.reason}]"
+    result = ending.result
+    text = result.text if result.is_error else result.text.removesuffix(f"[{result.outcome}]")
+    return text.strip() + "".join(f" [{note}]" for note in result.notes)

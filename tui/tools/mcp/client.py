@@ -6,10 +6,11 @@ This module and `transports` import the SDK, which takes about a second: load th
 import json
 import logging
 import math
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import anyio
 import mcp_types as types
@@ -27,7 +28,9 @@ from tui.runtime.protocol.tool import CallContext, ToolError
 from tui.runtime.sandbox.launch import Process
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.text import one_line
+from tui.runtime.util.timeout import UserClock
 from tui.tools.mcp import results, transports
+from tui.tools.mcp.pins import ToolListing
 from tui.tools.mcp.stderr_buffer import StderrBuffer
 
 START_TIMEOUT_S = 60  # or the server's `timeout_s`, if that is shorter
@@ -37,6 +40,10 @@ MAX_LIST = 16_000_000  # characters, of all definitions
 MAX_FORMS = 20  # in one call
 MAX_FORM_FIELDS = 50
 RELISTEN_PAUSE_S = 5
+MAX_LISTED = 2_000  # prompts, resources or templates
+MAX_DESCRIPTION = 500  # characters, of one of those
+_MAY_ASK = ("tools/call", "prompts/get", "resources/read")
+T = TypeVar("T")
 
 # With no handler, Python would print the SDK's log records over the console.
 for _name in ("mcp", "client"):
@@ -50,14 +57,16 @@ class _Call:
 
 
 class McpClient:
-    def __init__(self, server: McpServer, ask: Ask, tail: StderrBuffer) -> None:
+    def __init__(
+        self, server: McpServer, ask: Ask, tail: StderrBuffer, *, tools_only: bool
+    ) -> None:
+        self._tools_only = tools_only
         self._server, self._ask, self._tail = server, ask, tail
         self._client: Client
         self._calls: list[_Call] = []
-        self._clocks: dict[anyio.CancelScope, float] = {}
+        self._clock = UserClock()
         self._stale = anyio.Event()
         self._fault = ""  # why it can't go on, if a call has found that out
-        self._questions_open = 0
         self.left_out: dict[str, str] = {}  # the listed tools that can't be offered, and why
         self.closed = anyio.Event()  # set by its owner, once it has dealt with the end
 
@@ -66,8 +75,8 @@ class McpClient:
         return self._client.protocol_version
 
     @asynccontextmanager
-    async def open(self, process: Process | None) -> AsyncIterator[dict[str, Json]]:
-        """Yields its tools. `process` is None for an HTTP server."""
+    async def open(self, process: Process | None) -> AsyncIterator[ToolListing]:
+        """Yields what the server offers. `process` is None for an HTTP server."""
         transport: AbstractAsyncContextManager[Any]
         if process:
             transport = transports.over_pipes(process, self._tail)
@@ -86,42 +95,59 @@ class McpClient:
             middleware=[_assume_complete],
         )
         seconds = min(START_TIMEOUT_S, self._server.timeout_s)
-        with self._clock(seconds) as starting:
+        with self._clock.limit(seconds) as starting:
             async with self._client, anyio.create_task_group() as tasks:
                 tasks.start_soon(self._listen)
                 tools = await self._list()
-                del self._clocks[starting]
                 starting.deadline = math.inf
                 yield tools
                 tasks.cancel_scope.cancel()
         if starting.cancelled_caught:
             raise KodaError(f"it did not answer within {seconds:g} s")
 
-    async def changed_tools(self) -> dict[str, Json]:
+    async def changed_listing(self) -> ToolListing:
         """Waits until the server says that its list has changed."""
         await self._stale.wait()
         self._stale = anyio.Event()
         if self._fault:
             raise KodaError(self._fault)
-        with self._clock(self._server.timeout_s):
+        with self._clock.limit(self._server.timeout_s):
             return await self._list()
         raise KodaError(f"it did not list its tools within {self._server.timeout_s:g} s")
 
     async def call(self, tool: str, arguments: Json, context: CallContext) -> ToolResult:
-        """Raises ConnectionError if the link ends: ConnectionResetError if nothing was done."""
-
         async def progressed(progress: float, total: float | None, message: str | None) -> None:
             amount = f"{progress / total:.0%}" if total else f"{progress:g}"
             context.output(f"{amount} {message or ''}".strip() + "\n")
 
+        send = partial(self._client.call_tool, tool, arguments, progress_callback=progressed)
+        return await self._request(send, results.convert, context)
+
+    async def get_prompt(
+        self, name: str, values: dict[str, str], context: CallContext
+    ) -> ToolResult:
+        send = partial(self._client.get_prompt, name, values)
+        return await self._request(send, results.convert_prompt, context)
+
+    async def read_resource(self, uri: str, context: CallContext) -> ToolResult:
+        send = partial(self._client.read_resource, uri)
+        return await self._request(send, results.convert_resource, context)
+
+    async def _request(
+        self,
+        send: Callable[[], Awaitable[T]],
+        convert: Callable[[T], ToolResult],
+        context: CallContext,
+    ) -> ToolResult:
+        """Raises ConnectionError if the link ends, and ConnectionResetError if nothing was done."""
         name, seconds = self._server.name, self._server.timeout_s
         self._calls.append(call := _Call(context))
         mark = self._tail.written
         try:
-            with self._clock(seconds):
-                answer = await self._client.call_tool(tool, arguments, progress_callback=progressed)
+            with self._clock.limit(seconds):
+                answer = await send()
                 with anyio.CancelScope(shield=True):  # it has happened, so its result is told
-                    return await anyio.to_thread.run_sync(results.convert, answer)
+                    return await anyio.to_thread.run_sync(convert, answer)
         except SessionNotFoundError:
             self._give_up("it has dropped its session")
             raise ConnectionResetError from None
@@ -146,7 +172,36 @@ class McpClient:
         self._fault = fault
         self._stale.set()
 
-    async def _list(self) -> dict[str, Json]:
+    async def _list(self) -> ToolListing:
+        listing, client = ToolListing(await self._list_tools()), self._client
+        if client.server_capabilities.prompts and not self._tools_only:
+            for prompt in await self._pages(client.list_prompts, lambda page: page.prompts):
+                wanted = {each.name: bool(each.required) for each in prompt.arguments or ()}
+                listing.prompts[prompt.name] = {"description": _about(prompt), "arguments": wanted}
+        if client.server_capabilities.resources and not self._tools_only:
+            for each in await self._pages(client.list_resources, lambda page: page.resources):
+                listing.resources[str(each.uri)] = _about(each)
+            list_templates = client.list_resource_templates
+            for template in await self._pages(list_templates, lambda p: p.resource_templates):
+                listing.resources[template.uri_template] = _about(template)
+        return listing
+
+    async def _pages(
+        self, list_page: Callable[..., Awaitable[Any]], items: Callable[[Any], list[Any]]
+    ) -> list[Any]:
+        """A server that can't list these still serves its tools, so a failure is only logged."""
+        found: list[Any] = []
+        cursor = None
+        try:
+            for _ in range(MAX_LISTED):
+                found += items(page := await list_page(cursor=cursor))
+                if (cursor := page.next_cursor) is None or len(found) >= MAX_LISTED:
+                    break
+        except (MCPError, ValueError) as error:
+            self._tail.add(f"A list failed: {one_line(str(error))}\n".encode(errors="replace"))
+        return found[:MAX_LISTED]
+
+    async def _list_tools(self) -> dict[str, Json]:
         tools: dict[str, Json] = {}
         cursor, total, self.left_out = None, 0, {}
         if self._client.server_capabilities.tools is None:
@@ -168,7 +223,9 @@ class McpClient:
         raise KodaError(f"it lists over {MAX_TOOLS:,} tools or pages")
 
     async def _notified(self, message: object) -> None:
-        if isinstance(message, types.ToolListChangedNotification):
+        others = types.PromptListChangedNotification | types.ResourceListChangedNotification
+        is_other = isinstance(message, others) and not self._tools_only
+        if is_other or isinstance(message, types.ToolListChangedNotification):
             self._stale.set()
         elif isinstance(message, types.LoggingMessageNotification):
             self._tail.add(
@@ -177,11 +234,19 @@ class McpClient:
 
     async def _listen(self) -> None:
         """The newer protocol sends changes only to a client that has subscribed."""
-        tools = self._client.server_capabilities.tools
+        able = self._client.server_capabilities
+        tools, prompts, resources = (
+            bool(kind and kind.list_changed and (kind is able.tools or not self._tools_only))
+            for kind in (able.tools, able.prompts, able.resources)
+        )
         with suppress(ListenNotSupportedError, MCPError):
-            while tools and tools.list_changed:
+            while tools or prompts or resources:
                 with suppress(SubscriptionLost):
-                    async with self._client.listen(tools_list_changed=True) as changes:
+                    async with self._client.listen(
+                        tools_list_changed=tools,
+                        prompts_list_changed=prompts,
+                        resources_list_changed=resources,
+                    ) as changes:
                         async for _ in changes:
                             self._stale.set()
                 await anyio.sleep(RELISTEN_PAUSE_S)
@@ -207,7 +272,7 @@ class McpClient:
             call_id=call.context.call_id,
         )
         answer = None
-        with self._waiting_for_user(), anyio.CancelScope() as form:
+        with self._clock.paused(), anyio.CancelScope() as form:
             call.forms.append(form)
             answer = await call.context.ask(question)
         if answer is None or answer.key != YES.key:
@@ -222,40 +287,21 @@ class McpClient:
             preview=url,
             note="This address, on your own machine, leads to the server's sign-in page.",
         )
-        with self._waiting_for_user():
+        with self._clock.paused():
             if not await confirm(self._ask, question):
                 raise OAuthError("it needs you to sign in, in the console", reason="declined")
             await anyio.to_thread.run_sync(transports.open_browser, url)
             await anyio.sleep_forever()  # the SDK ends this wait when the browser comes back
 
-    @contextmanager
-    def _clock(self, seconds: float) -> Iterator[anyio.CancelScope]:
-        with anyio.move_on_after(seconds) as scope:
-            self._clocks[scope] = seconds
-            try:
-                yield scope
-            finally:
-                self._clocks.pop(scope, None)
-
-    @contextmanager
-    def _waiting_for_user(self) -> Iterator[None]:
-        """A timeout measures the server, not the person."""
-        for scope in self._clocks:
-            scope.deadline = math.inf
-        self._questions_open += 1
-        try:
-            yield
-        finally:
-            self._questions_open -= 1
-            if not self._questions_open:
-                for scope, seconds in self._clocks.items():
-                    scope.deadline = anyio.current_time() + seconds
-
 
 async def _assume_complete(message: Any, call_next: Any) -> Json:
     """The protocol says that a result with no type is complete. The SDK would reject it."""
     result: Json = await call_next(message)
-    return {"resultType": "complete"} | result if message.method == "tools/call" else result
+    return {"resultType": "complete"} | result if message.method in _MAY_ASK else result
+
+
+def _about(listed: Any) -> str:
+    return one_line(listed.description or listed.title or listed.name, MAX_DESCRIPTION)
 
 
 def _definition(tool: types.Tool) -> Json:

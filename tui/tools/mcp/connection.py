@@ -1,9 +1,10 @@
 """One server under one grant: approved, installed, started, and kept for the session."""
 
 import importlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import anyio
@@ -11,23 +12,24 @@ from anyio import to_thread
 
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.store import ConfigStore
+from tui.runtime.permissions.approvals import Declined, permit_install_host, permit_start
+from tui.runtime.protocol.effects import InstallReachesHost, StartsServer
 from tui.runtime.protocol.events import Emit, Noticed
-from tui.runtime.protocol.messages import Json
-from tui.runtime.protocol.questions import NO, YES, Ask, Choice, Question, confirm
+from tui.runtime.protocol.questions import Ask
 from tui.runtime.protocol.results import GrantLine, ToolResult
-from tui.runtime.protocol.tool import CallContext, ToolError
+from tui.runtime.protocol.tool import ToolError
 from tui.runtime.sandbox.launch import Denial, Launch, Process, Tier
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import network_log, secrets
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.text import one_line
-from tui.tools.mcp import manifest, pins
+from tui.tools.mcp import manifest, pins, side_copy
 from tui.tools.mcp.pins import ToolListing
 from tui.tools.mcp.setup.install import run_install
 from tui.tools.mcp.setup.plan import OWN_COMMAND, StartPlan, make_plan
-from tui.tools.mcp.stderr_buffer import StderrBuffer
+from tui.tools.mcp.stderr_buffer import StderrBuffer, advice
 
 if TYPE_CHECKING:
-    from tui.runtime.sandbox.sandbox import Sandbox
     from tui.tools.mcp.client import McpClient
 
 # "ended": it ran and stopped, and the next call starts it again.
@@ -41,7 +43,7 @@ class Host:
     """What a connection needs of the koda that it runs in."""
 
     store: ConfigStore
-    sandbox: "Sandbox"
+    sandbox: Sandbox
     emit: Emit
     ask: Ask
     changed: Callable[[], None] = lambda: None
@@ -50,6 +52,7 @@ class Host:
 class Connection:
     def __init__(self, server: McpServer, grant: Grant, host: Host) -> None:
         self.server, self.grant, self._host = server, grant, host
+        self.policy = side_copy.policy_in(host.store.workspace, grant.policy)
         self.state: State = "starting"
         self.problem = ""
         self.protocol = ""
@@ -62,9 +65,14 @@ class Connection:
         self._again, self._over = anyio.Event(), anyio.Event()
         self._link: McpClient | None = None
         self._process: Process | None = None
-        self._began = 0  # where in the tail this life of it began
+        self._began = 0  # where in the buffer the output of the present process begins
         self._denied: set[Denial] = set()
         self._told: set[str] = set()
+        self._tools_only = not (grant.prompts or grant.resources)
+
+    def make_plan(self) -> StartPlan:
+        """It reads the disk."""
+        return make_plan(side_copy.server_in(self._host.store.workspace, self.server))
 
     @property
     def is_sandboxed(self) -> bool:
@@ -92,10 +100,13 @@ class Connection:
             self._over.set()
             self.settled.set()
 
-    async def call(
-        self, tool: str, arguments: Json, context: CallContext, check: Callable[[], None]
+    async def request(
+        self,
+        send: Callable[["McpClient"], Awaitable[ToolResult]],
+        arguments: object,
+        check: Callable[[], None],
     ) -> ToolResult:
-        """`check` raises if the call is no longer granted."""
+        """A call, a prompt or a resource. `check` raises if it is no longer granted."""
         name, notes = self.server.name, []
         for _attempt in range(2):
             if self.state == "ended":
@@ -108,44 +119,45 @@ class Connection:
                 break
             mark = self.tail.written
             try:
-                result = await link.call(tool, arguments, context)
+                result = await send(link)
             except ConnectionError as error:
                 await link.closed.wait()
                 if isinstance(error, ConnectionResetError):
                     continue  # the server has said that it did not take the call
                 why = "it was stopped, or its grant changed." if self.is_stopped else self.problem
                 raise ToolError(f"{name} gave no answer: {why} It may still have acted.") from None
-            denials = await self._denials(result, arguments, self.tail.text(mark))
-            notes += [f"Denied by the sandbox: {d.target} {d.reason}." for d in denials]
-            return replace(result, notes=tuple(notes), grants=self._lines(denials))
+            result = await self._explained(result, arguments, self.tail.text(mark))
+            return replace(result, notes=(*notes, *result.notes))
         raise ToolError(f"Not run, as {name} is not running: {self.problem} See /mcp.")
 
     async def list_once(self, plan: StartPlan) -> ToolListing:
-        """Starts what the user has just confirmed, only to learn its tools."""
+        """Starts what the user has just confirmed, only to learn what it offers."""
+        self._tools_only = False
         try:
             async with self._open(plan):
                 return self.listing
         except Exception as error:
-            raise KodaError(self._describe(error)) from None
+            raise KodaError(await self._describe(error)) from None
 
     async def _live(self) -> None:
-        self._began, self._denied = self.tail.written, set()
+        self._began, self._denied, self._process = self.tail.written, set(), None
         try:
-            plan = await to_thread.run_sync(make_plan, self.server)
+            plan = await to_thread.run_sync(self.make_plan)
             await self._require_sandbox()
-            if not await self._is_approved(plan):
-                self.listing, self.problem = ToolListing(), "You have not approved its command."
-                return self._become("declined")
+            await self._permit(plan)
             async with self._open(plan) as link:
                 self._link, self.protocol, self.problem = link, link.protocol, ""
                 self._become("running")
                 while True:
                     self._report_mismatches(link.left_out)
-                    await self._take(await link.changed_tools())
+                    await self._take(await link.changed_listing())
                     self._host.changed()
                     await anyio.sleep(RELIST_PAUSE_S)
         except Exception as error:
-            self.problem = self._describe(error)
+            if isinstance(error, Declined):
+                self.listing, self.problem = ToolListing(), "You have not approved its command."
+                return self._become("declined")
+            self.problem = await self._describe(error)
             had_run = self.state == "running"
             self.listing = self.listing if had_run else ToolListing()
             verb = "has stopped" if had_run else "did not start"
@@ -172,24 +184,25 @@ class Connection:
             )
             self._become("starting")
         async with AsyncExitStack() as stack:
-            self._process = None
             if server.command:
                 launch = await to_thread.run_sync(self._launch, plan, abandon_on_cancel=True)
                 self._process = await stack.enter_async_context(sandbox.spawn(launch))
             # The server starts up while the SDK loads.
             client = await to_thread.run_sync(importlib.import_module, "tui.tools.mcp.client")
-            link: McpClient = client.McpClient(server, self._host.ask, self.tail)
+            link: McpClient = client.McpClient(
+                server, self._host.ask, self.tail, tools_only=self._tools_only
+            )
             await self._take(await stack.enter_async_context(link.open(self._process)))
             yield link
 
     def _launch(self, plan: StartPlan) -> Launch:
-        policy = self.grant.policy
+        policy = self.policy
         return Launch(
             plan.argv(policy, with_secrets=True),
             self._origin,
             policy if self.is_sandboxed else None,
             "absent",
-            plan.environment(),
+            plan.environment(policy),
             plan.program,
             pipes=True,
         )
@@ -204,60 +217,53 @@ class Connection:
                     "To run it with all your rights, set sandbox = false in its entry"
                 )
 
-    async def _is_approved(self, plan: StartPlan) -> bool:
-        if await to_thread.run_sync(pins.is_approved, plan.identity):
-            return True
-        store, name, policy = self._host.store, self.server.name, self.grant.policy
-        shown = await to_thread.run_sync(plan.show, policy)
-        # The trust prompt has shown both. A user's grant must not pass to a project's server.
-        is_projects = store.scope_of("mcp_server", name=name) == "project"
-        has_own_grant = store.scope_of("grant", server=name, agent=self.grant.agent) == "project"
-        if has_own_grant if is_projects else not store.options.attended:
-            self._host.emit(Noticed(f"Starting the MCP server {name}:\n{shown}"))
-            if is_projects and not store.options.trust:
-                await to_thread.run_sync(pins.approve, plan.identity)
-            return True
-        if not store.options.attended:
-            raise KodaError(
-                f"the project defines it, and the grant is yours. Run: koda mcp grant {name}"
+    async def _permit(self, plan: StartPlan) -> None:
+        """Raises Refusal. A task needs no second approval for what is approved in the original."""
+
+        def effect() -> tuple[StartsServer, str]:
+            identity = (plan if plan.server == self.server else make_plan(self.server)).identity
+            shown, terms = plan.show(self.policy), plan.terms(self.policy)
+            name, is_remote, known = (
+                self.server.name,
+                bool(self.server.url),
+                pins.is_approved(identity),
             )
-        choices = (Choice(YES.key, "Yes, and whenever it is the same"), NO)
-        title = f"{'Connect to' if self.server.url else 'Start'} the MCP server {name}?"
-        if not await confirm(
-            self._host.ask, Question(title, choices, shown, "bash", plan.terms(policy))
-        ):
-            return False
-        await to_thread.run_sync(pins.approve, plan.identity)
-        return True
+            return StartsServer(name, self.grant.agent, shown, terms, is_remote, known), identity
+
+        starts, identity = await to_thread.run_sync(effect)
+        if await permit_start(starts, self._host.store, self._host.emit, self._host.ask):
+            await to_thread.run_sync(pins.approve, identity)
 
     async def _ask_for_install_host(self, host: str, port: int) -> bool:
-        question = Question(
-            f"Let the install step of {self.server.name} reach another host?",
-            (YES, NO),
-            network_log.address(host, port),
-            note="You were not shown this one. The step sees none of your files or logins.",
-        )
-        return await confirm(self._host.ask, question)
+        effect = InstallReachesHost(self.server.name, network_log.address(host, port))
+        return await permit_install_host(effect, self._host.ask)
 
-    async def _denials(self, result: ToolResult, arguments: Json, stderr: str) -> list[Denial]:
-        """The paths that a failed call complains of, and the hosts refused on its account."""
+    async def _explained(self, result: ToolResult, arguments: object, stderr: str) -> ToolResult:
+        """Adds the paths that a failed call complains of, and the hosts refused on its account."""
         if not self._process:
-            return []
+            return result
         complaints = f"{result.text}\n{stderr}" if result.is_error else ""
         found = (await self._process.report(complaints)).denials
-        named = f"{complaints} {arguments}" if complaints else ""
+        text = f"{result.text} {complaints} {arguments}"
+        named = [denial for denial in found if denial.target.partition(":")[0] in text]
         # The report keeps every host that was refused since the server started.
-        mine = [d for d in found if d not in self._denied or d.target.partition(":")[0] in named]
+        new = [d for d in found if d not in self._denied or (result.is_error and d in named)]
         self._denied = set(found)
-        return mine[:MAX_DENIALS]
+        # A call that worked did not need a host that it never names, such as one for updates.
+        needed = [d for d in new[:MAX_DENIALS] if d.field and (result.is_error or d in named)]
+        notes = [f"Denied by the sandbox: {d.target} {d.reason}." for d in new[:MAX_DENIALS]]
+        notes += filter(None, [advice(complaints, self.server.name)])
+        return replace(result, notes=tuple(notes), grants=tuple(map(self._grant_line, needed)))
 
-    def _lines(self, denials: list[Denial]) -> tuple[GrantLine, ...]:
-        name, agent = self.server.name, self.grant.agent
-        return tuple(GrantLine("grant", d.field, d.target, name, agent) for d in denials if d.field)
+    def _grant_line(self, denial: Denial) -> GrantLine:
+        assert denial.field
+        target = side_copy.as_original(self._host.store.workspace, denial.target)
+        return GrantLine("grant", denial.field, target, self.server.name, self.grant.agent)
 
-    async def _take(self, listed: dict[str, Json]) -> None:
+    async def _take(self, listed: ToolListing) -> None:
         is_own = self.server.command == OWN_COMMAND
-        self.listing = await to_thread.run_sync(lambda: self.pins.saw(listed, trusted=is_own))
+        save = partial(self.pins.saw, listed, trusted=is_own, tools_only=self._tools_only)
+        self.listing = await to_thread.run_sync(save)
 
     def _report_mismatches(self, left_out: dict[str, str]) -> None:
         withheld = self.listing.withheld(self.grant.tools)
@@ -267,8 +273,17 @@ class Connection:
             self._notice(f"has granted tools that are withheld: {listed}. Review them in /mcp.")
         self._told = doubts
 
-    def _describe(self, error: Exception) -> str:
-        return self.tail.explained(one_line(secrets.redact(explain(error)), 300), self._began)
+    async def _describe(self, error: Exception) -> str:
+        """The failure, the server's own last words, and what the sandbox has denied it."""
+        said = [self.tail.explained(one_line(secrets.redact(explain(error)), 300), self._began)]
+        if self._process and self.is_sandboxed:
+            stderr = self.tail.text(self._began)
+            denials = dict.fromkeys((await self._process.report(stderr)).denials)
+            for denial in list(denials)[:3]:
+                said.append(f"Denied by the sandbox: {one_line(denial.target)} {denial.reason}.")
+                said += [f"To grant it: {self._grant_line(denial)}."] if denial.field else []
+            said.append(await to_thread.run_sync(advice, stderr, self.server.name))
+        return " ".join(said).strip()
 
     def _notice(self, text: str) -> None:
         self._host.emit(Noticed(f"The MCP server {self.server.name} {text}", "warning"))

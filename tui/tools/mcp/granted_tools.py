@@ -14,7 +14,7 @@ from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import Action, CallContext, Refusal, Tool
 from tui.runtime.util.text import visible
 from tui.tools.mcp.connection import Connection
-from tui.tools.mcp.wording import describe_policy
+from tui.tools.mcp.setup.plan import describe_policy
 
 MAX_NAME = 64
 _DIGEST = 8
@@ -34,7 +34,7 @@ def tool_name(server: str, tool: str) -> str:
 
 def offered_tools(connection: Connection, refresh: Callable[[], Awaitable[None]]) -> list[Tool]:
     """`refresh` catches up with the configuration on disk."""
-    server, policy = connection.server, connection.grant.policy
+    server, policy = connection.server, connection.policy
     unheld = "no: it runs elsewhere" if server.url else "no: sandbox = false"
     details = (
         ("server", server.name),
@@ -72,7 +72,9 @@ def _tool(
         async def run() -> ToolResult:
             await refresh()
             check()
-            return await connection.call(name, arguments, context, check)
+            return await connection.request(
+                lambda link: link.call(name, arguments, context), arguments, check
+            )
 
         effect = CallsServer(server.name, name, arguments, schema, policy, read_only, sandboxed)
         return Action(effect, run)

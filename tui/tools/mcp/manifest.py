@@ -4,15 +4,16 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import tomlkit
 from pydantic import ValidationError
 
 from tui.runtime.config.models import Grant, McpServer
-from tui.runtime.config.parse import describe
+from tui.runtime.config.parse import describe, validate
 from tui.runtime.config.store import ConfigStore, Scope
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.util.errors import ConfigError, KodaError
 from tui.tools.mcp import pins
-from tui.tools.mcp.setup.entry_secrets import literal_secrets, remember_secrets
+from tui.tools.mcp.entry_secrets import literal_secrets, remember_secrets
 from tui.tools.mcp.setup.plan import StartPlan
 
 M = TypeVar("M", McpServer, Grant)
@@ -46,8 +47,10 @@ def grant_of(store: ConfigStore, server: str, agent: str) -> Grant | None:
 
 
 def pins_of(store: ConfigStore, server: str) -> pins.Pins:
-    in_project = store.scope_of("mcp_server", name=server) == "project"
-    return pins.Pins(server, store.project_file if in_project else store.user_file)
+    """A task shares the record of the workspace that it is a copy of."""
+    root = (store.workspace.original or store.workspace).root
+    defined_in = {"user": store.user_file, "project": root / "koda.toml", "session": root}
+    return pins.Pins(server, defined_in[store.scope_of("mcp_server", name=server)])
 
 
 def build(model: type[M], **fields: Any) -> M:
@@ -81,9 +84,11 @@ def add(store: ConfigStore, scope: Scope, new: Sequence[McpServer]) -> None:
 
     def change(document: Any) -> None:
         for server in new:
-            _append(document, "mcp_server", server.model_dump(mode="json", exclude_defaults=True))
+            append_entry(
+                document, "mcp_server", server.model_dump(mode="json", exclude_defaults=True)
+            )
 
-    store.edit(scope, change)
+    _edit(store, scope, change)
 
 
 def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: StartPlan | None) -> None:
@@ -93,7 +98,7 @@ def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: StartPlan 
     def change(document: Any) -> None:
         entries = [e for e in document.get("grant", []) if _names(e, grant.server, grant.agent)]
         if not entries:
-            _append(document, "grant", {"server": grant.server} | values)
+            append_entry(document, "grant", {"server": grant.server} | values)
             return
         for field in Grant.model_fields.keys() & entries[0].keys() - values.keys():
             del entries[0][field]
@@ -101,7 +106,7 @@ def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: StartPlan 
 
     if shown:
         pins.approve(shown.identity)
-    store.edit(scope, change)
+    _edit(store, scope, change)
 
 
 def scope_for_grant(store: ConfigStore, server: str, agent: str) -> Scope:
@@ -114,7 +119,7 @@ def scope_for_grant(store: ConfigStore, server: str, agent: str) -> Scope:
 def revoke(store: ConfigStore, server: str, agent: str | None = None) -> int:
     """From both files, so that a user's grant can't surface from under a project's."""
     count = 0
-    for _ in ("project", "user"):
+    for _ in ("session", "project", "user"):
         held = grants_of(store, server, agent)
         for scope in {store.scope_of("grant", server=server, agent=g.agent) for g in held}:
             _drop(store, scope, "grant", lambda entry: _names(entry, server, agent))
@@ -154,6 +159,16 @@ def remove(store: ConfigStore, name: str) -> None:
     _drop(store, scope, "mcp_server", lambda entry: entry["name"].strip() == name)
 
 
+def _edit(store: ConfigStore, scope: Scope, change: Callable[[Any], None]) -> None:
+    if scope != "session":
+        store.edit(scope, change)
+        return
+    values = store.session_layer.model_dump(mode="json", exclude_defaults=True)
+    document = tomlkit.parse(tomlkit.dumps(values))
+    change(document)
+    store.set_session_layer(validate(document.unwrap()))
+
+
 def _names(entry: Any, server: str, agent: str | None) -> bool:
     return entry["server"].strip() == server and agent in (None, entry.get("agent", MAIN).strip())
 
@@ -167,12 +182,10 @@ def _drop(store: ConfigStore, scope: Scope, table: str, matches: Callable[[Any],
         if not entries:
             document.pop(table, None)
 
-    store.edit(scope, change)
+    _edit(store, scope, change)
 
 
-def _append(document: Any, table: str, values: dict[str, Any]) -> None:
-    import tomlkit
-
+def append_entry(document: Any, table: str, values: dict[str, Any]) -> None:
     entries = document.get(table)
     is_inline = isinstance(entries, tomlkit.items.Array)
     entry: Any = tomlkit.inline_table() if is_inline else tomlkit.table()

@@ -4,7 +4,7 @@ import difflib
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tui.runtime.protocol.messages import Json
@@ -29,10 +29,15 @@ def is_approved(identity: str) -> bool:
 
 @dataclass(frozen=True)
 class ToolListing:
-    """Definitions by tool name: as last listed, and as the user has accepted them."""
+    """Definitions by tool name: as last listed, and as the user has accepted them.
+
+    Prompts and resources are not pinned, since the model never reads their descriptions.
+    """
 
     latest: dict[str, Json] = field(default_factory=dict)
     accepted: dict[str, Json] = field(default_factory=dict)
+    prompts: dict[str, Json] = field(default_factory=dict)
+    resources: dict[str, str] = field(default_factory=dict)  # descriptions, by URI or template
 
     def pin_mismatch(self, tool: str) -> str:
         """Why a tool is withheld, or nothing."""
@@ -86,16 +91,19 @@ class Pins:
         except (ValueError, TypeError):
             return ToolListing()  # damaged: nothing counts as accepted
 
-    def saw(self, listed: dict[str, Json], *, trusted: bool = False) -> ToolListing:
-        return self._update(
-            lambda old: ToolListing(listed, old.accepted if old and not trusted else listed)
-        )
+    def saw(self, listed: ToolListing, *, trusted: bool, tools_only: bool) -> ToolListing:
+        def change(old: ToolListing | None) -> ToolListing:
+            base = old if old and tools_only else listed
+            accepted = old.accepted if old and not trusted else listed.latest
+            return replace(base, latest=listed.latest, accepted=accepted)
+
+        return self._update(change)
 
     def accept(self, shown: ToolListing, tools: Iterable[str]) -> ToolListing:
         """Accepts the definitions that the user was shown, whatever has been listed since."""
         chosen = {tool: shown.latest[tool] for tool in tools if tool in shown.latest}
         return self._update(
-            lambda old: ToolListing((old or shown).latest, (old or shown).accepted | chosen)
+            lambda old: replace(old or shown, accepted=(old or shown).accepted | chosen)
         )
 
     def forget(self) -> None:

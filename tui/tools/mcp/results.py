@@ -64,6 +64,21 @@ def convert(result: types.CallToolResult) -> ToolResult:
     return ToolResult(text, bool(result.is_error), images=tuple(images), dropped=dropped)
 
 
+def convert_prompt(result: types.GetPromptResult) -> ToolResult:
+    """One message from the user. A turn that the server wrote for the assistant is labelled."""
+    content: list[types.ContentBlock] = []
+    has_both = any(message.role != "user" for message in result.messages)
+    for message in result.messages:
+        label = [types.TextContent(type="text", text=f"[{message.role}]")] if has_both else []
+        content += [*label, message.content]
+    return convert(types.CallToolResult(content=content))
+
+
+def convert_resource(result: types.ReadResourceResult) -> ToolResult:
+    blocks = [types.EmbeddedResource(type="resource", resource=each) for each in result.contents]
+    return convert(types.CallToolResult(content=list(blocks)))
+
+
 def _image(data: str) -> Image | None:
     """By what it is, not by its label: a provider refuses every later request for a wrong one."""
     try:

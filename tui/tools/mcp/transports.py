@@ -144,7 +144,9 @@ async def over_http(
     def build() -> tuple[str, httpx2.AsyncClient]:
         url = secrets.expand(server.url or "")
         auth = _browser_auth(server, origin, sign_in) if signs_in else None
-        headers = {name: secrets.expand(value).strip() for name, value in server.headers.items()}
+        headers = {
+            name: secrets.expand(value, name).strip() for name, value in server.headers.items()
+        }
         client = http.client(
             origin,
             headers={"accept-encoding": "identity"} | headers,

@@ -185,7 +185,9 @@ async def test_a_catalog_entry_shows_both_commands_and_installs_with_one_key(
 
 async def test_a_suggested_grant_can_be_changed_first(opened):
     ui = await opened()
-    mail = catalog.Entry("mail", "Mail", "~/server", (), read_only=("echo",), locations=(".",))
+    mail = catalog.CatalogEntry(
+        "mail", "Mail", "~/server", (), read_only=("echo",), locations=(".",)
+    )
     catalog.CATALOG += (mail,)
     ui.app.screen.on_screen_resume()
     await ui.type("mail")
@@ -206,7 +208,7 @@ async def test_a_server_added_in_another_terminal_appears(opened):
 
 
 async def test_with_no_sandbox_an_install_says_so_asks_once_and_saves_the_usual_entry(opened):
-    catalog.CATALOG = (catalog.Entry("mail", "Mail", "~/server", (), read_only=("echo",)),)
+    catalog.CATALOG = (catalog.CatalogEntry("mail", "Mail", "~/server", (), read_only=("echo",)),)
     ui = await opened(no_sandbox=True)
     await ui.press("enter")
     await ui.see("it runs with all your rights")

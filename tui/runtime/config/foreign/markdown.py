@@ -14,12 +14,8 @@ from tui.runtime.util.text import decode
 MAX_DOCUMENT_BYTES = 256 * 1024
 MAX_FRONT_MATTER_CHARS = 16 * 1024
 
-# !`command` and a block fenced by ```! are Claude Code's forms; !{command} is Gemini CLI's.
-SNIPPET = re.compile(
-    r"(?<!\S)!`([^`\n]++)`|^```![ \t]*\n((?:(?!```).*\n)++)```"
-    r"|(?<!\S)!\{((?:[^{}]|\{\{args\}\}|\{[^{}]*+\})++)\}",
-    re.MULTILINE,
-)
+_SNIPPET = re.compile(r"(?<!\S)!`([^`\n]++)`|^```![ \t]*\n((?:(?!```).*\n)++)```", re.MULTILINE)
+_GEMINI_SNIPPET = re.compile(r"!\{((?:[^{}]|\{\{args\}\}|\{[^{}]*+\})++)\}")
 _FRONT_MATTER = re.compile(
     r"\s*---[ \t]*\n(.*?)^[ \t]*(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE
 )
@@ -37,6 +33,7 @@ class Document:
     fields: dict[str, Any]  # by folded name; every scalar is text
     body: str
     front_matter: str = ""
+    snippet_form: re.Pattern[str] = _SNIPPET
 
     def text(self, name: str) -> str:
         value = self.fields.get(fold(name), "")
@@ -55,12 +52,13 @@ class Document:
         return self.text("description") or self.body.partition("\n")[0].lstrip("# ").strip()
 
     @property
+    def parts(self) -> list[str]:
+        """The body, with each shell snippet at an odd index and the text around it at even ones."""
+        return [part for part in self.snippet_form.split(self.body) if part is not None]
+
+    @property
     def snippets(self) -> list[str]:
-        return [snippet_command(match) for match in SNIPPET.finditer(self.body)]
-
-
-def snippet_command(match: re.Match[str]) -> str:
-    return (match[1] or match[2] or match[3]).strip()
+        return [snippet.strip() for snippet in self.parts[1::2]]
 
 
 def named(folder: Path, name: str) -> Path | None:
@@ -94,7 +92,7 @@ def parse_document(data: bytes, suffix: str = ".md") -> Document:
             fields = folded(tomllib.loads(text))
         except (ValueError, RecursionError) as error:
             raise BadDocument(f"it is not TOML ({error})") from None
-        return Document(fields, str(fields.pop("prompt", "")).strip())
+        return Document(fields, str(fields.pop("prompt", "")).strip(), "", _GEMINI_SNIPPET)
     if not (found := _FRONT_MATTER.match(text)):
         return Document({}, text.strip())
     if len(found[1]) > MAX_FRONT_MATTER_CHARS:

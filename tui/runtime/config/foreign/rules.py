@@ -9,6 +9,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
+from tui.runtime.config import patterns
 from tui.runtime.config.foreign.settings import (
     SettingsFile,
     as_list,
@@ -97,8 +98,8 @@ def read_rules(workspace: Workspace, *, project: bool = True) -> ForeignRules:
                 found.warnings.append(f"{where}: {shown} stays denied: in koda a deny rule wins.")
                 continue
             try:
-                texts = _translate(rule, decision, file, workspace)
-                found.rules += [ForeignRule(decision, text, file) for text in texts]
+                for text in _translate(rule, decision, file, workspace):
+                    found.rules.append(ForeignRule(decision, patterns.parse(text).text, file))
             except ValueError as error:
                 if decision == "deny":
                     found.warnings.append(f"{where}: the deny rule {shown} does not hold: {error}.")
@@ -120,11 +121,9 @@ def _opencode_rules(file: SettingsFile) -> Iterator[tuple[str, Any]]:
     table = file.read().get("permission", {})
     table = table if isinstance(table, dict) else {"*": table}
     defaults = dict.fromkeys(_OPENCODE_TOOLS, table["*"]) if "*" in table else {}
-    for tool, patterns in (defaults | {k: v for k, v in table.items() if k != "*"}).items():
+    for tool, setting in (defaults | {k: v for k, v in table.items() if k != "*"}).items():
         denied: list[str] = []
-        for pattern, action in (
-            patterns.items() if isinstance(patterns, dict) else [("*", patterns)]
-        ):
+        for pattern, action in setting.items() if isinstance(setting, dict) else [("*", setting)]:
             decision = str(action).strip().lower()
             rule = f"{tool}({'/' * pattern.startswith('/')}{pattern})"
             if decision == "deny":
@@ -170,7 +169,7 @@ def _translate(rule: Any, decision: str, file: SettingsFile, workspace: Workspac
     if pattern == "*":
         return [tool]
     if tool in _PATH_TOOLS:
-        return [f"{_PATH_TOOLS[tool]}({glob})" for glob in _globs(pattern, file, workspace)]
+        return [f"{_PATH_TOOLS[tool]}({_glob(pattern, file, workspace)})"]
     if tool == "run_command":
         return [f"{tool}({re.sub(r' *:[*]$', ' *', pattern)})"]
     if tool == "web_fetch" and pattern.lower().startswith("domain:"):
@@ -180,19 +179,16 @@ def _translate(rule: Any, decision: str, file: SettingsFile, workspace: Workspac
     raise ValueError(f"koda has no such pattern for {tool}")
 
 
-def _globs(pattern: str, file: SettingsFile, workspace: Workspace) -> list[str]:
-    """A gitignore pattern as anchored globs. One that names a folder covers all that is in it."""
+def _glob(pattern: str, file: SettingsFile, workspace: Workspace) -> str:
+    """In Claude Code, `/x` starts at the project and `//x` at the root of the file system."""
     glob = pattern.rstrip("/")
     if glob.startswith("//"):
         glob = glob[1:]
     elif glob.startswith("/"):
         base = file.project or file.path.parent
         glob = glob[1:] if base == workspace.root else f"{shorten_home(base)}{glob}"
-    elif "/" not in glob and glob not in ("~", ".", "**"):
-        glob = f"**/{glob}"
+    elif "/" not in glob:
+        return glob  # it matches at any depth, there as here
     elif file.project and file.project != workspace.root and not glob.startswith(("~", "**")):
         glob = shorten_home(file.project / glob)
-    glob = glob.removeprefix("./")
-    if glob == ".":
-        return ["**"]
-    return [glob] if glob.endswith("**") else [glob, f"{glob}/**"]
+    return glob if "/" in glob else f"./{glob}"

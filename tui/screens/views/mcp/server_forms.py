@@ -3,9 +3,8 @@
 import shlex
 from collections.abc import Awaitable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from anyio import to_thread
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, VerticalScroll
@@ -13,20 +12,14 @@ from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Input, Label, Static
 
-from tui.runtime.config.models import McpServer
-from tui.runtime.config.store import Scope
 from tui.runtime.util import secrets
 from tui.runtime.util.errors import ConfigError, explain
 from tui.runtime.util.text import visible
 from tui.screens.dialogs.dialog import Dialog
-from tui.tools.mcp import manifest
-from tui.tools.mcp.manager import Servers
-from tui.tools.mcp.setup.plan import make_plan
-from tui.tools.mcp.setup.typed import typed_server
 from tui.widgets.strips.hints import Hints
 
 if TYPE_CHECKING:
-    from tui.api import Koda
+    from tui.api import Koda, McpAdmin
 
 OUTPUT_LINES = 500
 OUTPUT_REFRESH_S = 0.5
@@ -56,7 +49,7 @@ class Field(Horizontal):
         super().__init__(Label(label), self.input)
 
 
-class AddScreen(Dialog[McpServer]):
+class AddScreen(Dialog[str]):
     BINDINGS = [
         # With priority, the focus has moved before a quick typist's next key is routed.
         Binding("enter", "advance", show=False, priority=True),
@@ -94,30 +87,26 @@ class AddScreen(Dialog[McpServer]):
         else:
             self.focus_next()
 
-    def action_save(self, scope: Scope) -> None:
+    def action_save(self, scope: Literal["user", "project"]) -> None:
         attempt(self, self._save(scope))
 
-    async def _save(self, scope: Scope) -> None:
+    async def _save(self, scope: Literal["user", "project"]) -> None:
         name, *lines = (field.input.value for field in self._fields)
         try:
             words, env, headers = map(shlex.split, lines)
         except ValueError:
             raise ConfigError("A quote is never closed.") from None
-
-        def save() -> McpServer:
-            folder = self._koda.workspace.root
-            server = typed_server(words, folder, env, headers, name=name)
-            make_plan(server)
-            manifest.add(self._koda.store, scope, [server])
-            return manifest.server_named(self._koda.store, server.name)
-
-        self.dismiss(await to_thread.run_sync(save))
+        folder = self._koda.workspace.root
+        added = await self._koda.mcp.add(
+            scope, words, folder, must_start=True, name=name, env=env, header=headers
+        )
+        self.dismiss(added.name)
 
 
 class OutputScreen(Dialog[None]):
-    def __init__(self, servers: Servers, name: str) -> None:
+    def __init__(self, admin: "McpAdmin", name: str) -> None:
         super().__init__(f"Output of {name}", [("↑↓", "scroll")])
-        self._servers, self._server_name = servers, name
+        self._admin, self._server_name = admin, name
         self._text, self._shown = Static(), ""
 
     def body(self) -> ComposeResult:
@@ -128,8 +117,7 @@ class OutputScreen(Dialog[None]):
         self.set_interval(OUTPUT_REFRESH_S, self._show)
 
     def _show(self) -> None:
-        running = self._servers.connections.get(self._server_name)
-        lines = running.tail.text().splitlines()[-OUTPUT_LINES:] if running else []
+        lines = self._admin.output(self._server_name).splitlines()[-OUTPUT_LINES:]
         text = "\n".join(lines) or "It has written nothing to stderr."
         if text != self._shown:
             pane = self.query_one(VerticalScroll)

@@ -1,17 +1,72 @@
 """Servers that install with one key, each at a pinned version and with a suggested grant."""
 
-from pathlib import Path
+from dataclasses import dataclass, field
 
-from tui.runtime.config.models import Grant, McpServer
-from tui.runtime.config.store import ConfigStore, Scope
 from tui.runtime.util.errors import ConfigError
-from tui.runtime.workspace.workspace import shorten_home
-from tui.tools.connectors.entries import ENTRIES as CONNECTORS
-from tui.tools.mcp import manifest
-from tui.tools.mcp.setup.entry import GRANTED_PATHS, CatalogEntry
-from tui.tools.mcp.setup.plan import StartPlan
 
+GRANTED_PATHS = "{paths}"  # as an argument: the grant's paths and write_paths, one argument each
 _MEMORY = "~/.local/share/mcp-memory"
+
+
+@dataclass(frozen=True)
+class CatalogEntry:
+    name: str
+    summary: str
+    command: str
+    args: tuple[str, ...]
+    read_only: tuple[str, ...] = ()  # suggested tools that run unasked
+    asking: tuple[str, ...] = ()  # suggested tools that ask
+    env: dict[str, str] = field(default_factory=dict)
+    locations: tuple[str, ...] = ()  # the first that exists is suggested; "." is the workspace
+    write_paths: tuple[str, ...] = ()  # folders of its own
+
+
+def _connector(name: str, summary: str, tools: tuple[str, str], *locations: str) -> CatalogEntry:
+    arguments = ("connector", name, GRANTED_PATHS)
+    return CatalogEntry(name, summary, "koda", arguments, read_only=tools, locations=locations)
+
+
+CONNECTORS = (
+    _connector(
+        "calendar",
+        "Search and read events and reminders in .ics files",
+        ("search_events", "read_event"),
+        "~/Library/Calendars",
+        "~/.local/share/evolution/calendar",
+        "~/.calendars",
+    ),
+    _connector(
+        "contacts",
+        "Search and read contacts in .vcf files",
+        ("search_contacts", "read_contact"),
+        "~/.local/share/contacts",
+        "~/.contacts",
+        "~/Documents/Contacts.vcf",
+    ),
+    _connector(
+        "mail",
+        "Search and read mail in mbox, Maildir or Apple Mail",
+        ("search_mail", "read_mail"),
+        "~/Library/Mail",
+        "~/Maildir",
+        "~/Mail",
+        "~/.local/share/evolution/mail",
+    ),
+    _connector(
+        "notes",
+        "Search and read a folder of Markdown or text",
+        ("search_notes", "read_note"),
+        "~/Notes",
+        "~/notes",
+        "~/Documents/Notes",
+    ),
+    _connector(
+        "messages",
+        "Search and read Apple Messages",
+        ("search_messages", "read_messages"),
+        "~/Library/Messages",
+    ),
+)
 
 CATALOG: tuple[CatalogEntry, ...] = (
     CatalogEntry(
@@ -93,27 +148,3 @@ def find(name: str) -> CatalogEntry:
             return entry
     names = ", ".join(entry.name for entry in CATALOG)
     raise ConfigError(f"The catalog has no {name!r}. It has: {names}.")
-
-
-def suggest(entry: CatalogEntry, workspace: Path) -> tuple[McpServer, Grant]:
-    """The entry as it would be saved on this machine. It reads the disk."""
-    usual = [workspace / Path(location).expanduser() for location in entry.locations]
-    server = manifest.build(
-        McpServer, name=entry.name, command=entry.command, args=entry.args, env=entry.env
-    )
-    return server, manifest.build(
-        Grant,
-        server=entry.name,
-        tools=entry.read_only + entry.asking,
-        read_only=entry.read_only,
-        paths=tuple(shorten_home(place) for place in usual if place.exists())[:1],
-        write_paths=entry.write_paths,
-    )
-
-
-def install(
-    store: ConfigStore, scope: Scope, server: McpServer, grant: Grant, shown: StartPlan
-) -> None:
-    """Saves an entry with the grant that the user has confirmed. Its first start downloads it."""
-    manifest.add(store, scope, [server])
-    manifest.save_grant(store, scope, grant, shown)

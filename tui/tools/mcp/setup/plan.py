@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from textwrap import indent
 
@@ -17,11 +18,10 @@ from tui.runtime.protocol.questions import NO, YES, Question
 from tui.runtime.util import secrets
 from tui.runtime.util.errors import ConfigError, explain
 from tui.runtime.workspace.workspace import shorten_home
-from tui.tools.mcp.setup.entry import GRANTED_PATHS
-from tui.tools.mcp.setup.entry_secrets import remember_literals
+from tui.tools.mcp.entry_secrets import remember_literals
+from tui.tools.mcp.setup.catalog import CONNECTORS, GRANTED_PATHS
 from tui.tools.mcp.setup.install import Install, for_npx, for_uvx
 from tui.tools.mcp.setup.program import at_home, files_of, is_file, manager_of, search_path
-from tui.tools.mcp.wording import describe_policy, describe_tools
 
 OWN_COMMAND = "koda"
 NAMED_COMMANDS = ("npx", "uvx", OWN_COMMAND)
@@ -47,16 +47,17 @@ class StartPlan:
 
     def argv(self, policy: Policy, *, with_secrets: bool = False) -> list[str]:
         argv = list(self.start)
-        for arg in self.args:
+        for option, arg in pairwise(("", *self.args)):
             if arg == GRANTED_PATHS:
                 argv += map(str, dict.fromkeys(policy.paths + policy.write_paths))
             else:
-                argv.append(secrets.expand(at_home(arg)) if with_secrets else at_home(arg))
+                name = option if option.startswith("-") else ""
+                argv.append(secrets.expand(at_home(arg), name) if with_secrets else at_home(arg))
         return argv
 
-    def environment(self) -> dict[str, str]:
-        own = {name: secrets.expand(at_home(value)) for name, value in self.server.env.items()}
-        path = search_path(self.program)
+    def environment(self, policy: Policy) -> dict[str, str]:
+        own = {name: secrets.expand(at_home(text), name) for name, text in self.server.env.items()}
+        path = search_path(self.program, policy.paths + policy.write_paths)
         if not self.server.sandbox:  # then it can run the user's other programs too
             path = os.environ.get("PATH", path)
         return {"PATH": path} | own
@@ -99,6 +100,26 @@ class StartPlan:
         """All that a grant sets going. It reads the disk."""
         note = f"{self.terms(grant.policy)}\nTools for {grant.agent}: {describe_tools(grant)}."
         return Question(f"Grant {grant.server}?", (YES, NO), self.show(grant.policy), "bash", note)
+
+
+def describe_tools(grant: Grant) -> str:
+    parts = (
+        ("", [tool for tool in grant.tools if tool not in grant.read_only]),
+        ("read_only: ", [tool for tool in grant.tools if tool in grant.read_only]),
+        ("prompts: ", grant.prompts),
+        ("resources: ", grant.resources),
+    )
+    return "; ".join(label + ", ".join(names) for label, names in parts if names) or "no tools"
+
+
+def describe_policy(policy: Policy) -> str:
+    parts = (
+        ("reads", map(shorten_home, policy.paths)),
+        ("writes", map(shorten_home, policy.write_paths)),
+        ("reaches", policy.network_hosts),
+    )
+    said = [f"{verb} {listed}" for verb, values in parts if (listed := ", ".join(values))]
+    return "; ".join(said) or "no path and no host"
 
 
 def make_plan(server: McpServer) -> StartPlan:
@@ -156,9 +177,7 @@ def _refuse_shims(server: McpServer, program: Sequence[Path]) -> None:
 
 
 def _own(server: McpServer) -> StartPlan:
-    from tui.tools.connectors.entries import ENTRIES
-
-    if server.args[:2] not in [entry.args[:2] for entry in ENTRIES]:
+    if server.args[:2] not in [entry.args[:2] for entry in CONNECTORS]:
         raise ConfigError("koda has no such connector. `koda mcp catalog` lists them.")
     runner = Path(__file__).with_name("run_connector.py")
     program = (*files_of(Path(sys.executable)), runner.parents[2])

@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from tui.runtime.util.errors import ConfigError
 from tui.runtime.workspace.secret_files import is_secret
 
 MAX_INTERPRETERS = 4  # as the kernel allows for a script that names a script
@@ -85,10 +86,23 @@ def behind_shim(executable: Path) -> Path:
     return executable
 
 
-def search_path(program: tuple[Path, ...]) -> str:
-    """Lets `#!/usr/bin/env node` find the interpreter that was planned."""
-    own = (str(path.parent) for path in program if path.is_file() and os.access(path, os.X_OK))
-    return os.pathsep.join(dict.fromkeys((*own, *_SYSTEM_PATH)))
+def search_path(program: Sequence[Path], granted: Sequence[Path] = ()) -> str:
+    """The PATH that finds the planned interpreter, and the programs that are granted."""
+
+    def folders(paths: Sequence[Path]) -> list[str]:
+        return [str(path.parent) for path in paths if is_file(path) and os.access(path, os.X_OK)]
+
+    users = [f for f in os.get_exec_path() if any(map(Path(f).is_relative_to, granted))]
+    return os.pathsep.join(
+        dict.fromkeys((*folders(program), *_SYSTEM_PATH, *folders(granted), *users))
+    )
+
+
+def find_program(command: str, folder: Path) -> Path:
+    """A command as it is typed in `folder`."""
+    if not (found := shutil.which(folder / at_home(command) if "/" in command else command)):
+        raise ConfigError(f"There is no command {command!r}. Install it, or give its full path.")
+    return behind_shim(Path(found).absolute())
 
 
 def _is_interpreter(path: Path) -> bool:

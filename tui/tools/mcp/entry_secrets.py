@@ -1,6 +1,7 @@
 """The secrets in servers' entries. They are redacted whether or not the server is granted."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import unquote_plus, urlsplit
@@ -41,5 +42,24 @@ def remember_literals(server: McpServer) -> None:
 def remember_secrets(config: Config) -> None:
     for server in config.mcp_server:
         remember_literals(server)
-    for variable in secrets.server_variables(config):
-        secrets.expand(f"${{{variable}:-}}")
+    for name, text in _expandable(config):
+        # The keyring may block, and an unset variable is reported when its server starts.
+        secrets.expand(secrets.REFERENCE.sub(_optional_variable, text), name)
+
+
+def _optional_variable(reference: re.Match[str]) -> str:
+    return f"${{{reference['variable']}:-}}" if reference["variable"] else ""
+
+
+def server_variables(config: Config) -> set[str]:
+    """The variables that hold MCP servers' secrets."""
+    return {v for name, text in _expandable(config) for v in secrets.secret_variables(text, name)}
+
+
+def _expandable(config: Config) -> Iterator[tuple[str, str]]:
+    """Each text that may hold `${VAR}`, after the name of the option or header that it fills."""
+    for server in config.mcp_server:
+        yield from ((a if a.startswith("-") else "", b) for a, b in pairwise(("", *server.args)))
+        yield from (*server.env.items(), *server.headers.items(), ("", server.url or ""))
+        if server.oauth_client:
+            yield "secret", server.oauth_client.secret
