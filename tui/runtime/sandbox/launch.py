@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
+from tui.runtime.protocol.effects import UsesGitKey
 from tui.runtime.protocol.policy import Policy
 
 
@@ -33,6 +34,7 @@ class Launch:
     ask_host: Callable[[str, int], Awaitable[bool]] | None = None  # for a host not in the policy
     private_mirrors: bool = False  # a host that it may reach may be on a private network
     keep_git_change: Callable[[str], Awaitable[bool]] | None = None  # gets a diff; else reverted
+    use_git_key: Callable[[UsesGitKey], Awaitable[bool]] | None = None  # to sign, push or fetch
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from tui.runtime.sandbox.channel import Channel, Pipes
+from tui.runtime.sandbox.git.relay import relaying
 from tui.runtime.sandbox.helper.wire import Layers
 from tui.runtime.sandbox.launch import Launch, Report, Tier
 from tui.runtime.sandbox.launcher import Launcher
@@ -47,6 +48,8 @@ class Launches:
         async with AsyncExitStack() as cleanup:
             if baseline:
                 cleanup.callback(self.takeback.discard, baseline)
+            relay = relaying(launch, layout, self._workspace, self._launcher.scratch)
+            await cleanup.enter_async_context(relay)
             starting = self._launcher.start(launch, tier, layout)
             keeper, pipes, proxies = await cleanup.enter_async_context(starting)
             tasks = await cleanup.enter_async_context(_attendants())

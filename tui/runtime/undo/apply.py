@@ -27,20 +27,25 @@ async def apply_files(
 
     def plan(store: CheckpointStore) -> tuple[list[FileChange], disk.Reading]:
         wanted = {path: _state(store, content) for path, content in files.items()}
-        parents = {
-            str(above) for path in files if wanted[path] for above in PurePosixPath(path).parents
-        } - {".", "/"}
-        found = disk.Reading(store, root, {*wanted, *expected, *parents})
+        needed = {above for path in files if wanted[path] for above in _parents(path)}
+        vacated = {above for path in files if not wanted[path] for above in _parents(path)}
+        found = disk.Reading(store, root, {*wanted, *expected, *needed, *vacated})
+        folders = {p for p, state in found.states.items() if State.parse(state).kind == "folder"}
         for path, content in expected.items():
-            if found.states[path] != _state(store, content):
+            if (None if path in folders else found.states[path]) != _state(store, content):
                 raise KodaError(f"{quoted(path)} has changed meanwhile, so nothing was written.")
-        for path in parents:
-            if State.parse(found.states[path]).kind == "folder":
+        for path in needed:
+            if path in folders:
                 wanted.pop(path, None)
-            elif found.states[path] and wanted.get(path, "kept"):
+            elif wanted.get(path, found.states[path]):
                 raise KodaError(f"{quoted(path)} is not a folder, so nothing was written.")
             else:
                 wanted[path] = f"folder:{root.stat().st_mode & 0o7777:o}:"
+        # As in git, a folder goes with the last file in it.
+        for path in sorted(vacated & folders - needed, reverse=True):
+            inside = (f"{path}/{entry.name}" for entry in (root / path).iterdir())
+            if not path.startswith("/") and not any(wanted.get(each, "stays") for each in inside):
+                wanted.setdefault(path, None)
         for path in wanted:
             if ".." in path.split("/"):
                 raise KodaError(f"{quoted(path)} is not a plain path, so nothing was written.")
@@ -62,6 +67,10 @@ async def apply_files(
         failed = some([f"{quoted(path)} ({why(error)})" for path, error in faults.items()])
         rest = "/undo reverses the rest" if done else "Nothing was changed"
         raise KodaError(f"Could not write {failed}. {rest}.")
+
+
+def _parents(path: str) -> set[str]:
+    return set(map(str, PurePosixPath(path).parents)) - {".", "/"}
 
 
 def _state(store: CheckpointStore, content: FileContent | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,9 +11,8 @@ from anyio import to_thread
 
 from tui.runtime.config.models import CustomTool, ShellTable
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.protocol.effects import ReachesHost, RunsCommand
+from tui.runtime.protocol.effects import ChangesGitSettings, ReachesHost, RunsCommand, UsesGitKey
 from tui.runtime.protocol.policy import Policy
-from tui.runtime.protocol.questions import Choice, Question, confirm
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import CallContext, Refusal
 from tui.runtime.sandbox.launch import Launch, Process, Tier
@@ -99,15 +99,12 @@ class Execution:
                     return False
             return True
 
-        async def keep_git_change(diff: str) -> bool:
-            question = Question(
-                "Keep this change to git's settings?",
-                (Choice("y", "Yes, keep it"), Choice("n", "No, take it back")),
-                diff,
-                "diff",
-                "Git's hooks and config can run programs later, outside the sandbox.",
-            )
-            return not stop.cancel_called and await confirm(self.context.ask, question)
+        async def permit_git(effect: ChangesGitSettings | UsesGitKey) -> bool:
+            with clock.paused(), suppress(Refusal):
+                if not stop.cancel_called:
+                    await self.context.permit(effect)
+                    return True
+            return False
 
         reads = command.access == "read"
         return Launch(
@@ -118,7 +115,8 @@ class Execution:
             writes_git=self.effect.writes_git,
             background=command.background and not reads,
             ask_host=None if reads else ask_host,
-            keep_git_change=None if reads else keep_git_change,
+            keep_git_change=None if reads else lambda diff: permit_git(ChangesGitSettings(diff)),
+            use_git_key=permit_git,
         )
 
 

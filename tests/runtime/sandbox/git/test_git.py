@@ -140,20 +140,20 @@ async def test_a_repository_of_all_of_home_is_named_but_not_offered(open_sandbox
 async def test_a_tracked_secret_file_does_not_seem_changed_by_its_mask(
     open_sandbox, home, project, top, workspace_is
 ):
-    write(project, {".npmrc": "PRIVATE\n", "code": "1\n"})
+    write(project, {".netrc": "PRIVATE\n", "code": "1\n"})
     make_repository(project)
     git(project, "worktree", "add", "-q", "../tree")
     write(home / top, {"code": "22\n"})
     sandbox = await open_sandbox(Workspace(home / top))
-    ran = await run(sandbox, "git status -s; git diff --name-only; cat .npmrc", workspace_is)
+    ran = await run(sandbox, "git status -s; git diff --name-only; cat .netrc", workspace_is)
     assert ran.output == " M code\ncode\n"
-    assert git(home / top, "ls-files", "-v") == "H .npmrc\nH code\n"
+    assert git(home / top, "ls-files", "-v") == "H .netrc\nH code\n"
 
 
 async def test_a_throwaway_view_can_stage_beside_a_tracked_secret_file(sandbox, project, tier):
     if tier != Tier.NAMESPACES:
         pytest.skip("only this tier has a view that can be written")
-    write(project, {".npmrc": "PRIVATE\n", "code": "1\n"})
+    write(project, {".netrc": "PRIVATE\n", "code": "1\n"})
     make_repository(project)
     write(project, {"code": "22\n"})
     assert (await run(sandbox, "git add -A; git status -s", "throwaway")).output == "M  code\n"

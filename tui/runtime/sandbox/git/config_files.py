@@ -35,7 +35,7 @@ def named_in(config: Path, keys: str, base: Path | None = None) -> list[Path]:
 
 def with_includes(configs: Iterable[Path]) -> list[Path]:
     found = list(configs)
-    for config in found:  # grows on the way
+    for config in found:  # The list grows during the loop.
         found += [path for path in named_in(config, "path") if path not in found]
         del found[MAX_CONFIG_FILES:]
     return found
@@ -52,7 +52,7 @@ def user_files() -> list[Path]:
 
 
 def without_logins(text: str) -> str:
-    """They also become known secrets, for wherever the original can't be kept out of sight."""
+    """Removes tokens and passwords, and has them redacted wherever the original is read."""
     found: list[str] = []
 
     def clean(line: str) -> str:
@@ -73,7 +73,7 @@ def without_logins(text: str) -> str:
 
 
 def stored(text: str, folder: Path) -> Path:
-    """Named by its content, so that a running launch never sees it change."""
+    """Writes a file named by its content, so that a running command never sees it change."""
     data = text.encode(errors="replace")
     file = folder / hashlib.sha256(data).hexdigest()[:16]
     if not file.exists():

@@ -1,6 +1,6 @@
-"""Copies of git's index that mark as unchanged the masked files that it tracks.
+"""Copies of git's index in which the tracked secret files are marked as unchanged.
 
-Or git would stop at them, or list them as changed.
+Without the mark, git would fail on a masked file or list it as changed.
 The format is that of gitformat-index(5).
 """
 

@@ -32,7 +32,7 @@ class GitLayout:
             self._guard(repository, place, held)
             if is_command and self.tier == Tier.NAMESPACES:
                 layout.view.show(repository.other_worktrees())
-            if self.launch.writes_git:  # it needs the real index and the logins
+            if self.launch.writes_git:  # It needs the real index and the logins.
                 continue
             if is_command and self.tier != Tier.SEATBELT:
                 self._overlook_masks(repository)
@@ -42,7 +42,7 @@ class GitLayout:
                     self._stand_in(path, config_files.stored(clean, self._copies(repository)))
 
     def _guard(self, repository: repos.Repository, place: str, held: list[str]) -> None:
-        """What the repository depends on beyond its `.git`."""
+        """Protects the hooks, config files and git folders that lie outside the `.git` itself."""
         layout, folders = self.layout, repository.folders
         files = {
             path
@@ -72,7 +72,7 @@ class GitLayout:
         if is_read and (
             copy := index_copies.overlooking(repository, masks, self._copies(repository))
         ):
-            if kind == "overlay":  # no layer of its own, which git could not replace
+            if kind == "overlay":  # git could not replace an index that is mounted.
                 self.layout.stand_ins[index] = str(copy)
             else:
                 self._stand_in(index, copy)
@@ -83,5 +83,7 @@ class GitLayout:
     def _stand_in(self, path: str, copy: Path) -> None:
         if self.tier != Tier.SEATBELT and self.covers.setdefault(path, "read") == "read":
             self.layout.stand_ins[path] = str(copy)
-            if self.tier == Tier.LANDLOCK:  # whose supervisor sees only what the command does
-                self.layout.view.show([copy.parent])  # as a copy may be replaced meanwhile
+            if self.tier == Tier.LANDLOCK:
+                # The supervisor opens the copy with the command's rights. The rule is for the
+                # folder, because the copy may be replaced while the command runs.
+                self.layout.view.show([copy.parent])

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def above(workspace: Path) -> list[str]:
 class Repository:
     """Where a `.git` or a bare repository really leads.
 
-    A command may have written any of it: it grants nothing.
+    A command may have written any of these files, so what they say never widens a grant.
     """
 
     def __init__(self, found: str) -> None:
@@ -50,14 +50,15 @@ class Repository:
             [self.shared / "config", self.own / "config.worktree"]
         )
 
-    def steered_from(self, users_configs: Iterable[Path]) -> set[str]:
+    def steered_from(self, users_configs: Iterable[Path], resolve: bool = True) -> set[str]:
         """The config files and hooks folders that git would use, wherever they are."""
         hooks = [
             folder
             for config in (*users_configs, *self.configs)
             for folder in config_files.named_in(config, "hookspath", self.top)
         ]
-        paths = map(os.path.realpath, (*self.configs, *hooks, self.shared / "hooks"))
+        named = (*self.configs, *hooks, self.shared / "hooks")
+        paths = (os.path.realpath(path) if resolve else os.path.normpath(path) for path in named)
         return {path for path in paths if not self.top.is_relative_to(path)}
 
     def other_worktrees(self) -> list[Path]:
@@ -85,7 +86,7 @@ def _top(path: Path) -> Path:
 
 
 def already_indexed(secrets: Iterable[str]) -> set[str]:
-    """Those whose very content git holds, so that masking them would only break a rebase."""
+    """The secret files whose exact content git already has. Masking them would break a rebase."""
     found, indexes = set(), dict[Path, bytes]()
     for secret in map(Path, secrets):
         with suppress(OSError):
@@ -100,7 +101,7 @@ def already_indexed(secrets: Iterable[str]) -> set[str]:
 
 
 def _pattern(path: Path) -> str:
-    """For a file of ignore rules or attributes. `?` stands for one byte."""
+    """The path as an ignore or attributes pattern, in which `?` stands for one byte."""
     return "/" + re.sub(rb"[^\w./-]", b"?", bytes(path)).decode()
 
 
@@ -109,7 +110,7 @@ def ignoring(
 ) -> dict[str, str]:
     """Variables under which `git add -A` adds no masked file.
 
-    `as_indexed`: a tracked one seems to hold what the index has for it.
+    With `as_indexed`, git takes a tracked one to hold what the index has for it.
     """
     patterns = [_pattern(mask.relative_to(_top(mask))) for mask in map(Path, masks)]
     # With `required`, git doesn't insist that a file is as long as its size says.
@@ -122,5 +123,13 @@ def ignoring(
         named = [path for config in configs for path in config_files.named_in(config, key)]
         users = read_settings(named[-1] if named else config_files.user_folder() / default)
         text = "\n".join([users, *(line + suffix for line in patterns), ""])
-        settings[f"core.{key}"] = str(config_files.stored(text, folder)).replace("'", r"'\''")
-    return {"GIT_CONFIG_PARAMETERS": " ".join(f"'{k}={v}'" for k, v in settings.items())}
+        settings[f"core.{key}"] = str(config_files.stored(text, folder))
+    return {"GIT_CONFIG_PARAMETERS": config_parameters(settings, {})}
+
+
+def config_parameters(settings: Mapping[str, str], env: Mapping[str, str]) -> str:
+    """The value of GIT_CONFIG_PARAMETERS that adds these settings to those in `env`."""
+    pairs = (f"{key}={value}".replace("'", r"'\''") for key, value in settings.items())
+    return " ".join(
+        [env.get("GIT_CONFIG_PARAMETERS", ""), *(f"'{pair}'" for pair in pairs)]
+    ).strip()

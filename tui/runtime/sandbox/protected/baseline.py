@@ -1,12 +1,10 @@
-"""The protected files as a launch found them, and how to put them back so.
+"""The protected files as they were before a command, and how to put them back.
 
-It is for changes that the kernel could not refuse: to an absent `koda.toml` or `.koda`, which no
-mount can cover; to a `.git` that an approved git command may write; and to all of them on the
-Landlock tier. Nothing is deleted: what is taken back is moved into koda's state folder, since the
-user may have written it meanwhile.
+This is for changes that the sandbox could not refuse: creating a `koda.toml` or `.koda` where there
+was none to make read-only, and changing a `.git` that an approved git command may write. Nothing is
+deleted. A reverted file is moved into koda's state folder, since the user may have written it.
 """
 
-import difflib
 import os
 import re
 import shutil
@@ -18,39 +16,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tui.runtime.config import trust
+from tui.runtime.sandbox.git import config_files
+from tui.runtime.sandbox.git.harmless import is_harmless
 from tui.runtime.sandbox.git.repos import Repository
-from tui.runtime.sandbox.view.layout import CONFIG_NAMES
-from tui.runtime.sandbox.view.secret_index import index_of
-from tui.runtime.util import dirs
+from tui.runtime.sandbox.protected import files
+from tui.runtime.sandbox.protected.files import Files, FileState, leaves, read_all
+from tui.runtime.sandbox.view.layout import CONFIG_NAMES, trace
+from tui.runtime.sandbox.view.secret_index import index_of, own_folders
+from tui.runtime.util import diffs, dirs
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.workspace import Workspace
 
-MAX_FILE_BYTES = 16 * 2**20
 MAX_DIFF_BYTES = 200_000
-_STEER_GIT = ("config", "config.worktree", "commondir", "hooks")
-_OF_GIT_INIT = (
-    rb"\[(core|extensions)\]\n|\t(repositoryformatversion|filemode|bare|logallrefupdates|symlinks"
-    rb"|ignorecase|precomposeunicode|objectformat|refstorage) = \w+\n"
-)
-_OF_FIRST_PUSH = (
-    rb'\[(user|(remote|branch) "[\w./-]+")\]\n|\t(name|email|fetch|merge|vscode-merge-base) = '
-    rb"[^\\\n]*\n|\tremote = \w+\n|\turl = (https://|ssh://|git@)\w[\w.@:/~-]*\n"
-)
-_TRACKING = re.compile(
-    rb'^\[branch "[\w./-]+"\]\n(\t(remote = origin|(merge|vscode-merge-base) = [\w./-]+)\n)*'
-    rb"(?=\[|\Z)",
-    re.MULTILINE,
-)
-_RUNS_A_COMMAND = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class FileState:
-    mode: int
-    content: bytes = b""  # a link's target, or a file's bytes up to just past the limit
-
-
-Files = dict[Path, FileState]
 States = dict[Path, FileState | None]
 
 
@@ -63,99 +41,17 @@ class Change:
 
 @dataclass(frozen=True)
 class Outcome:
-    config: list[Change]  # taken back, of koda's configuration
-    git: list[Change]  # taken back, unless the user then wants them
-    unreviewed: list[Change]  # left in place, to await the user's trust
+    config: list[Change]  # changes to koda's configuration, which were reverted
+    git: list[Change]  # reverted too, but the user is asked whether to keep them
+    unreviewed: list[Change]  # left in place, without effect until the user trusts them
 
     @property
     def reverted(self) -> list[Change]:
         return self.config + self.git
 
 
-def read_entry(path: Path) -> FileState | None:
-    try:
-        mode = path.lstat().st_mode
-    except OSError:
-        return None
-    with suppress(OSError):
-        if stat.S_ISLNK(mode):
-            return FileState(mode, os.fsencode(path.readlink()))
-        if stat.S_ISREG(mode):
-            with os.fdopen(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                return FileState(mode, file.read(MAX_FILE_BYTES + 1))
-    return FileState(mode)
-
-
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
-
-
-def _inside(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        if not os.access(folder, os.R_OK | os.X_OK):  # git would still run a hook hidden so
-            folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
-        return list(folder.iterdir())
-    return []
-
-
-def _leaves(path: Path) -> Iterator[Path]:
-    ahead = [path]
-    while ahead:
-        if _is_folder(path := ahead.pop()):
-            ahead += _inside(path)
-        else:
-            yield path
-
-
-def _or_link_above(path: Path, top: Path) -> Path:
-    """The link, if one has taken the place of a folder between the two. A shut one is opened."""
-    for above in (above for above in reversed(path.parents) if top in above.parents):
-        if os.path.islink(above):
-            return above
-        if not os.access(above, os.X_OK):
-            _inside(above)
-    return path
-
-
-def _steering(git: Path) -> Iterator[Path]:
-    """The files that decide what git runs, those of worktrees and submodules included."""
-    ahead = [git]
-    while ahead:
-        if not _is_folder(path := ahead.pop()):
-            yield path
-            continue
-        names = {child.name: child for child in _inside(path)}
-        if path != git and not (names.keys() & {"HEAD"} and not _is_folder(names["HEAD"])):
-            ahead += names.values()
-            continue
-        ahead += [names[name] for name in ("worktrees", "modules") if name in names]
-        for name in names.keys() & _STEER_GIT:
-            yield from (leaf for leaf in _leaves(names[name]) if leaf.suffix != ".sample")
-        yield _or_link_above(path / "info/attributes", path)
-        todo = read_entry(path / "rebase-merge/git-rebase-todo")
-        if todo and _RUNS_A_COMMAND.search(todo.content):  # on the user's `rebase --continue`
-            yield _or_link_above(path / "rebase-merge/git-rebase-todo", path)
-
-
-def _read(paths: Iterable[Path]) -> Files:
-    return {path: entry for path in paths if (entry := read_entry(path))}
-
-
-def _write(path: Path, entry: FileState) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if stat.S_ISLNK(entry.mode):
-        path.symlink_to(os.fsdecode(entry.content))
-    elif stat.S_ISREG(entry.mode):
-        with path.open("xb") as file:
-            file.write(entry.content)
-            os.fchmod(file.fileno(), stat.S_IMODE(entry.mode))
-    if os.geteuid() == 0 and os.path.lexists(path):
-        owner = path.parent.stat()
-        os.lchown(path, owner.st_uid, owner.st_gid)
-
-
 class Baseline:
-    """Blocking. Make it just before the launch. It can be pickled."""
+    """Blocking. Make it just before the command starts. It can be pickled."""
 
     def __init__(
         self,
@@ -167,30 +63,38 @@ class Baseline:
         held: Collection[str],
         background: bool,
     ) -> None:
-        """`held`: the paths that the kernel keeps read-only, where any change is the user's."""
+        """`steering` lists the hooks and config files that git obeys outside a `.git`.
+
+        `held` lists the paths that the sandbox keeps read-only, so any change there is the user's.
+        """
         self.workspace = workspace
-        self.vouched: States = {}  # what the user or koda itself has brought about since
+        self.accepted: States = {}  # what the user or koda itself has written since
         self._writable = writable
         self._background = background
         self._aside: Path | None = None
-        roots = [workspace.root / name for name in CONFIG_NAMES]
-        roots += [root.resolve() for root in roots if root.is_symlink()]
-        self._config_roots = [root for root in roots if str(root) not in held]
-        self._config = self._read_config()
+        self._config_roots: dict[Path, list[Path]] = {}
+        for folder in {workspace.root, workspace.top}:
+            roots = [folder / name for name in CONFIG_NAMES]
+            roots += [root.resolve() for root in roots if root.is_symlink()]
+            if folder == workspace.root or any(map(folder.is_relative_to, writable)):
+                self._config_roots[folder] = [root for root in roots if str(root) not in held]
+        self._config = {folder: self._read_config(folder) for folder in self._config_roots}
         self._steering_roots = [Path(path) for path in steering if path not in held]
-        self._steering = self._read_steering()
+        self._steering = _read_below(self._steering_roots)
         found = self._find_repositories(map(Path, repositories))
         self._held = {inode for path, inode in found.items() if str(path) in held}
         self._paths = {inode: path for path, inode in found.items()}
         self._git = {
-            p: _read(_steering(p)) for p, inode in found.items() if inode not in self._held
+            path: read_all(files.obeyed_by_git(path))
+            for path, inode in found.items()
+            if inode not in self._held
         }
-        for files in (self._config, self._steering, *self._git.values()):
-            for path, entry in files.items():
-                if len(entry.content) > MAX_FILE_BYTES:
+        for group in (*self._config.values(), self._steering, *self._git.values()):
+            for path, entry in group.items():
+                if len(entry.content) > files.MAX_FILE_BYTES:
                     raise KodaError(
-                        f"{workspace.show(path)} is over {MAX_FILE_BYTES >> 20} MiB, too large "
-                        "to guard against changes. Move it elsewhere and link to it."
+                        f"{workspace.show(path)} is over {files.MAX_FILE_BYTES >> 20} MiB, too "
+                        "large to guard against changes. Move it elsewhere and link to it."
                     )
 
     def watches(self, path: Path) -> bool:
@@ -198,13 +102,14 @@ class Baseline:
         return self.workspace.is_protected(path) or any(map(path.is_relative_to, roots))
 
     def revert(self) -> Outcome:
-        _inside(self.workspace.root)  # opens it again, should the command have shut it
-        config = self._differences(self._config, self._read_config())
-        if config and self._is_trusted():
-            config = []
-        unreviewed = self._leave_for_review(config) if self._background else []
-        config = [change for change in config if change not in unreviewed]
-        git = self._differences(self._steering, self._read_steering())
+        config, unreviewed = [], []
+        for folder, before in self._config.items():
+            files.unlock(folder)
+            changes = self._differences(before, self._read_config(folder))
+            if changes and not self._is_trusted(folder):
+                unreviewed += self._leave_for_review(folder, changes) if self._background else []
+                config += [change for change in changes if change not in unreviewed]
+        git = self._differences(self._steering, _read_below(self._steering_roots))
         git = list(dict.fromkeys([*self._git_changes(), *git]))
         for change in (*config, *git):
             self._put(change.path, change.before)
@@ -215,62 +120,52 @@ class Baseline:
             self._put(change.path, change.after)
 
     def diff(self, changes: list[Change]) -> str | None:
-        """None if it is too long to be read, and so to be accepted."""
+        """None if it is too long to be read, and therefore too long to be approved."""
 
-        def lines(entry: FileState | None) -> list[str]:
-            text = entry.content.decode(errors="replace") if entry else ""
-            return [f"({stat.filemode(entry.mode)})", *text.split("\n")] if entry else []
+        def text(entry: FileState | None) -> bytes | None:
+            return f"({stat.filemode(entry.mode)})\n".encode() + entry.content if entry else None
 
         sides = [side for change in changes for side in (change.before, change.after) if side]
         if sum(len(side.content) for side in sides) > MAX_DIFF_BYTES:
             return None
-        parts: list[str] = []
-        for change in changes:
-            name = self.workspace.show(change.path)
-            parts += difflib.unified_diff(
-                lines(change.before), lines(change.after), f"a/{name}", f"b/{name}", lineterm=""
-            )
-        return "\n".join(parts) + "\n"
+        show = self.workspace.show
+        return "".join(diffs.unified(show(c.path), text(c.before), text(c.after)) for c in changes)
 
     def _differences(self, before: Files, after: Files) -> list[Change]:
         changes = (
-            Change(path, self.vouched.get(path, before.get(path)), after.get(path))
+            Change(path, self.accepted.get(path, before.get(path)), after.get(path))
             for path in sorted({*before, *after})
         )
         return [change for change in changes if change.before != change.after]
 
-    def _is_trusted(self) -> bool:
-        """So it is koda's own edit, such as a grant that was added while the command ran."""
-        from tui.runtime.config import trust
+    # koda's configuration
 
+    def _read_config(self, folder: Path) -> Files:
+        roots, toml = self._config_roots[folder], folder / "koda.toml"
+        found = read_all(leaf for root in roots for leaf in leaves(root))
+        return found | read_all([toml] if toml in roots else [])  # It may have become a folder.
+
+    def _is_trusted(self, folder: Path) -> bool:
+        """Trusted settings are the user's or koda's own, such as a grant added meanwhile."""
         with suppress(KodaError, OSError):
-            return trust.is_trusted(trust.read_project(self.workspace.root))
+            return trust.is_trusted(trust.read_project(folder), self.workspace)
         return False
 
-    def _leave_for_review(self, changes: list[Change]) -> list[Change]:
+    def _leave_for_review(self, folder: Path, changes: list[Change]) -> list[Change]:
         """Beside a job, a new file is likely the user's. It stays, but --trust won't cover it."""
-        from tui.runtime.config import trust
-
         new = [c for c in changes if not c.before and c.after and stat.S_ISREG(c.after.mode)]
         with suppress(OSError):
             if new:
-                trust.require_review(self.workspace.root)
+                trust.require_review(folder)
                 return new
         return []
 
-    def _read_config(self) -> Files:
-        files = _read(leaf for root in self._config_roots for leaf in _leaves(root))
-        toml = self.workspace.root / "koda.toml"
-        return files | _read([toml] if toml in self._config_roots else [])
-
-    def _read_steering(self) -> Files:
-        roots = (_or_link_above(root, Path("/")) for root in self._steering_roots)
-        return _read(leaf for root in roots for leaf in _leaves(root))
+    # git
 
     def _find_repositories(self, known: Iterable[Path]) -> dict[Path, int]:
         found, paths = {}, [self.workspace.root / ".git", *known]
         for root in self._writable:
-            with suppress(KodaError):  # the command made the tree too large to search
+            with suppress(KodaError):  # The command made the tree too large to search.
                 paths += map(Path, index_of(root).current().repositories)
         for path in paths:
             with suppress(OSError):
@@ -279,52 +174,77 @@ class Baseline:
         return found
 
     def _git_changes(self) -> Iterator[Change]:
-        for path, inode in self._find_repositories(self._paths.values()).items():
+        found = self._find_repositories(self._paths.values())
+        for path, inode in found.items():
             if inode in self._held:
                 continue
-            was = path if path in self._git else self._paths.get(inode, path)  # it may have moved
+            was = path if path in self._git else self._paths.get(inode, path)  # It may have moved.
             before = {path / p.relative_to(was): e for p, e in self._git.get(was, {}).items()}
-            for change in self._differences(before, _read(_steering(path))):
+            is_kept = True
+            for change in self._differences(before, read_all(files.obeyed_by_git(path))):
                 parent = change.path.parent
                 went_whole = parent.name != "hooks" and not os.path.lexists(parent)
-                if not (went_whole or self._is_routine(change)):
+                if not (went_whole or self._is_harmless(change, found)):
+                    is_kept = False
                     yield change
+            if is_kept and path not in self._git:
+                yield from self._hooks_of_a_new_tree(path)
 
-    def _is_routine(self, change: Change) -> bool:
-        """Whether it can run nothing. Beside a job, the user's everyday work counts too."""
-        old, new = change.before, change.after
-        if change.path.name == "git-rebase-todo":
-            return new is None
-        if not (new and stat.S_ISREG(new.mode)):
+    def _is_harmless(self, change: Change, repositories: Iterable[Path]) -> bool:
+        """Whether the change can't make git run a program."""
+        path, old, new = change.path, change.before, change.after
+        if new is None:
+            return path.name == "git-rebase-todo"
+        if not all(stat.S_ISREG(side.mode) for side in (old, new) if side):
             return False
-        if change.path.name == ".git" and old is None and self._background:
-            # A new worktree or submodule. No link is followed: the job could turn it later.
-            named = os.fsdecode(new.content).removeprefix("gitdir: ").removesuffix("\n")
-            own = Path(os.path.normpath(change.path.parent / named))
-            is_plain = own == Repository(str(change.path)).own and not re.search(
-                r"[^./]/\.\.", named
-            )
-            held = (self._paths[inode] for inode in self._held)
-            return is_plain and own.is_dir() and any(map(own.is_relative_to, held))
-        if change.path.name != "config":
+        if path.name in ("config", "config.worktree") and "hooks" not in path.parts[-2:]:
+            writable = [str(self.workspace.top), *self._writable, *own_folders()]
+            return is_harmless(old.content if old else b"", new.content, path.parent, writable)
+
+        # A worktree or a submodule names a git folder, which must be one that is guarded here.
+        # No link may lie on the way, since a later command could point it elsewhere.
+        forms = {".git": rb"gitdir: (\S[^\r\n\0]*(?<=\S))\n", "commondir": rb"(\.\./\.\.)\n"}
+        if path.name not in forms or not (named := re.fullmatch(forms[path.name], new.content)):
             return False
-        if old is None:
-            line = _OF_GIT_INIT + (b"|" + _OF_FIRST_PUSH if self._background else b"")
-            return bool(re.fullmatch(b"(%b)*" % line, new.content))
-        untracked = {_TRACKING.sub(b"", side.content) for side in (old, new)}
-        return self._background and len(untracked) == 1
+        target, links = trace(os.path.join(path.parent, os.fsdecode(named[1])))
+        if links or re.search(rb"[^./]/+\.\.", named[1]):
+            return False
+        holders = [git for git in repositories if Path(target).is_relative_to(git)]
+        guarded = (folder for git in holders for folder in files.git_folders(git))
+        return files.is_folder(Path(target)) and Path(target) in guarded
+
+    def _hooks_of_a_new_tree(self, git: Path) -> Iterator[Change]:
+        """A relative core.hooksPath names a folder in each working tree, so a new tree has one.
+
+        Its hooks stay only if they are the same as those that the workspace had.
+        """
+        users = config_files.with_includes(config_files.user_files())
+        new, main = Repository(str(git)), Repository(f"{self.workspace.top}/.git")
+        roots = [Path(p) for p in main.steered_from(users) if Path(p) not in self._steering_roots]
+        known = _read_below(roots) | self._steering
+        for root in map(Path, new.steered_from(users, resolve=False)):
+            if root.is_relative_to(new.top) and not root.is_relative_to(git):
+                for path, entry in _read_below([root]).items():
+                    twin = path.is_relative_to(new.top) and known.get(
+                        main.top / path.relative_to(new.top)
+                    )
+                    if not (twin and twin.content == entry.content and stat.S_ISREG(entry.mode)):
+                        yield Change(path, None, entry)
+
+    # Putting files back
 
     def _put(self, path: Path, entry: FileState | None) -> None:
         with suppress(OSError):
-            if path.parent.resolve() != path.parent:  # never through a link that it planted
+            if path.parent.resolve() != path.parent:  # Never write through a link that it planted.
                 return
             if path.parent.is_dir() and not os.access(path.parent, os.W_OK):
                 path.parent.chmod(path.parent.stat().st_mode | stat.S_IRWXU)
             if os.path.lexists(path):
                 self._set_aside(path)
             if entry:
-                _write(path, entry)
-            elif path.is_relative_to(folder := self.workspace.root / ".koda") and not self._config:
+                files.write_entry(path, entry)
+                return
+            for folder in (f / ".koda" for f, before in self._config.items() if not before):
                 for above in (above for above in path.parents if above.is_relative_to(folder)):
                     above.rmdir()
 
@@ -334,5 +254,9 @@ class Baseline:
                 shelf = dirs.private(dirs.private(dirs.state_dir()) / "reverted")
                 self._aside = Path(tempfile.mkdtemp(prefix=time.strftime("%F-%H%M%S-"), dir=shelf))
             shutil.move(path, Path(tempfile.mkdtemp(dir=self._aside)) / path.name)
-        except OSError:  # it must go all the same
-            shutil.rmtree(path) if _is_folder(path) else path.unlink()
+        except OSError:  # It must not stay in force just because no copy can be kept.
+            shutil.rmtree(path) if files.is_folder(path) else path.unlink()
+
+
+def _read_below(roots: Iterable[Path]) -> Files:
+    return read_all(leaf for root in roots for leaf in leaves(files.or_link_above(root)))

@@ -1,4 +1,4 @@
-"""Takes each running launch back to its baseline, kept on disk so that killing koda skips none.
+"""Reverts protected files when a command ends. Baselines are on disk, so a kill skips none.
 
 If koda is killed, the fork server runs this module once the last command has ended.
 """
@@ -13,7 +13,8 @@ from pathlib import Path
 
 from tui.runtime.sandbox.helper.wire import BASELINE_FILE
 from tui.runtime.sandbox.protected import unreported
-from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome, States, read_entry
+from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome, States
+from tui.runtime.sandbox.protected.files import read_entry
 
 
 class TakeBack:
@@ -52,13 +53,13 @@ class TakeBack:
             self._settle({path: read_entry(path) for path in watched})
 
     def _settle(self, states: States) -> None:
-        """So that no other launch's end undoes them."""
+        """Updates the other commands' baselines, so that their ends don't revert these files."""
         for baseline in list(self._files) if states else ():
-            baseline.vouched |= states
+            baseline.accepted |= states
             self._save(baseline)
 
     def _save(self, baseline: Baseline) -> None:
-        # Not synced: its only reader would not survive a power cut either.
+        # It is not synced, because its only reader would not survive a power cut either.
         with suppress(OSError, KeyError):
             (draft := self._scratch / "draft").write_bytes(pickle.dumps(baseline))
             draft.replace(self._files[baseline])

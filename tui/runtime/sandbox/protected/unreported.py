@@ -1,4 +1,4 @@
-"""What was taken back with no one there to hear of it, kept for the next start."""
+"""Records protected files that were reverted during shutdown, to report them at the next start."""
 
 import os
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from tui.runtime.workspace.workspace import Workspace, shorten_home
 
 
 def _file(workspace: Workspace) -> Path:
-    return dirs.state_dir() / "reverted" / f"untold-{dirs.folder_key(workspace.root)}"
+    return dirs.state_dir() / "reverted" / f"unreported-{dirs.folder_key(workspace.root)}"
 
 
 def leave(workspace: Workspace, paths: Iterable[Path]) -> None:
@@ -26,7 +26,7 @@ def take(workspace: Workspace) -> str:
         names = dict.fromkeys(file.read_bytes().decode(errors="replace").split("\0")[:-1])
         file.unlink()
         return (
-            f"These protected files changed while an earlier command ran, and were taken back: "
+            f"These protected files changed while an earlier command ran, and were reverted: "
             f"{', '.join(names)}. If the change was yours, it is in {shorten_home(file.parent)}."
         )
     return ""
