@@ -172,7 +172,8 @@ async def test_an_editors_server_is_inert_until_it_is_granted(editor, model, ans
     children = psutil.Process(zed.process.pid).children(recursive=True)
     assert not any(str(SERVER) in child.cmdline() for child in filter(is_alive, children))
     await zed.prompt(session, answers=answers)
-    assert ("mcp__my_notes__echo" in model.requests[0].tool_names) == ("allow_once" in answers)
+    offered = any(name.endswith("notes__echo") for name in model.requests[0].tool_names)
+    assert offered == ("allow_once" in answers), zed.said()
 
 
 @pytest.mark.parametrize("how", ["stdin", "signal"])

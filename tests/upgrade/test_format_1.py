@@ -75,7 +75,7 @@ async def test_its_changes_can_be_redone_and_undone(koda, project):
     assert texts(project) == {"a.txt": "second\n", "new.txt": "made\n", "undone.txt": "undone\n"}
     for _ in range(3):
         await agent.koda.perform(commands.Undo())
-    assert texts(project) == {"a.txt": "first\n", "gone.txt": "deleted later\n"}
+    assert texts(project) == {"a.txt": "first\n", "gone.txt": "deleted later\n"}, agent.notices
 
 
 def test_a_tool_that_changed_since_it_was_pinned_is_still_withheld(project, model):

@@ -5,9 +5,11 @@ from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
+import anyio
 from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
+from tui.acp.mcp_servers import offer_servers
 from tui.acp.prompts import SLASH_COMMANDS
 from tui.acp.updates import Translator, Update
 from tui.api import Koda
@@ -48,6 +50,7 @@ class EditorSession:
         self._question: asyncio.Task[None] | None = None
         self._told: dict[type, Update] = {}
         self._has_begun = self._is_cancelled = False
+        self._offering = anyio.CancelScope()
         self._last_stop = "end"
         self._models: list[str] = []
         self._chosen: object = None  # the mode, the model and the effort that were last told
@@ -76,6 +79,7 @@ class EditorSession:
     async def close(self) -> None:
         """Ends every command and server of the session, and saves it."""
         self._closing.set()
+        self._offering.cancel()
         await asyncio.shield(self._running)
 
     async def _run(self) -> None:
@@ -115,9 +119,13 @@ class EditorSession:
     async def _ask_about_the_project(self) -> None:
         if self.koda.awaits_trust:
             await self.koda.perform(commands.Reload())
+        if self._servers and not self._is_cancelled:
+            with anyio.CancelScope() as self._offering:
+                await offer_servers(self.koda, self._servers)
 
     def cancel(self) -> None:
         self._is_cancelled = True
+        self._offering.cancel()
         self.koda.send(commands.Interrupt())
 
     async def set_option(self, name: str, value: Any) -> None:
@@ -158,7 +166,11 @@ class EditorSession:
         ]
 
     def _commands(self) -> Update:
-        listed = dict[str, str]()
+        listed = {
+            each.typed_name(SLASH_COMMANDS): each.description
+            for each in self.koda.commands()
+            if each.for_user
+        }
         return schema.AvailableCommandsUpdate(
             available_commands=[
                 schema.AvailableCommand(name=name, description=one_line(description, 300))
