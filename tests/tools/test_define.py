@@ -13,7 +13,7 @@ class Plan(Arguments):
     name: str = Field(max_length=9, description="Short")
     steps: list[Step]
     wait_s: float | None = None
-    tries: int = 1
+    tries: int = Field(1, ge=1, le=3)
     quiet: bool = False
 
 
@@ -25,7 +25,7 @@ def test_a_schema_keeps_only_what_guides_a_model():
             "name": {"type": "string", "description": "Short"},
             "steps": {"type": "array", "items": {"type": "object", "properties": {"state": state}}},
             "wait_s": {"type": "number"},
-            "tries": {"type": "integer"},
+            "tries": {"type": "integer", "minimum": 1, "maximum": 3},
             "quiet": {"type": "boolean"},
         },
         "required": ["name", "steps"],

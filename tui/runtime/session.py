@@ -83,6 +83,7 @@ class Session:
             mode,
         )
         self.state.chosen_effort = store.options.effort
+        self.state.past = lambda: self.conversation.events
         self._broker = Broker(self.state, self._delegate)
         bus.subscribe(self._record)
 

@@ -15,11 +15,12 @@ class Arguments(BaseModel):
 
 
 A = TypeVar("A", bound=Arguments)
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum"}
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 def _schema(kind: Any) -> Json:
-    """Only what guides a model, as every request repeats it. Pydantic's own is slow to build."""
+    """A short schema, since every request repeats it. Pydantic's own is slow to build."""
     origin, inner = get_origin(kind), get_args(kind)
     if origin is Literal:
         return {"type": "string", "enum": list(inner)}
@@ -32,10 +33,22 @@ def _schema(kind: Any) -> Json:
     schema: Json = {"type": "object", "properties": {}}
     for name, field in kind.model_fields.items():
         told = {"description": field.description} if field.description else {}
-        schema["properties"][name] = _schema(field.annotation) | told
+        own = _schema(field.annotation)
+        schema["properties"][name] = own | _limits(own["type"], field.metadata) | told
         if field.is_required():
             schema.setdefault("required", []).append(name)
     return schema
+
+
+def _limits(kind: str, constraints: list[Any]) -> Json:
+    """The ranges of numbers and lists. No model comes near the limit on a string's length."""
+    names = {"max_length": "maxItems"} if kind == "array" else _BOUNDS
+    return {
+        keyword: getattr(constraint, name)
+        for constraint in constraints
+        for name, keyword in names.items()
+        if hasattr(constraint, name)
+    }
 
 
 def builtin(

@@ -1,6 +1,6 @@
 import pytest
 
-from tui.runtime.bash.intent import secret_files, writes_git
+from tui.runtime.bash.intent import only_reads, secret_files, writes_git
 
 
 @pytest.mark.parametrize(
@@ -50,3 +50,46 @@ def test_a_secret_name_that_is_a_link_stands_for_its_target(workspace, project):
     (project / "dev.conf").write_text("A=1")
     (project / ".env").symlink_to("dev.conf")
     assert secret_files("cat .env", workspace) == [project / "dev.conf"]
+
+
+READERS = """ls -la; git status --short
+cd src && rg -n 'a|b' . 2>/dev/null | sort -u | uniq -c | head -5
+find . -name '*.py' | xargs wc -l 2>&1
+sed -n '10,20p' a.py
+for f in *.md; do cat "$f"; done
+git diff $(git merge-base HEAD main) < /dev/null"""
+OTHERS = """ls > list
+cat a >> /tmp/b
+echo $(rm a)
+ls && make
+./ls
+PATH=. ls
+find . -delete
+find . | xargs rm
+sed -i 1p a
+sed -n 1p a -i
+sed -n -e 1p -e 'w b' a
+sed -n 'w b' a
+sort -uo a a
+uniq a b
+git branch new
+git ls-remote
+git diff --output=a
+ls 'open
+[ -f a ] > b"""
+
+
+@pytest.mark.parametrize("command", [*READERS.split("\n"), *OTHERS.split("\n"), "cat <<E >a\nx\nE"])
+def test_a_command_of_known_readers_only_reads(command):
+    assert only_reads(command) == (command in READERS.split("\n"))
+
+
+def test_programs_that_commit_or_install_hooks_write_git():
+    writers = [
+        "npm version patch",
+        "uvx pre-commit install",
+        "npx husky",
+        "python -m pre_commit install",
+    ]
+    assert all(map(writes_git, writers))
+    assert not any(map(writes_git, ["npm version", "pre-commit run -a", "npm install husky"]))

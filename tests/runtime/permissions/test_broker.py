@@ -33,7 +33,7 @@ def outside(home):
 async def test_a_write_waits_for_its_approval(koda, model, project):
     (project / "notes.md").write_text("keep\n")
     agent = await koda()
-    model.script(call("write_file", **write("notes.md", "gone\n")), say("OK."))
+    model.script(call("edit_file", path="notes.md", old="keep", new="gone"), say("OK."))
     agent.send(commands.Prompt("Rewrite my notes"))
     asked = await agent.wait_for(events.QuestionAsked)
     assert "-keep\n+gone" in asked.question.preview
@@ -346,7 +346,7 @@ async def test_a_save_while_auto_mode_asks_is_the_users_own(koda, model, project
     os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
     agent = await koda()
     agent.runtime.session.set_mode("auto")
-    model.script(call("run_command", command="ls video.mp4"), say("OK."))
+    model.script(call("run_command", command="ls video.mp4", access="write"), say("OK."))
     agent.send(commands.Prompt("Go."))
     asked = await agent.wait_for(events.QuestionAsked)
     (project / "mine.txt").write_text("mine\n")
@@ -359,11 +359,11 @@ async def test_a_save_is_the_users_own_when_a_change_of_mode_ends_the_question(
     koda, model, project
 ):
     agent = await koda()
-    await agent.call("run_command", "a", command="ls")
+    await agent.call("run_command", "a", command="ls", access="write")
     (project / "video.mp4").touch()
     os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
     agent.runtime.session.set_mode("auto")
-    model.script(call("run_command", command="ls video.mp4"), say("OK."))
+    model.script(call("run_command", command="ls video.mp4", access="write"), say("OK."))
     agent.send(commands.Prompt("Go."))
     await agent.wait_for(events.QuestionAsked)
     (project / "mine.txt").write_text("mine\n")

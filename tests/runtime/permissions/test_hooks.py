@@ -99,7 +99,7 @@ async def test_rewritten_input_is_judged_again_and_keeps_its_sandbox(start, proj
     deny = '[permissions]\ndeny = ["run_command(rm *)"]\n'
     agent = await start(deny, rewrite("ls", "rm -r ."), rewrite("pwd", "touch b"))
     assert "deny rule" in (await agent.call("run_command", command="ls", access="read")).reason
-    await agent.call("run_command", "y", command="pwd")
+    await agent.call("run_command", "y", command="pwd", access="write")
     assert agent.questions[-1].preview == "touch b"
     assert agent.questions[-1].note.startswith("Sandboxed")
     assert (project / "b").exists()

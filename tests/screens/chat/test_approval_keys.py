@@ -23,7 +23,7 @@ def ask(ui, preview="touch marker", title="Run this command?", **fields):
 @pytest.mark.parametrize(("key", "content"), [("y", "new"), ("n", "keep")])
 async def test_a_write_happens_only_after_a_yes(console, model, project, key, content):
     (notes := project / "notes.md").write_text("keep")
-    model.script(call("write_file", path="notes.md", content="new"))
+    model.script(call("edit_file", path="notes.md", old="keep", new="new"))
     ui = await console()
     await ui.submit("Rewrite my notes")
     await ui.armed()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from tests.support.calls import context_for, run_tool
+from tests.support.calls import after_reading, context_for, run_tool
 from tests.support.files import file_size_limit, picture, plant
 from tests.support.model import call, calls, say
 from tui.runtime.protocol import commands, events
@@ -15,9 +15,9 @@ from tui.runtime.protocol.effects import ReadsPath
 from tui.runtime.protocol.questions import Answer
 from tui.runtime.protocol.tool import Refusal, ToolError
 from tui.runtime.workspace.workspace import Workspace
-from tui.tools.files import FILE_TOOLS, edits, writing
+from tui.tools.files import FILE_TOOLS, changes, edits
 
-READ, LIST, WRITE, EDIT = FILE_TOOLS
+READ, LIST, WRITE, EDIT, _ = FILE_TOOLS
 BOM = b"\xef\xbb\xbf"
 
 
@@ -116,13 +116,15 @@ async def test_a_link_put_in_the_way_at_the_last_moment_is_not_written_through(
     workspace, project, home, monkeypatch
 ):
     plant(home, {"project/d/f": "inside", "other/f": "outside"})
-    action = await WRITE.prepare({"path": "d/f", "content": "x"}, context_for(workspace))
+    action = await WRITE.prepare(
+        {"path": "d/f", "content": "x"}, await after_reading(workspace, "d/f")
+    )
 
     def swap_after_the_check(*_):
         (project / "d").rename(project / "old")
         (project / "d").symlink_to(home / "other")
 
-    monkeypatch.setattr(writing._Plan, "_is_stale", swap_after_the_check)
+    monkeypatch.setattr(changes.Target, "is_stale", swap_after_the_check)
     with pytest.raises(ToolError, match="a link is in the way"):
         await action.run()
     assert (home / "other/f").read_text() == "outside"
@@ -189,21 +191,21 @@ async def test_an_edit_keeps_every_other_byte(workspace, project, before, old, n
     assert (project / "f").read_bytes() == after
 
 
-LINES = st.lists(st.sampled_from([b"", b"a", b"b ", b"\\1", "é".encode()]), min_size=1, max_size=5)
+LINES = st.lists(st.sampled_from(["", "a", "b ", "\\1", "é"]), min_size=1, max_size=5)
 
 
-@given(st.binary(), st.binary(), LINES, LINES, st.data())
+@given(st.text(), st.text(), LINES, LINES, st.data())
 def test_any_edit_changes_only_its_match(left, right, old, new, data):
-    assume(old != new and b"<<" not in left + right and not left.endswith(b"<"))
-    ends = [data.draw(st.sampled_from([b"\n", b"\r\n"])) for _ in old[1:]]
-    saved = b"".join(line + end for line, end in zip(old, [*ends, b""], strict=True))
-    old, new = (b"<<" + b"\n".join(lines) + b">>" for lines in (old, new))
-    after = edits.replace(left + b"<<" + saved + b">>" + right, old, new, everywhere=False)
+    assume(old != new and "<<" not in left + right and not left.endswith("<"))
+    ends = [data.draw(st.sampled_from(["\n", "\r\n"])) for _ in old[1:]]
+    saved = "".join(line + end for line, end in zip(old, [*ends, ""], strict=True))
+    old, new = ("<<" + "\n".join(lines) + ">>" for lines in (old, new))
+    after = edits.replace(left + "<<" + saved + ">>" + right, old, new, everywhere=False)
     assert after.startswith(left) and after.endswith(right)
     middle = after[len(left) : len(after) - len(right)]
-    assert middle.replace(b"\r\n", b"\n") == new
-    if set(ends) == {b"\r\n"}:
-        assert middle == new.replace(b"\n", b"\r\n")
+    assert middle.replace("\r\n", "\n") == new
+    if set(ends) == {"\r\n"}:
+        assert middle == new.replace("\n", "\r\n")
 
 
 @pytest.mark.parametrize(
@@ -211,7 +213,7 @@ def test_any_edit_changes_only_its_match(left, right, old, new, data):
     [
         ("x", "lines 1, 3"),
         ("aa", "more than once"),
-        ("def total(items):\n  return 0", "4\tdef total(items):\n5\t    return 0"),
+        ("def total(items):\n  return 1", "4\tdef total(items):\n5\t    return 0"),
         ("def totals(item):", "4\tdef total(items):"),
         ("nothing like it", "Read the file again"),
         ("", "empty"),
@@ -228,7 +230,7 @@ async def test_an_edit_without_one_match_writes_nothing(workspace, project, old,
 
 def test_replace_all_is_refused_before_it_fills_the_memory():
     with pytest.raises(ToolError, match="limit"):
-        edits.replace(b"x" * 100_000, b"x", b"y" * 10**6, everywhere=True)
+        edits.replace("x" * 100_000, "x", "y" * 10**6, everywhere=True)
 
 
 async def test_replace_all_reports_its_diff(workspace, project):
@@ -240,7 +242,8 @@ async def test_replace_all_reports_its_diff(workspace, project):
 
 async def test_writing_over_a_file_keeps_its_mark_and_line_ends(workspace, project):
     plant(project, {"f": BOM + b"a\r\nb\r\n"})
-    await run_tool(WRITE, workspace, path="f", content="c\nd\n")
+    context = await after_reading(workspace, "f")
+    await (await WRITE.prepare({"path": "f", "content": "c\nd\n"}, context)).run()
     assert (project / "f").read_bytes() == BOM + b"c\r\nd\r\n"
 
 
@@ -280,7 +283,7 @@ async def test_an_edit_does_not_reach_a_hard_link_outside(workspace, project, ho
 
 
 async def test_files_that_should_not_be_written_are_refused(workspace, project, monkeypatch):
-    monkeypatch.setattr(writing, "MAX_EDITED_BYTES", 10)
+    monkeypatch.setattr(changes, "MAX_EDITED_BYTES", 10)
     plant(project, {"locked": "x", "big": "x" * 11})
     (project / "locked").chmod(0o444)
     before = picture(project)
@@ -294,8 +297,10 @@ async def test_files_that_should_not_be_written_are_refused(workspace, project, 
 async def test_a_full_disk_leaves_everything_as_it_was(workspace, project, path):
     plant(project, {"f": "precious"})
     before = picture(project)
+    context = await after_reading(workspace, "f")
+    action = await WRITE.prepare({"path": path, "content": "x" * 2**21}, context)
     with pytest.raises(ToolError, match="Nothing was changed"), file_size_limit(2**20):
-        await run_tool(WRITE, workspace, path=path, content="x" * 2**21)
+        await action.run()
     assert picture(project) == before
 
 
@@ -303,7 +308,9 @@ async def test_a_full_disk_leaves_everything_as_it_was(workspace, project, path)
 async def test_a_write_is_stale_once_its_target_moves_appears_or_goes(workspace, project, path):
     plant(project, {"one": "same", "two": "same"})
     (project / "link").symlink_to("two")
-    action = await WRITE.prepare({"path": path, "content": "x"}, context_for(workspace))
+    action = await WRITE.prepare(
+        {"path": path, "content": "x"}, await after_reading(workspace, "one", "two")
+    )
     (project / "link").unlink()
     (project / "link").symlink_to("new")
     (project / "one").rename(project / "new")

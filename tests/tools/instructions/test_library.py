@@ -69,7 +69,7 @@ async def test_a_skills_body_is_loaded_only_on_use(koda, model, home, project, f
     assert "Bump" not in model.requests[0].system
     assert "Bump the version first." in model.last_tool_result
     assert "scripts/bump.sh" in model.last_tool_result
-    assert isinstance(await agent.call("run_command", "n", command="ls"), events.CallRefused)
+    assert isinstance(await agent.call("run_command", "n", command="make"), events.CallRefused)
 
 
 async def test_an_untrusted_project_brings_no_skills_or_roles(koda, project):

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.calls import run_tool
+from tests.support.calls import context_for, run_tool
 from tests.support.files import git, plant
 from tests.support.harness import until
 from tests.support.processes import children_running
 from tui.runtime.protocol.tool import ToolError
+from tui.runtime.util.secrets import remember
 from tui.tools.search import SEARCH_TOOLS, matching, searching
 from tui.tools.search.finding import compile_glob
 
@@ -39,7 +40,13 @@ async def test_hidden_files_are_searched_but_not_ignored_ones_or_binaries(grep, 
         project, {".gitignore": "*.log\nbuild/\n", "bin": b"hit\n\0", "u16": "hit".encode("utf-16")}
     )
     os.mkfifo(project / "pipe")
-    assert await grep("hit") == ["-:2:hit", "x:1:y:2:hit", ".hidden/a:2:hit", "src/d:2:hit"]
+    assert await grep("hit") == [
+        "-:2:hit",
+        "u16:1:hit",
+        "x:1:y:2:hit",
+        ".hidden/a:2:hit",
+        "src/d:2:hit",
+    ]
     assert await grep("hit", path="build") == ["build/c:2:hit"]
     assert await grep("hit", path="b.log") == ["b.log:2:hit"]
 
@@ -240,7 +247,7 @@ async def test_brackets_in_a_glob_may_be_part_of_a_name(workspace, project):
 
 async def test_a_stray_byte_does_not_hide_its_line(grep, project):
     plant(project, {"f": b"caf\xe9 \\n bar"})
-    assert await grep(r"caf.* \\n bar") == ["f:1:caf\ufffd \\n bar"]
+    assert await grep(r"caf.* \\n bar") == ["f:1:café \\n bar"]
 
 
 async def test_a_guessed_path_is_answered_with_the_search_that_finds_it(grep, project):
@@ -302,6 +309,54 @@ def test_any_text_is_a_glob_or_is_refused_in_words(text):
 
 
 async def test_find_files_counts_what_it_leaves_out(workspace, project):
-    plant(project, {str(n): "" for n in range(510)})
+    plant(project, {str(n): "" for n in range(2010)})
     result = await run_tool(FIND, workspace, glob="*")
-    assert result.text.endswith("[10 more. Narrow the glob.]") and result.outcome == "510 files"
+    assert result.text.endswith("[10 more. Narrow the glob.]") and result.outcome == "2,010 files"
+
+
+async def test_context_case_and_files_only(grep, project):
+    plant(project, {"a": "1\nHit\n3\n4\n5\nhit\n", "b": "hit\n2\n"})
+    assert await grep("hit", context=1, ignore_case=True) == [
+        *("a-1-1", "a:2:Hit", "a-3-3", "--", "a-5-5", "a:6:hit", "--", "b:1:hit", "b-2-2")
+    ]
+    assert await grep("hit", files_only=True, ignore_case=True, context=2) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"), [("utf-16", "Größe"), ("latin-1", "Größe"), ("shift_jis", "こんにちは")]
+)
+async def test_letters_are_found_in_any_encoding(grep, project, encoding, word):
+    plant(project, {"f": f"x\r\n# {word}\r\n".encode(encoding), "other": b"caf\xe9"})
+    assert await grep(word) == [f"f:2:# {word}"]
+
+
+async def test_a_search_cannot_spell_out_a_secret(grep, project):
+    key = f"-----BEGIN PRIVATE KEY-----\n{'QUJD' * 16}\n-----END PRIVATE KEY-----\n"
+    npmrc = "save-exact=true\n//r.example/:_authToken=opensesame\n"
+    plant(project, {"notes": f"hit\n{key}", ".npmrc": npmrc, "a": remember("hunter2-long")})
+    for guess in ("QUJD", "=opens", "hunter2"):
+        assert (await grep(guess))[:-1] == []
+    assert (await grep("hit"))[1:] == ["[1 secret file not searched.]"]
+    assert await grep("exact|Token") == [
+        *(".npmrc:1:save-exact=true", ".npmrc:2://r.example/:_authToken=[redacted]")
+    ]
+
+
+async def test_find_files_looks_under_a_path_and_names_ignored_files(workspace, project):
+    plant(project, {"a/x.py": "", "b/x.py": "", "b/TODOS.txt": "", ".gitignore": "TODOS.txt"})
+    plant(project, {"re\u0301sume\u0301.md": ""})
+    for glob in ("*.py", "./x.py", "b/*.py"):
+        assert (await run_tool(FIND, workspace, glob=glob, path="b")).text == "b/x.py"
+    assert (
+        "ignored files match: b/TODOS.txt"
+        in (await run_tool(FIND, workspace, glob="TODOS.txt")).text
+    )
+    assert (await run_tool(FIND, workspace, glob="r\xe9sum\xe9.*")).outcome == "1 file"
+
+
+async def test_what_a_rule_forbids_reading_is_neither_searched_nor_named(workspace, project):
+    plant(project, {"data/open": "hit", "data/closed": "hit"})
+    context = context_for(workspace, unreadable=lambda path: path == f"{project}/data/closed")
+    for tool, arguments in ((SEARCH, {"pattern": "hit"}), (FIND, {"glob": "*"})):
+        text = (await (await tool.prepare(arguments, context)).run()).text
+        assert "open" in text and "closed" not in text

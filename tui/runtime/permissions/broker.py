@@ -160,6 +160,8 @@ class Broker:
         return action
 
     def _context(self, call: _Call) -> CallContext:
+        shell = self._state.store.config.shell.policy
+        granted = (*shell.paths, *shell.write_paths)
         return CallContext(
             call.agent,
             call.id,
@@ -173,6 +175,9 @@ class Broker:
             self._state.undo.watching,
             self.rules.deny.unreadable,
             call.read_only,
+            past=self._state.past,
+            tell=partial(self._state.tell, call.agent),
+            locate=partial(self._state.sandbox.tmp.locate, granted=granted),
         )
 
     def _offered(self, call: _Call) -> Tool:

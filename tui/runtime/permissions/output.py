@@ -53,8 +53,9 @@ def clip(text: str, limit: int) -> str:
 
 
 async def fit(result: ToolResult, budget: int, folder: Path) -> ToolResult:
-    """Cut to head and tail, saving the whole where `read_file` can page it."""
+    """Redact a result and cut it to its head and tail. The whole is saved for `read_file`."""
     text = redact(result.text)
+    result = replace(result, redacted=result.redacted or text != result.text)
     if len(text) > budget:
         half = budget // 2
         head = text[: text.rfind("\n", half // 2, half) + 1 or half]

@@ -1,7 +1,7 @@
 """What every agent of one koda shares."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from tui.runtime.permissions.budget import Budget
 from tui.runtime.permissions.offer import Offer, offer
 from tui.runtime.protocol.agents import MAIN, Agent, Effort, Mode, Role
 from tui.runtime.protocol.bus import Bus
-from tui.runtime.protocol.events import ContextAdded, Event, Noticed, ToolsChanged
+from tui.runtime.protocol.events import ContextAdded, Event, Noticed, Stored, ToolsChanged
 from tui.runtime.protocol.instructions import Instructions
 from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.results import GrantLine
@@ -38,6 +38,7 @@ class SessionState:
     mode: Mode = "ask"
     chosen_effort: Effort | None = None  # by --effort or /effort
     model: str = ""  # the top-level agent's, which decides between a tool and its replacement
+    past: Callable[[], Sequence[Stored]] = tuple  # the open conversation's events
     _pending: dict[str, list[ContextAdded]] = field(default_factory=lambda: defaultdict(list))
     _tools: Sequence[Tool] = ()
     _offers: dict[tuple[Role, bool, Mode, str], Offer] = field(default_factory=dict)

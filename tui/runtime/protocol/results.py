@@ -23,6 +23,16 @@ class GrantLine:
 
 
 @dataclass(frozen=True)
+class SeenFile:
+    """Lines of one version of a file that the model has read, or has written itself."""
+
+    path: str
+    version: str  # a digest of the whole file
+    first: int = 1
+    last: int | None = None  # None is the end of the file
+
+
+@dataclass(frozen=True)
 class ToolResult:
     text: str  # for the model; the broker cuts it to fit, and keeps the rest for paging
     is_error: bool = False
@@ -34,6 +44,8 @@ class ToolResult:
     notes: tuple[str, ...] = ()  # for the model and the user alike: denials, discarded writes
     grants: tuple[GrantLine, ...] = ()  # would lift the denials
     rerun: ToolCall | None = None  # the same work outside the sandbox
+    seen: tuple[SeenFile, ...] = ()
+    redacted: bool = False  # `text` holds the marker in place of a secret
 
 
 @dataclass(frozen=True)

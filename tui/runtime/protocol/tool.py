@@ -10,7 +10,7 @@ from typing import Protocol
 from tui.runtime.config.models import Config
 from tui.runtime.protocol.agents import Agent
 from tui.runtime.protocol.effects import Effect
-from tui.runtime.protocol.events import Emit, Source
+from tui.runtime.protocol.events import Emit, Source, Stored
 from tui.runtime.protocol.messages import Json, ToolSpec
 from tui.runtime.protocol.questions import Ask
 from tui.runtime.protocol.results import GrantLine, ToolResult
@@ -46,6 +46,9 @@ class CallContext:
     unreadable: Callable[[str], bool] | None = None
     # What the broker keeps a command from changing because undo has no copy of it.
     read_only: list[Path] = field(default_factory=list)
+    past: Callable[[], Sequence[Stored]] = tuple  # the conversation's events so far
+    tell: Callable[[str], None] = lambda _: None  # the agent hears it at its next step
+    locate: Callable[[Path], Path] = lambda path: path  # where commands would find an absolute path
 
 
 @dataclass(frozen=True)

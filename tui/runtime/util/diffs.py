@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
 from tui.runtime.util.naming import quoted
+from tui.runtime.util.text import BINARY_PROBE_BYTES
 
 MAX_ALIGNED_PAIRS = 250_000  # old lines times new lines; a larger stretch is shown as replaced
-BINARY_PROBE_BYTES = 8192
 Lines = Sequence[Hashable]
 
 
@@ -41,9 +41,9 @@ def unified(path: str, before: bytes | None, after: bytes | None) -> str:
     return header(path, before is not None, after is not None) + body
 
 
-def tally(diff: str) -> str:
-    """Lines added and removed in one file's diff, as in "+3 -1"."""
-    hunks = diff.partition("\n@@")[2]
+def tally(*diffs: str) -> str:
+    """The lines added and removed, as in "+3 -1". Each diff is of one file."""
+    hunks = "".join(diff.partition("\n@@")[2] for diff in diffs)
     added, removed = hunks.count("\n+"), hunks.count("\n-")
     return f"+{added} -{removed}"
 

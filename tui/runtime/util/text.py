@@ -1,6 +1,21 @@
-"""Foreign text: reading it, and keeping it from acting on a terminal."""
+"""Text from outside koda: decoding it, and keeping it from acting on a terminal."""
 
+import codecs
+import logging
 import re
+from dataclasses import dataclass
+
+BINARY_PROBE_BYTES = 8192
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# A source file has too few letters outside ASCII to tell these from Windows-1252, the commonest.
+_UNRELIABLE_GUESSES = (
+    *(f"iso{dash}8859-{part}" for dash in ("-", "") for part in range(1, 17)),
+    *(f"windows-{page}" for page in (1250, *range(1253, 1259))),
+    *(f"cp{page}" for page in (*range(720, 876), 37, 273, 424, 437, 500, 1006, 1026, 1125, 1258)),
+    *(f"mac{script}" for script in ("roman", "latin2", "iceland", "turkish", "greek", "cyrillic")),
+    *("cp1140", "hp-roman8", "ibm855", "johab", "koi8-t", "kz1048", "ptcp154", "tis-620"),
+)
+logging.getLogger("bs4").addHandler(logging.NullHandler())  # Its warnings would reach the screen.
 
 # Controls, bidi overrides, zero-width and tag characters, line separators and lone surrogates.
 _UNSEEN = re.compile(
@@ -29,10 +44,35 @@ def one_line(text: str, limit: int = 200) -> str:
     return visible(line if len(line) <= limit else line[: limit - 1] + "…")
 
 
-def decode(data: bytes, declared: str | None = None) -> str:
-    """A document as people save it: in its declared charset, by its BOM, UTF-8 or Windows-1252."""
+@dataclass(frozen=True)
+class Decoded:
+    """A file's text, with its line ends as they are, and how it was saved."""
+
+    text: str = ""
+    encoding: str = "utf-8"
+    bom: bytes = b""
+
+    def encode(self, text: str) -> bytes:
+        """Save other text in the same way. Raises UnicodeEncodeError."""
+        return self.bom + text.encode(self.encoding)
+
+
+def is_text(data: bytes) -> bool:
+    return data.startswith(_WIDE_MARKS) or b"\0" not in data[:BINARY_PROBE_BYTES]
+
+
+def decode_file(data: bytes, declared: str | None = None) -> Decoded:
+    """Tries the declared charset, the byte-order mark, UTF-8, a guess, and then Windows-1252."""
     from bs4 import UnicodeDammit
 
     known = [declared] if declared else []
-    text = UnicodeDammit(data, known, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    return re.sub("\r\n?", "\n", text or "") if data else ""
+    found = UnicodeDammit(
+        data, known, user_encodings=["utf-8"], exclude_encodings=_UNRELIABLE_GUESSES
+    )
+    bom = data[: len(data) - len(found.detector.markup)]
+    return Decoded(found.unicode_markup or "", found.original_encoding or "utf-8", bom)
+
+
+def decode(data: bytes, declared: str | None = None) -> str:
+    """A document's text, with every line end made a line feed."""
+    return re.sub("\r\n?", "\n", decode_file(data, declared).text)

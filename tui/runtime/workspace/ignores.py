@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _NAME_OR_SUFFIX = re.compile(r"\*?[^*?\[\\]+")
 
 
 class _Rule(NamedTuple):
-    """Matches an entry itself, never by way of its parents."""
+    """One line of an ignore file. It matches an entry itself, never through its parents."""
 
     glob: str
     regex: re.Pattern[str]
@@ -27,7 +27,7 @@ class _Rule(NamedTuple):
 
 def _parse(line: str) -> _Rule:
     text = line.rstrip(" ")
-    if (len(text) - len(text.rstrip("\\"))) % 2:  # the first of the spaces is escaped
+    if (len(text) - len(text.rstrip("\\"))) % 2:  # The first trailing space is escaped.
         text = line[: len(text) + 1]
     glob = text.removeprefix("!").removesuffix("/")
     regex = re.compile(globs.translate(glob.removeprefix("/")))
@@ -44,7 +44,7 @@ class _Rules:
     def __init__(self, text: str) -> None:
         rules: list[_Rule] = []
         for line in re.split("\r?\n", text.removeprefix("\ufeff") + "\n"):
-            with suppress(ValueError):  # git passes over a bad line too
+            with suppress(ValueError):  # Git skips a bad line too.
                 if line and not line.startswith("#"):
                     rules.append(_parse(line))
         plain = {rule for rule in rules if rule.by_name and _NAME_OR_SUFFIX.fullmatch(rule.glob)}
@@ -52,6 +52,10 @@ class _Rules:
         self._names = _any_of(r for r in rules if r.by_name and r not in plain).fullmatch
         self._paths = _any_of(r for r in rules if not r.by_name).fullmatch
         self._last_first = rules[::-1]
+
+    def suspects(self, prefix: str, names: Collection[str]) -> list[str]:
+        endings, by_name, by_path = self._endings, self._names, self._paths
+        return [n for n in names if n.endswith(endings) or by_name(n) or by_path(prefix + n)]
 
     def verdict(self, path: str, name: str, is_folder: bool) -> bool | None:
         if name.endswith(self._endings) or self._names(name) or self._paths(path):
@@ -77,6 +81,10 @@ class Ignores(NamedTuple):
             if name in names and (text := _read(f"{root}/{prefix}{relative}")):
                 levels = ((len(prefix), _rules(text)), *levels)
         return Ignores(levels)
+
+    def suspects(self, prefix: str, names: Collection[str]) -> set[str]:
+        """The names in one folder that any rule matches. Only these need `hides`."""
+        return {n for start, rules in self.levels for n in rules.suspects(prefix[start:], names)}
 
     def hides(self, path: str, name: str, is_folder: bool) -> bool:
         for start, rules in self.levels:

@@ -26,6 +26,10 @@ _SECRET_NAME = re.compile(
     r"|(service[-_]?account|client_secret|.*firebase-adminsdk).*\.json",
     re.DOTALL,
 )
+_SOURCE_SUFFIXES = (
+    *(".py", ".js", ".ts", ".tsx", ".jsx", ".c", ".h", ".cc", ".cpp", ".go", ".rs", ".java"),
+    *(".kt", ".cs", ".rb", ".php", ".swift", ".md", ".rst", ".html", ".css", ".png", ".svg"),
+)
 _BACKUP = re.compile(r"(~|\.(bak|backup|old|orig|save|swp))\Z")
 _TEMPLATE = re.compile(r"(^|[-_.])(example|sample|template)(\.\w+)?\Z|\.(dist|tpl|tmpl)\Z")
 _SETTINGS_WITH_LOGINS = (".npmrc", ".yarnrc", ".yarnrc.yml")
@@ -54,6 +58,8 @@ def is_secret_name(name: str) -> bool:
 
 def may_be_secret(name: str) -> bool:
     """Whether a scan that cannot open every file should ask `is_secret` about this one."""
+    if name.endswith(_SOURCE_SUFFIXES) and name[0] not in ".#":  # This is most of a large tree.
+        return False
     original = _original_name(name)
     is_likely = original in _SETTINGS_WITH_LOGINS or _USUAL_KEY_FILE.fullmatch(original)
     return bool(is_likely) or is_secret_name(name)

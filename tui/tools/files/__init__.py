@@ -1,9 +1,9 @@
-"""The tools that read and change one file or folder."""
+"""The tools that read and change files."""
 
 from tui.runtime.protocol.tool import Availability
+from tui.runtime.providers.catalog import writes_patches
 from tui.tools.define import builtin
-from tui.tools.files.reading import ListArguments, ReadArguments, prepare_list, prepare_read
-from tui.tools.files.writing import EditArguments, WriteArguments, prepare_edit, prepare_write
+from tui.tools.files import patches, reading, writing
 
 READS = {
     "availability": Availability.SUBAGENT,
@@ -14,22 +14,43 @@ WRITES = {"asks": "yes", "summary": lambda arguments: str(arguments.get("path", 
 
 FILE_TOOLS = (
     builtin(
-        "read_file", "Read a text file, with line numbers.", ReadArguments, prepare_read, **READS
+        "read_file",
+        "Read a file: text with line numbers, an image, a notebook, or a PDF by page.",
+        reading.ReadArguments,
+        reading.prepare_read,
+        **READS,
     ),
     builtin(
         "list_dir",
         "List a folder.",
-        ListArguments,
-        prepare_list,
+        reading.ListArguments,
+        reading.prepare_list,
         summary=lambda arguments: str(arguments.get("path") or "."),
         **READS,
     ),
-    builtin("write_file", "Create or replace a file.", WriteArguments, prepare_write, **WRITES),
+    builtin(
+        "write_file",
+        "Create a file, or replace one that you have read.",
+        writing.WriteArguments,
+        writing.prepare_write,
+        **WRITES,
+    ),
     builtin(
         "edit_file",
-        "Replace exact text in a file. old must match once, unless replace_all.",
-        EditArguments,
-        prepare_edit,
+        "Replace exact text in a file. old must match once, unless replace_all. "
+        "For several changes, give edits.",
+        writing.EditArguments,
+        writing.prepare_edit,
         **WRITES,
+    ),
+    builtin(
+        "apply_patch",
+        "Add, update, move or delete files with a *** Begin Patch ... *** End Patch patch.",
+        writing.PatchArguments,
+        writing.prepare_patch,
+        asks="yes",
+        summary=lambda arguments: ", ".join(patches.paths_in(str(arguments.get("patch", "")))),
+        replaces="edit_file",
+        suits=writes_patches,
     ),
 )

@@ -1,28 +1,32 @@
 """`read_file` and `list_dir`."""
 
-import codecs
+import io
 import os
 import re
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from anyio import from_thread, to_thread
 from pydantic import Field
 
 from tui.runtime.protocol.effects import ReadsPath
-from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.results import SeenFile, ToolResult
 from tui.runtime.protocol.tool import Action, CallContext, ToolError
-from tui.runtime.util.diffs import BINARY_PROBE_BYTES, is_binary
+from tui.runtime.util import images, secrets
 from tui.runtime.util.naming import counted, quoted
-from tui.runtime.workspace.workspace import Workspace
+from tui.runtime.util.text import decode_file, is_text
 from tui.tools.define import Arguments
-from tui.tools.files.paths import ROOM_FOR_ADVICE, fitting, open_folder, open_regular, reach
+from tui.tools.files.edits import MAX_EDITED_BYTES
+from tui.tools.files.notebooks import HOW_TO_EDIT, Notebook
+from tui.tools.files.paths import ROOM_FOR_ADVICE, fitting, open_folder, open_regular, reach, show
+from tui.tools.files.seen import version_of
 
 DEFAULT_LINES = 2000
 SMALLEST_PAGE = 100
-_CHUNK_BYTES = 2**20
-_POSITION = re.compile(r"(.+?):(\d{1,15})(?::(\d{1,15}))?")
+_CHUNK_CHARS = 2**20
+_POSITION = re.compile(r"(.+?):(\d{1,15})(?::(\d{1,15})|-(\d{1,15}))?")
 
 
 class ReadArguments(Arguments):
@@ -35,99 +39,152 @@ class ListArguments(Arguments):
     path: str = "."
 
 
+@dataclass(frozen=True)
+class _Range:
+    first: int
+    limit: int
+    column: int = 1
+
+
 async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action:
-    workspace = context.workspace
-    effect, line, column = await to_thread.run_sync(_position, arguments, workspace)
+    effect, wanted = await to_thread.run_sync(_position, arguments, context)
 
     def read() -> ToolResult:
-        shown = workspace.show(effect.path)
+        shown = quoted(show(context, effect.path))
         with open_regular(effect.path, shown) as file:
-            return _read(file, shown, line, column, arguments.limit, context.budget)
+            return _read(file, shown, wanted, context.budget)
 
     return Action(effect, partial(to_thread.run_sync, read))
 
 
-def _position(arguments: ReadArguments, workspace: Workspace) -> tuple[ReadsPath, int, int]:
-    """A path may end in :line or :line:byte, which is how a very long line is paged."""
-    effect = reach(workspace, arguments.path)
-    if (found := _POSITION.fullmatch(arguments.path)) and not os.path.lexists(effect.path):
-        return reach(workspace, found[1]), max(int(found[2]), 1), max(int(found[3] or 1), 1)
-    return effect, max(arguments.offset, 1), 1
+def _position(arguments: ReadArguments, context: CallContext) -> tuple[ReadsPath, _Range]:
+    """A path may end in :line, in :first-last, or in :line:column to page a very long line."""
+    effect = reach(context, arguments.path)
+    if not (found := _POSITION.fullmatch(arguments.path)) or os.path.lexists(effect.path):
+        return effect, _Range(max(arguments.offset, 1), arguments.limit)
+    first = max(int(found[2]), 1)
+    limit = max(int(found[4]) - first + 1, 1) if found[4] else arguments.limit
+    return reach(context, found[1]), _Range(first, limit, max(int(found[3] or 1), 1))
 
 
-def _read(
-    file: BinaryIO, shown: str, first: int, column: int, limit: int, budget: int
-) -> ToolResult:
+def _read(file: BinaryIO, shown: str, wanted: _Range, budget: int) -> ToolResult:
     size = os.fstat(file.fileno()).st_size
-    start = file.read(BINARY_PROBE_BYTES)
-    if not start:
-        return ToolResult(f"[{shown} is empty.]", outcome="empty")
-    if is_binary(start):
-        advice = "Inspect it with run_command: file, xxd, strings, or iconv for UTF-16."
-        return ToolResult(f"[{shown} is binary, {size:,} bytes. {advice}]", outcome="binary")
-    file.seek(len(codecs.BOM_UTF8) if start.startswith(codecs.BOM_UTF8) else 0)
+    is_whole = size <= MAX_EDITED_BYTES  # A larger file is streamed, and can't be overwritten.
+    data = file.read(MAX_EDITED_BYTES if is_whole else _CHUNK_CHARS)
+    last = None
+    if not data:
+        result = ToolResult(f"[{shown} is empty.]", outcome="empty")
+    elif images.media_type(data[: images.HEAD_BYTES]):
+        image, about = images.load(data + file.read(images.MAX_FILE_BYTES))
+        result = ToolResult(f"[{shown}: {about}]", outcome=about, images=(image,))
+    elif data.startswith(b"%PDF-"):
+        from tui.tools.files.pdf import read_pdf
+
+        result = read_pdf(file, shown, wanted.first, wanted.limit, budget)
+    elif not is_text(data):
+        advice = "Inspect it with run_command: file, xxd or strings."
+        result = ToolResult(f"[{shown} is binary, {size:,} bytes. {advice}]", outcome="binary")
+    elif not is_whole:
+        # The sample ends with a line, so that it cuts no character in half.
+        sample = decode_file(data[: data.rfind(b"\n")] if b"\0" not in data else data)
+        file.seek(len(sample.bom))
+        with io.TextIOWrapper(file, sample.encoding, "replace", newline="\n") as stream:
+            return _page(stream, shown, size, wanted, budget)[0]
+    else:
+        result, last = _text_page(data, shown, wanted, budget)
+    seen = SeenFile(shown, version_of(data), wanted.first, last)
+    return replace(result, seen=(seen,)) if is_whole else result
+
+
+def _text_page(
+    data: bytes, shown: str, wanted: _Range, budget: int
+) -> tuple[ToolResult, int | None]:
+    decoded = decode_file(data)
+    text, notes = decoded.text, []
+    if shown.lower().endswith(".ipynb") and (notebook := Notebook.parse(text)):
+        text, notes = notebook.with_outputs, [HOW_TO_EDIT]
+    elif decoded.encoding != "utf-8":
+        notes = [f"[Read as {decoded.encoding}. Edits keep that encoding.]"]
+    # The whole text is redacted first, since a page may begin or end in the middle of a secret.
+    safe = secrets.redact(text)
+    room = budget - sum(map(len, notes))
+    page, last = _page(io.StringIO(safe, newline="\n"), shown, len(data), wanted, room)
+    is_redacted = safe != text and secrets.MARKER in page.text
+    return replace(page, text="\n".join([page.text, *notes]), redacted=is_redacted), last
+
+
+def _page(
+    file: TextIO, shown: str, size: int, wanted: _Range, budget: int
+) -> tuple[ToolResult, int | None]:
+    """Numbered lines, and the last that is shown to its end. That is None if no more follow."""
+    first = wanted.first
     if first > 1 and (lines := _skip_lines(file, first - 1)) is not None:
         raise ToolError(f"{shown} has only {counted(lines, 'line')}. Use a smaller offset.")
-    if not _skip_bytes(file, column - 1):
+    if not _skip_columns(file, wanted.column - 1):
         raise ToolError(f"Line {first} of {shown} is shorter than that. Use offset={first}.")
 
     rows: list[str] = []
     room = max(budget - ROOM_FOR_ADVICE - len(shown), SMALLEST_PAGE)
-    more, decoder = "", codecs.getincrementaldecoder("utf-8")("replace")
+    more, finished = "", None
     while raw := file.readline(max(room, 1)):
         number = first + len(rows)
-        whole = raw.endswith(b"\n") or len(raw) < room
-        if rows and (not whole or room <= 0 or len(rows) == limit):
+        whole = raw.endswith("\n") or len(raw) < room
+        if rows and (not whole or room <= 0 or len(rows) == wanted.limit):
             more = f"The file has {size:,} bytes. Continue with offset={number}."
+            finished = number - 1
             break
-        line = raw.removesuffix(b"\n").removesuffix(b"\r")
-        rows.append(f"{number}\t{decoder.decode(line, final=whole)}")
+        line = raw.removesuffix("\n").removesuffix("\r")
+        rows.append(f"{number}\t{line}")
         room -= len(rows[-1]) + 1
         if not whole and file.read(1):
-            # The next page starts with what may be half of a character, or of a line end.
-            column += len(line) - len(decoder.getstate()[0])
-            more = f'Line {number} goes on. Continue with path="{shown}:{number}:{column}".'
+            place = f"{shown}:{number}:{wanted.column + len(line)}"
+            more, finished = f'Line {number} goes on. Continue with path="{place}".', number - 1
             break
     last = first + len(rows) - 1
     outcome = f"lines {first:,}-{last:,}" if more or first > 1 else counted(last, "line")
-    return ToolResult("\n".join([*rows, f"[{more}]"] if more else rows), outcome=outcome)
+    return ToolResult("\n".join([*rows, f"[{more}]"] if more else rows), outcome=outcome), finished
 
 
-def _skip_lines(file: BinaryIO, count: int) -> int | None:
+def _skip_lines(file: TextIO, count: int) -> int | None:
     """Move past `count` lines. If nothing follows them, return how many the file has."""
     passed, unfinished = 0, False
-    while chunk := file.read(_CHUNK_BYTES):
+    while True:
         from_thread.check_cancelled()
-        ends = chunk.count(b"\n")
-        if passed + ends >= count and (rest := chunk.split(b"\n", count - passed)[-1]):
-            file.seek(-len(rest), os.SEEK_CUR)
+        start = file.tell()
+        if not (chunk := file.read(_CHUNK_CHARS)):
+            return passed + unfinished
+        ends = chunk.count("\n")
+        if passed + ends >= count and (rest := chunk.split("\n", count - passed)[-1]):
+            file.seek(start)
+            file.read(len(chunk) - len(rest))
             return None
-        passed, unfinished = passed + ends, not chunk.endswith(b"\n")
-    return passed + unfinished
+        passed, unfinished = passed + ends, not chunk.endswith("\n")
 
 
-def _skip_bytes(file: BinaryIO, count: int) -> bool:
+def _skip_columns(file: TextIO, count: int) -> bool:
     while count:
         from_thread.check_cancelled()
-        part = file.readline(min(count, _CHUNK_BYTES))
-        if not part or part.endswith(b"\n"):
+        part = file.readline(min(count, _CHUNK_CHARS))
+        if not part or part.endswith("\n"):
             return False
         count -= len(part)
     return True
 
 
 async def prepare_list(arguments: ListArguments, context: CallContext) -> Action:
-    effect = await to_thread.run_sync(reach, context.workspace, arguments.path)
-    listing = partial(_list, effect.path, context.workspace.show(effect.path), context.budget)
-    return Action(effect, partial(to_thread.run_sync, listing))
+    effect = await to_thread.run_sync(reach, context, arguments.path)
+    return Action(effect, partial(to_thread.run_sync, _list, effect.path, context))
 
 
-def _list(path: Path, shown: str, budget: int) -> ToolResult:
+def _list(path: Path, context: CallContext) -> ToolResult:
+    shown, unreadable = show(context, path), context.unreadable
     folder = open_folder(path, shown)
     try:
         with os.scandir(folder) as found:
             entries = sorted(found, key=lambda e: (not e.is_dir(follow_symlinks=False), e.name))
-        rows = fitting((_describe(folder, entry) for entry in entries), budget)
+        if unreadable:
+            entries = [entry for entry in entries if not unreadable(str(path / entry.name))]
+        rows = fitting((_describe(folder, entry) for entry in entries), context.budget)
     finally:
         os.close(folder)
     if len(rows) < len(entries):

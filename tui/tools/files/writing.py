@@ -1,26 +1,25 @@
-"""`write_file` and `edit_file`. A change is worked out and shown before any of it is made."""
+"""`write_file`, `edit_file` and `apply_patch`."""
 
-import os
 import stat
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from anyio import to_thread
+from pydantic import Field
 
-from tui.runtime.protocol.effects import WritesFile
-from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.effects import WritesFile, WritesFiles
 from tui.runtime.protocol.tool import Action, CallContext, ToolError
-from tui.runtime.util import diffs, nofollow
-from tui.runtime.workspace.workspace import Workspace
+from tui.runtime.util import diffs
+from tui.runtime.util.text import decode_file, is_text
 from tui.tools.define import Arguments
-from tui.tools.files import edits
-from tui.tools.files.edits import MAX_EDITED_BYTES
-from tui.tools.files.paths import locate, open_regular, reach
+from tui.tools.files import edits, patches
+from tui.tools.files.changes import Change, Target, carry_out
+from tui.tools.files.paths import named
 
-Change = Callable[[bytes | None], bytes]  # from the old content, if there is a file, to the new
+MAX_EDITS = 100
+MAX_PATCHED_FILES = 200
+FromModel = Callable[[str], str]
 
 
 class WriteArguments(Arguments):
@@ -28,117 +27,101 @@ class WriteArguments(Arguments):
     content: str
 
 
-class EditArguments(Arguments):
-    path: str
+class Edit(Arguments):
     old: str
     new: str
     replace_all: bool = False
 
 
-async def prepare_write(arguments: WriteArguments, context: CallContext) -> Action:
-    def change(before: bytes | None) -> bytes:
-        return edits.rewrite(before or b"", _encoded(arguments.content))
+class EditArguments(Arguments):
+    path: str
+    old: str | None = None
+    new: str | None = None
+    replace_all: bool = False
+    edits: list[Edit] = Field([], max_length=MAX_EDITS)
 
-    return await _prepare(arguments.path, change, context)
+
+class PatchArguments(Arguments):
+    patch: str
+
+
+def _action(changes: Sequence[Change]) -> Action:
+    files = tuple(WritesFile(change.target.path, change.diff) for change in changes)
+    effect = files[0] if len(files) == 1 else WritesFiles(files)
+    return Action(effect, partial(to_thread.run_sync, carry_out, changes))
+
+
+async def prepare_write(arguments: WriteArguments, context: CallContext) -> Action:
+    target = await Target.open(context, arguments.path)
+    return _action([await to_thread.run_sync(target.written, arguments.content)])
 
 
 async def prepare_edit(arguments: EditArguments, context: CallContext) -> Action:
-    def change(before: bytes | None) -> bytes:
-        if before is None:
-            raise ToolError(f"No file at {arguments.path}. Use find_files, or write_file.")
-        if diffs.is_binary(before):
-            raise ToolError(f"{arguments.path} is binary or UTF-16. Change it with run_command.")
-        old, new = _encoded(arguments.old), _encoded(arguments.new)
-        return edits.replace(before, old, new, arguments.replace_all)
+    steps = _steps(arguments)
 
-    return await _prepare(arguments.path, change, context)
+    def rewrite(text: str, from_model: FromModel) -> str:
+        for number, step in enumerate(steps, 1):
+            try:
+                everywhere = step.replace_all or arguments.replace_all
+                text = edits.replace(text, from_model(step.old), from_model(step.new), everywhere)
+            except ToolError as error:
+                which = f"No edit was made, as edit {number} of {len(steps)} failed. "
+                raise ToolError(which * (len(steps) > 1) + str(error)) from None
+        return text
 
-
-def _encoded(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        raise ToolError("The text holds half of a surrogate pair. Send it again.") from None
+    target = await Target.open(context, arguments.path)
+    return _action([await to_thread.run_sync(target.edited, rewrite)])
 
 
-async def _prepare(given: str, change: Change, context: CallContext) -> Action:
-    if given.endswith("/"):
-        raise ToolError(f"{given} names a folder. Write a file in it, and the folder is made.")
-    reads = await to_thread.run_sync(reach, context.workspace, given)
-    path = reads.path
-    exists = await to_thread.run_sync(os.path.lexists, path)
-    if exists:
-        await context.permit(reads)  # a diff or a nearest match would give it away
-
-    def plan() -> _Plan:
-        shown = context.workspace.show(path)
-        before = _content(path, shown) if exists else None
-        after = change(before)
-        if len(after) > MAX_EDITED_BYTES:
-            raise _too_large(shown)
-        binary = before is not None and diffs.is_binary(before)
-        diff = diffs.unified(shown, b"[binary content]\n" if binary else before, after)
-        return _Plan(context.workspace, given, path, before, after, diff)
-
-    planned = await to_thread.run_sync(plan)
-    return Action(WritesFile(path, planned.diff), partial(to_thread.run_sync, planned.carry_out))
+def _steps(arguments: EditArguments) -> list[Edit]:
+    if arguments.edits and not arguments.old and not arguments.new:
+        return arguments.edits
+    if arguments.old is None or arguments.new is None:
+        raise ToolError("Give both `old` and `new`, or a list of such pairs as `edits`.")
+    first = Edit(old=arguments.old, new=arguments.new)
+    return arguments.edits if first in arguments.edits else [first, *arguments.edits]
 
 
-def _content(path: Path, shown: str) -> bytes:
-    with open_regular(path, shown) as file:
-        # A rename would get past the mode, and so would root.
-        if not os.fstat(file.fileno()).st_mode & stat.S_IWUSR:
-            raise ToolError(f"{shown} is read-only. If it should change, chmod it first.")
-        content = file.read(MAX_EDITED_BYTES + 1)
-    if len(content) > MAX_EDITED_BYTES:
-        raise _too_large(shown)
-    return content
-
-
-def _too_large(shown: str) -> ToolError:
-    return ToolError(f"{shown} is over the limit of {MAX_EDITED_BYTES >> 20} MB. Use run_command.")
-
-
-@dataclass(frozen=True)
-class _Plan:
-    workspace: Workspace
-    given: str
-    path: Path
-    before: bytes | None
-    after: bytes
-    diff: str
-
-    def carry_out(self) -> ToolResult:
-        shown = self.workspace.show(self.path)
-        if self._is_stale(shown):
-            raise ToolError(
-                f"Not written, because it is stale: {shown} changed after this edit was worked "
-                "out. Read it again."
-            )
-        if self.after == self.before:
-            return ToolResult(f"{shown} already has this content.", outcome="unchanged")
-        notes: tuple[str, ...] = ()
-        if self.before is not None and self.path.stat().st_nlink > 1:
-            # The other names may be outside the grant, as in a package manager's shared store.
-            notes = (f"{shown} was a hard link. Its other names keep the old content.",)
-        self._write(shown)
-        outcome = diffs.tally(self.diff)
-        text = f"{'Created' if self.before is None else 'Changed'} {shown} ({outcome})."
-        return ToolResult(text, outcome=outcome, diff=self.diff, notes=notes)
-
-    def _is_stale(self, shown: str) -> bool:
-        if locate(self.workspace, self.given) != self.path:
-            return True
-        return self.before != (_content(self.path, shown) if self.path.exists() else None)
-
-    def _write(self, shown: str) -> None:
-        missing = [folder for folder in self.path.parents if not folder.exists()]
+async def prepare_patch(arguments: PatchArguments, context: CallContext) -> Action:
+    sections = await to_thread.run_sync(patches.parse, arguments.patch)
+    if len(sections) > MAX_PATCHED_FILES:
+        raise ToolError(f"A patch may have at most {MAX_PATCHED_FILES} sections. Split it.")
+    changes: list[Change] = []
+    for section in patches.merged(sections):
+        target = await Target.open(context, section.path)
+        moved = await Target.open(context, section.move_to) if section.move_to else target
         try:
-            nofollow.replace(self.path, self.after)
-        except OSError as error:
-            for folder in missing:
-                with suppress(OSError), nofollow.entered(folder.parent) as parent:
-                    os.rmdir(folder.name, dir_fd=parent)
-            is_blocked = isinstance(error, NotADirectoryError)
-            cause = "a file is in the way" if is_blocked else error.strerror
-            raise ToolError(f"Could not write {shown}: {cause}. Nothing was changed.") from None
+            changes += await to_thread.run_sync(_patched, section, target, moved)
+        except ToolError as error:
+            raise ToolError(f"No file was changed. In {target.shown}: {error}") from None
+    if len({change.target.path for change in changes}) < len(changes):
+        raise ToolError("No file was changed: two sections name one file. Send two patches.")
+    return _action(changes)
+
+
+def _patched(section: patches.Section, target: Target, moved: Target) -> list[Change]:
+    def rewrite(text: str, from_model: FromModel) -> str:
+        chunks = [
+            replace(c, old=list(map(from_model, c.old)), new=list(map(from_model, c.new)))
+            for c in section.chunks
+        ]
+        return patches.apply(text, chunks)
+
+    if section.action == "Add":
+        return [target.written(section.content)]
+    if section.action == "Update" and moved.path == target.path:
+        return [target.edited(rewrite)]
+    if named(target.context, target.given).is_symlink():
+        raise ToolError("It is a link. Move or delete it with run_command.")
+    deletion = target.deleted()
+    if section.action == "Delete":
+        target.refuse_if_changed_since_read()
+        return [deletion]
+    if moved.before is not None:
+        raise ToolError(f"{moved.shown} exists. Delete it first, or choose another name.")
+    change = target.edited(rewrite) if section.chunks else Change(target, target.before, "")
+    content = change.after or b""
+    shown = decode_file(content).text if is_text(content) else "[binary content]\n"
+    diff = diffs.unified(moved.shown, None, shown.encode())
+    mode = stat.S_IMODE(target.path.stat().st_mode)
+    return [deletion, replace(change, target=moved, diff=diff, mode=mode)]

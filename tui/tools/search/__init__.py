@@ -7,7 +7,7 @@ from tui.tools.search.calls import (
     SearchArguments,
     prepare_find,
     prepare_search,
-    summarise_search,
+    summarise,
 )
 
 SEARCH_TOOLS = (
@@ -16,14 +16,15 @@ SEARCH_TOOLS = (
         "Find files by glob, like *.py or src/**/*.ts.",
         FindArguments,
         prepare_find,
-        **READS | {"asks": "no"},
+        summary=summarise,
+        **READS,
     ),
     builtin(
         "search",
-        "Search file contents by regex.",
+        "Search file contents by regex. context: lines around each match.",
         SearchArguments,
         prepare_search,
-        summary=summarise_search,
+        summary=summarise,
         **READS,
     ),
 )

@@ -2,26 +2,26 @@
 
 import os
 import re
+import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from anyio import from_thread
 
 from tui.runtime.protocol.results import ToolResult
-from tui.runtime.protocol.tool import ToolError
-from tui.runtime.util.naming import counted, quoted
+from tui.runtime.protocol.tool import CallContext, ToolError
+from tui.runtime.util.naming import counted, quoted, some
 from tui.runtime.workspace import globs
 from tui.runtime.workspace.walk import walk
-from tui.tools.files.paths import fitting
+from tui.tools.files.paths import fitting, open_folder, show
 
-MAX_FOUND_FILES = 500
+MAX_FOUND_FILES = 2000
+IGNORED_WALK_SECONDS = 1
 MAX_GLOB_ALTERNATIVES = 100
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _LEADING_FOLDERS = re.compile(r"[^*?[{!\\\0]*/")
-_NOTHING = (
-    "[No file has such a name. Ignored folders are entered only when the glob starts with them. "
-    'To find a word inside files, call search with path ".".]'
-)
+_NOTHING = '[No file has such a name. To find a word inside files, call search with path ".".]'
 Glob = Callable[[str], object]  # true for a path that is chosen
 
 
@@ -31,10 +31,11 @@ def compile_glob(text: str, root: Path) -> Glob:
     if glob.startswith((f"{root}/", "./")):
         glob = "/" + glob.removeprefix(f"{root}/").removeprefix("./")
     elif glob.startswith(("/", "~/", "../")):
-        raise ToolError("A glob stays in the workspace. For a folder outside it, use list_dir.")
+        raise ToolError("A glob stays in the workspace. Give another folder as path.")
     try:
         given = {re.sub("/$", "/**", one) for one in _alternatives(glob or "*")}
         given |= {re.sub(r"(?<!\\)\[", r"\\[", one) for one in given}  # as in app/[id]/page.tsx
+        given |= {unicodedata.normalize(form, one) for one in given for form in ("NFC", "NFD")}
         rooted = (one.removeprefix("/") if "/" in one else f"**/{one}" for one in given)
         source = "|".join(map(globs.translate, rooted))
     except ValueError as error:
@@ -56,16 +57,43 @@ def _alternatives(glob: str) -> Iterator[str]:
     raise ValueError(f"it has more than {MAX_GLOB_ALTERNATIVES} alternatives")
 
 
-def find(root: Path, text: str, budget: int) -> ToolResult:
-    glob = compile_glob(text, root)
-    found: list[str] = []
-    for prefix, files, _ in walk(root, _named_folder(root, text)):
-        from_thread.check_cancelled()
-        found += filter(glob, (prefix + file.name for file in files))
-    rows = fitting(map(quoted, found[:MAX_FOUND_FILES]), budget)
-    if len(rows) < len(found):
-        rows.append(f"[{len(found) - len(rows):,} more. Narrow the glob.]")
-    return ToolResult("\n".join(rows) or _NOTHING, outcome=counted(len(found), "file"))
+def glob_under(text: str, base: Path, start: Path) -> Glob:
+    """Tests paths relative to `base`. The glob may be written from there or from `start`."""
+    glob, skipped = compile_glob(text, base), len(f"{start}/") - len(f"{base}/")
+    if not skipped:
+        return glob
+    combine = all if text.strip().startswith("!") else any
+    return lambda path: combine((glob(path), glob(path[skipped:])))
+
+
+def find(text: str, start: Path, context: CallContext) -> ToolResult:
+    os.close(open_folder(start, show(context, start)))
+    base = context.workspace.root if context.workspace.contains(start) else start
+    glob, unreadable = glob_under(text, base, start), context.unreadable
+    first = _named_folder(base, text) if start == base else start
+
+    def matches(*, with_ignored: bool) -> Iterator[str]:
+        deadline = time.monotonic() + IGNORED_WALK_SECONDS
+        for prefix, files, _ in walk(base, first, with_ignored=with_ignored):
+            from_thread.check_cancelled()
+            if with_ignored and time.monotonic() > deadline:
+                return
+            for path in filter(glob, [prefix + file.name for file in files]):
+                if not (unreadable and unreadable(f"{base}/{path}")):
+                    yield path
+
+    def shown(path: str) -> str:
+        return quoted(path if base == context.workspace.root else show(context, base / path))
+
+    if found := list(matches(with_ignored=False)):
+        rows = fitting(map(shown, found[:MAX_FOUND_FILES]), context.budget)
+        if len(rows) < len(found):
+            rows.append(f"[{len(found) - len(rows):,} more. Narrow the glob.]")
+        return ToolResult("\n".join(rows), outcome=counted(len(found), "file"))
+    if ignored := list(map(shown, matches(with_ignored=True))):
+        said = f"[Only ignored files match: {some(ignored)}. They can be read by name.]"
+        return ToolResult(said, outcome=counted(len(ignored), "ignored file"))
+    return ToolResult(_NOTHING, outcome="0 files")
 
 
 def _named_folder(root: Path, glob: str) -> Path:

@@ -141,7 +141,8 @@ async def settle(
         policy = table.policy
         if command.access == "read" and not command.tool:
             # A socket would let it change things through whatever listens there.
-            policy = Policy(tuple(path for path in policy.paths if not path.is_socket()))
+            paths = () if context.agent.is_subagent else policy.paths
+            policy = Policy(tuple(path for path in paths if not path.is_socket()))
         unmasked = {path.resolve() for path in policy.paths}
         named = intent.secret_files(command.text, context.workspace)
         secrets = [path for path in named if path not in unmasked]

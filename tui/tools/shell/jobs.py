@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from tui.tools.shell.outcomes import Ending
 
 MAX_RUNNING = 16
-MAX_ENDED = 16  # older ones are forgotten
+MAX_ENDED = 16  # Older ones are forgotten.
 FIRST_OUTPUT_WAIT_S = 2.0
-NEW_OUTPUT_WAIT_S = 5.0  # so that a model waiting for a build doesn't spin
-SETTLE_S = 0.2  # output comes in bursts
+NEW_OUTPUT_WAIT_S = 5.0  # This keeps a model that waits for a build from spinning.
+END_WAIT_S = 120.0
+SETTLE_S = 0.2  # Output comes in bursts.
+JobAction = Literal["output", "wait", "stop"]
 
 
 class Job:
@@ -43,6 +45,7 @@ class Job:
         self._stop = anyio.CancelScope()
         self._ended = anyio.Event()
         self._news = anyio.Event()
+        self._readers = 0  # A call that is waiting for the job will report its end.
 
     @property
     def seconds(self) -> float:
@@ -66,21 +69,40 @@ class Job:
                 ending = await self._execution.perform(lambda _: self._news.set(), self._stop)
             self._ending, self.status = ending, ending.summary
             self.state = "stopped" if ending.stopped else "exited"
-        except Exception as error:  # one job's fault must not end the others, or koda
+        except Exception as error:  # One job's fault must not end the others, or koda.
             self.state, self.status = "failed", redact(explain(error))
         finally:
             self._ended_at = time.monotonic()
             self._ended.set()
             self._news.set()
 
-    async def read(self, wait_s: float) -> ToolResult:
-        """What it has written since the last read."""
-        if self.state == "running" and self._output.is_empty:
+    def announce_end(self) -> None:
+        if not self._readers:
+            self._execution.context.tell(
+                f"Job {self.id} ({one_line(self.command, 80)}) has ended: {self.status}. "
+                "The job tool has its output."
+            )
+
+    async def _wait(self, action: JobAction, seconds: float) -> None:
+        if action == "stop":
+            await self.stop()
+        elif action == "wait":
+            with anyio.move_on_after(seconds):
+                await self._ended.wait()
+        elif self.state == "running" and self._output.is_empty:
             self._news = anyio.Event() if self._news.is_set() else self._news
-            with anyio.move_on_after(wait_s):
+            with anyio.move_on_after(seconds):
                 await self._news.wait()
             with anyio.move_on_after(SETTLE_S):
                 await self._ended.wait()
+
+    async def read(self, wait_s: float, action: JobAction = "output") -> ToolResult:
+        """What it has written since the last read, once it has output, has ended or is stopped."""
+        self._readers += 1
+        try:
+            await self._wait(action, wait_s)
+        finally:
+            self._readers -= 1
         if self._ending:
             result = self._execution.result(self._ending)
             return replace(result, text=f"Job {self.id} has ended.\n{result.text}")
@@ -131,8 +153,8 @@ class Jobs:
         try:
             return await job.read(FIRST_OUTPUT_WAIT_S)
         except anyio.get_cancelled_exc_class():
-            with anyio.CancelScope(shield=True):  # the model would never learn of it
-                await job.stop()
+            with anyio.CancelScope(shield=True):  # The model would never learn of this job.
+                await job.read(0, "stop")
             raise
 
     async def run(self) -> None:
@@ -145,14 +167,15 @@ class Jobs:
 
     async def clear(self) -> None:
         async with anyio.create_task_group() as group:
-            for job in self.running:
-                group.start_soon(job.stop)
+            for job in self.running:  # Reading keeps the next conversation from being told.
+                group.start_soon(job.read, 0, "stop")
         if self._jobs:
             self._jobs.clear()
             self._emit(ToolsChanged())
 
     async def _host(self, job: Job) -> None:
         await job.run()
+        job.announce_end()
         for old in [other for other in self if other.state != "running"][:-MAX_ENDED]:
             if old is not job:
                 del self._jobs[old.id]

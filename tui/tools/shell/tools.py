@@ -1,10 +1,11 @@
 """The tools that run shell commands: `run_command`, `job`, custom tools, and the user's `!`."""
 
 import math
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
-from typing import Literal
 
+from anyio import to_thread
 from pydantic import Field
 
 from tui.runtime.bash.limits import check_passable
@@ -13,19 +14,23 @@ from tui.runtime.config.store import ConfigStore
 from tui.runtime.protocol.effects import Access
 from tui.runtime.protocol.events import Emit
 from tui.runtime.protocol.messages import Json
-from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import Action, Availability, CallContext, Refusal, Tool, ToolError
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.util.secrets import MARKER
 from tui.tools.define import Arguments, builtin
+from tui.tools.files.redactions import MARKER_REFUSED
+from tui.tools.files.seen import has_seen_redaction
 from tui.tools.shell.command import Command
 from tui.tools.shell.custom import custom_tool, describe_grant
-from tui.tools.shell.jobs import NEW_OUTPUT_WAIT_S, Jobs
+from tui.tools.shell.jobs import END_WAIT_S, NEW_OUTPUT_WAIT_S, JobAction, Jobs
+from tui.tools.shell.user_shell import bash_arguments
 
 _RUN = "Run a bash command in the project root, with no stdin."
 _ACCESS = (
     ' access: "read" runs unasked, offline, and discards writes: use it for tests, linters,'
-    ' git log. "write" (default) asks. "full" leaves the sandbox (git push, docker).'
+    ' git log. "write" (default, unless it only reads) asks.'
+    ' "full" leaves the sandbox (git push, docker).'
 )
 _READ_ONLY = " It is offline and its writes are discarded."
 _BACKGROUND = " background: for servers; returns a job id."
@@ -33,13 +38,13 @@ _BACKGROUND = " background: for servers; returns a job id."
 
 class RunArguments(Arguments):
     command: str
-    access: Access = "write"
+    access: Access | None = None
     timeout_s: float | None = Field(None, gt=0, le=MAX_TIMEOUT_S)
     background: bool = False
 
 
 class PlanArguments(RunArguments):
-    access: Access = "read"  # any other is valid, so that the broker gets to refuse it
+    access: Access = "read"  # Any other is valid here, so that the broker gets to refuse it.
 
 
 class UserArguments(Arguments):
@@ -48,7 +53,8 @@ class UserArguments(Arguments):
 
 class JobArguments(Arguments):
     id: int
-    action: Literal["output", "stop"] = "output"
+    action: JobAction = "output"
+    wait_s: float | None = Field(None, ge=0, le=MAX_TIMEOUT_S)
 
 
 class Shell:
@@ -92,23 +98,36 @@ class Shell:
         )
         if not sandboxed:
             return tool
-        twin = builtin(
-            "run_command",
-            _RUN + _READ_ONLY + _BACKGROUND,
+        in_plan = self._reading_tool(_RUN + _READ_ONLY + _BACKGROUND, self._prepare, tool)
+        in_subagent = self._reading_tool(_RUN + _READ_ONLY, self._for_subagent, tool)
+        for name in ("access", "background"):
+            del in_subagent.spec.parameters["properties"][name]
+        parallel = partial(_is_quick_read, "write")
+        return replace(tool, in_plan=in_plan, in_subagent=in_subagent, parallel=parallel)
+
+    @staticmethod
+    def _reading_tool(
+        description: str,
+        prepare: Callable[[RunArguments, CallContext], Awaitable[Action]],
+        full: Tool,
+    ) -> Tool:
+        tool = builtin(
+            full.name,
+            description,
             PlanArguments,
-            self._prepare,
+            prepare,
             availability=Availability.PLAN,
-            summary=tool.summary,
+            summary=full.summary,
             parallel=partial(_is_quick_read, "read"),
         )
-        twin.spec.parameters["properties"]["access"]["enum"] = ["read"]
-        return replace(tool, in_plan=twin, parallel=partial(_is_quick_read, "write"))
+        tool.spec.parameters["properties"]["access"]["enum"] = ["read"]
+        return tool
 
     def _job_tool(self, sandboxed: bool) -> Tool:
         def tool(*, in_plan: bool) -> Tool:
             return builtin(
                 "job",
-                "Get a background job's new output, or stop it.",
+                "Get a background job's new output, wait for its end, or stop it.",
                 JobArguments,
                 partial(self._prepare_job, in_plan),
                 summary=lambda given: f"{given.get('action') or 'output'} {given.get('id', '')}",
@@ -118,15 +137,28 @@ class Shell:
 
     async def _prepare(self, arguments: RunArguments, context: CallContext) -> Action:
         usual = math.inf if arguments.background else self._store.config.shell.timeout_s
-        command = _command(arguments.command, arguments.access, arguments.timeout_s or usual)
+        access = arguments.access or "write"
+        command = _command(arguments.command, access, arguments.timeout_s or usual)
+        is_sandboxed = self._sandbox.tier is not Tier.NONE and self._store.config.shell.sandbox
+        may_infer = is_sandboxed and not arguments.access and not arguments.background
+        if may_infer and await to_thread.run_sync(_only_reads, command.text):
+            command = replace(command, access="read")
+        if command.access != "read" and MARKER in command.text and has_seen_redaction(context):
+            raise ToolError(f"Not run. {MARKER_REFUSED} Leave it out of the command.")
         return await self._action(replace(command, background=arguments.background), context)
 
+    async def _for_subagent(self, arguments: RunArguments, context: CallContext) -> Action:
+        if arguments.access != "read" or arguments.background:
+            raise Refusal('A subagent runs only commands with access "read", and starts no job.')
+        return await self._prepare(arguments, context)
+
     async def _as_user(self, arguments: UserArguments, context: CallContext) -> Action:
-        command = replace(_command(arguments.command, "full", MAX_TIMEOUT_S), origin="user")
+        command = _command(arguments.command, "full", MAX_TIMEOUT_S)
+        command = replace(command, arguments=bash_arguments(command.text), origin="user")
         return replace(await self._action(command, context), effect=None)
 
     async def _action(self, command: Command, context: CallContext) -> Action:
-        from tui.tools.shell.execution import settle  # a first reply doesn't need it
+        from tui.tools.shell.execution import settle  # A first reply does not need it.
 
         execution = await settle(command, context, self._store, self._sandbox)
         if not command.background:
@@ -139,12 +171,15 @@ class Shell:
         if in_plan and arguments.action == "stop" and job.access != "read":
             raise Refusal('Plan mode stops only jobs that were started with access="read".')
 
-        async def run() -> ToolResult:
-            if arguments.action == "stop":
-                await job.stop()
-            return await job.read(NEW_OUTPUT_WAIT_S)
+        usual = END_WAIT_S if arguments.action == "wait" else NEW_OUTPUT_WAIT_S
+        wait_s = usual if arguments.wait_s is None else arguments.wait_s
+        return Action(None, partial(job.read, wait_s, arguments.action))
 
-        return Action(None, run)
+
+def _only_reads(script: str) -> bool:
+    from tui.runtime.bash.intent import only_reads  # A first reply does not need the parser.
+
+    return only_reads(script)
 
 
 def _command(text: str, access: Access, timeout_s: float) -> Command:
