@@ -1,3 +1,4 @@
+import hashlib
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +65,31 @@ def test_trust_lasts_until_the_content_changes(project, store, trusted, changed)
     (project / changed).write_text(CLONED.replace("make", "make evil"))
     trusted.load()
     assert (trusted.config.tools, store().config.tools) == ((), ())
+
+
+def test_a_record_from_before_worktrees_shared_trust_still_holds(home, project, store):
+    files = {
+        "koda.toml": 'model = "m"\n',
+        ".koda/agents/a.md": "Review.\n",
+        ".claude/skills/x/SKILL.md": "---\ndescription: X.\n---\n",
+    }
+    for name, text in files.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+    record = home / ".local/state/koda/trust" / hashlib.sha256(bytes(project)).hexdigest()[:32]
+    record.parent.mkdir(parents=True)
+    record.write_text("ebc2160778ff50e156ddc0735d611301477cfa88bba8b4186096be0ea176d831\n")
+    assert (store().awaits_trust, store().config.model) == (False, "m")
+
+
+def test_a_save_in_an_editor_keeps_the_trusted_settings_until_a_reload(project, store):
+    (project / "koda.toml").write_text('model = "trusted"')
+    running = store(trust=True)
+    (project / "koda.toml").write_text('model = "new"\n[permissions]\ndeny = ["web_search"]')
+    assert running.follow_disk()
+    assert (running.config.model, running.deny[0].text) == ("trusted", "web_search")
+    running.reload()
+    assert running.config.model is None
 
 
 def test_what_is_trusted_is_what_was_shown(project, store):

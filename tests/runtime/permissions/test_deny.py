@@ -49,6 +49,12 @@ async def test_a_file_that_only_forbids_needs_no_trust(koda, customers):
     assert "deny rule" in (await agent.call("read_file", path="data/customers/list.csv")).reason
 
 
+async def test_a_rule_that_forbids_nothing_is_named(koda):
+    agent = await koda(permissions(deny=["rm", "web_search", "mcp__notes"]))
+    assert agent.notices.count("names no tool") == 1
+    assert "write run_command(rm *)" in agent.notices
+
+
 async def test_a_read_rule_binds_every_way_of_reading(koda, customers, project):
     (project / "link").symlink_to("data/customers/list.csv")
     agent = await koda(customers, yes=True)

@@ -73,6 +73,17 @@ async def test_a_hook_gets_claude_codes_input(start, project):
     assert seen["tool_response"]["filePath"] == path
 
 
+async def test_a_hook_can_read_the_transcript(start, project):
+    copy = """cat "$(sed 's/.*"transcript_path": "\\([^"]*\\)".*/\\1/')" > seen.jsonl"""
+    agent = await start(hook("Stop", copy))
+    for _ in range(2):
+        await agent.call("list_dir", path=".")
+    entries = [json.loads(line) for line in (project / "seen.jsonl").read_text().splitlines()]
+    assert [entry["type"] for entry in entries] == ["user", "assistant"] * 4
+    assert entries[1]["message"]["content"][0]["name"] == "LS"
+    assert entries[-1]["message"]["content"] == [{"type": "text", "text": "Done."}]
+
+
 async def test_a_hook_cannot_approve(start, project):
     agent = await start(
         hook("PreToolUse", answering("PreToolUse", permissionDecision="allow")),
@@ -274,12 +285,12 @@ def test_json_cannot_overrule_status_two():
     )
 
 
-def test_a_guard_sees_each_file_of_a_patch(project):
+def test_a_guard_sees_each_file_of_a_patch(project, workspace):
     files = (
         WritesFile(project / "a", diffs.unified("a", b"x\n", b"y\n")),
         WritesFile(project / "b", diffs.unified("b", None, b"z\n")),
     )
-    uses = tool_uses("apply_patch", {"patch": "…"}, WritesFiles(files), project)
+    uses = tool_uses("apply_patch", {"patch": "…"}, WritesFiles(files), workspace)
     assert [(use.names[0], use.input) for use in uses] == [
         ("Edit", {"file_path": str(project / "a"), "old_string": "x\n", "new_string": "y\n"}),
         ("Write", {"file_path": str(project / "b"), "content": "z\n"}),

@@ -1,7 +1,11 @@
 import pytest
 
 from tests.support.model import call, calls, say
+from tui.runtime.permissions.offer import offer
 from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.agents import Agent, Role
+from tui.runtime.protocol.messages import ToolSpec
+from tui.runtime.protocol.tool import Tool
 
 TOOLS = """
 [[tools]]
@@ -85,3 +89,12 @@ async def test_subagents_run_together_and_hand_back_only_their_reports(koda, mod
     assert sorted(model.requests[-1].tool_results) == ["Report one.", "Report two."]
     assert len(agent.all(events.CallRefused)) == 4
     assert [path.name for path in project.glob("[bc]*")] == []
+
+
+@pytest.mark.parametrize("listed", [None, frozenset({"edit"}), frozenset({"patch"})])
+def test_a_model_gets_either_a_tool_or_its_replacement(listed):
+    edit = Tool(ToolSpec("edit", "", {}), None)
+    patch = Tool(ToolSpec("patch", "", {}), None, replaces="edit", suits=lambda name: name == "b")
+    agent = Agent(role=Role(tools=listed))
+    offers = [offer([edit, patch], agent, "ask", model) for model in "ab"]
+    assert [(each.names, each.withheld) for each in offers] == [(("edit",), ()), (("patch",), ())]

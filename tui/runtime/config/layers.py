@@ -9,11 +9,12 @@ from tui.runtime.config.models import Config, Server, Table, entry_key
 from tui.runtime.config.parse import LISTS_OF_TABLES, describe, validate
 from tui.runtime.config.presets import PRESETS
 from tui.runtime.protocol.options import Options
-from tui.runtime.providers.endpoints import PRIVATE_SETTINGS
 from tui.runtime.util.errors import ConfigError
 
 _VARIABLES = {name: f"KODA_{name.upper()}" for name in ("model", "base_url", "api", "api_key_env")}
 OF_ONE_ENDPOINT = ("base_url", *Server.model_fields)
+# These may hold credentials, so they are only ever sent to the `base_url` that stands beside them.
+PRIVATE_SETTINGS = ("api_key_env", "api_key_command", "api_key_header", "headers", "extra_body")
 _FLAGS = {"model": "--model", "base_url": "--base-url", "api": "--api"}
 
 

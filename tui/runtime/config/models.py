@@ -209,6 +209,13 @@ class Hook(Granting):
         known = {name.lower(): name for name in get_args(HookEvent)}
         return known.get(re.sub(r"[\s_-]", "", str(event)).lower(), event)
 
+    @field_validator("command", "matcher")
+    @classmethod
+    def _has_plain_spaces(cls, text: str) -> str:
+        if "\N{NO-BREAK SPACE}" in text:
+            raise ValueError("holds a no-break space, as text from a web page does. Retype it")
+        return text
+
     @field_validator("matcher")
     @classmethod
     def _compiles(cls, matcher: str) -> str:

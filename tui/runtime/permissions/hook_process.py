@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import anyio
 from anyio import to_thread
@@ -28,7 +29,7 @@ async def run_hook(hook: Hook, payload: Json, state: SessionState, *, may_write:
     seconds = hook.timeout_s or _SHORTER_TIMEOUTS_S.get(hook.event, DEFAULT_TIMEOUT_S)
     stdout, stderr, status = bytearray(), bytearray(), None
     try:
-        launch = await to_thread.run_sync(_launch, hook, state, may_write)
+        launch = await to_thread.run_sync(_launch, hook, payload, state, may_write)
         async with state.sandbox.spawn(launch) as process:
             assert process.stdin and process.stderr
             async with anyio.create_task_group() as pipes:
@@ -54,8 +55,9 @@ async def run_hook(hook: Hook, payload: Json, state: SessionState, *, may_write:
     return replace(reply, message=f"{reply.message} {note}".strip())
 
 
-def _launch(hook: Hook, state: SessionState, may_write: bool) -> Launch:
-    policy = _policy(hook, state, may_write)
+def _launch(hook: Hook, payload: Json, state: SessionState, may_write: bool) -> Launch:
+    if policy := _policy(hook, state, may_write):
+        policy = replace(policy, paths=(*policy.paths, Path(payload["transcript_path"])))
     folder = str(project_dir(state.store))
     return Launch(
         [shutil.which("bash") or "/bin/sh", "-c", "--", hook.command],

@@ -10,6 +10,7 @@ from pathlib import Path
 from tui.runtime.protocol.effects import Effect, RunsCommand, WritesFile, WritesFiles
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.results import ToolResult
+from tui.runtime.workspace.workspace import Workspace
 
 MAX_TEXT_CHARS = 10_000
 BLOCKING_STATUS = 2
@@ -51,15 +52,19 @@ def matches(matcher: str, names: tuple[str, ...]) -> bool:
     return any(re.search(matcher, name) for name in names)
 
 
-def tool_uses(tool: str, arguments: Json, effect: Effect | None, root: Path) -> Iterator[ToolUse]:
+def tool_uses(
+    tool: str, arguments: Json, effect: Effect | None, workspace: Workspace
+) -> Iterator[ToolUse]:
     """A patch is shown as one edit for each file, so that a guard on `file_path` sees them all."""
     if isinstance(effect, WritesFiles):
         yield from (_part_of_patch(tool, file) for file in effect.files)
         return
     name, renamed = _TOOLS.get(tool, (tool, {}))
     given = {key: value for key, value in arguments.items() if value is not None}
-    if tool in _TOOLS and isinstance(path := given.get("path"), str):
-        given["path"] = os.path.normpath(root / os.path.expanduser(path))  # noqa: PTH111
+    if tool in _TOOLS and isinstance(path := given.get("path"), str) and "\0" not in path:
+        # Links stay as they are written, because a guard may go by a name such as `.env`.
+        written = os.path.normpath(workspace.root / os.path.expanduser(path))  # noqa: PTH111
+        given["path"] = str(workspace.in_copy(Path(written)))
     shown = {renamed.get(key, key): value for key, value in given.items()}
     if tool == "run_command" and isinstance(effect, RunsCommand):
         shown["command"] = effect.command

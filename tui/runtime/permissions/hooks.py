@@ -19,6 +19,7 @@ from tui.runtime.config.models import Hook, HookEvent
 from tui.runtime.permissions import hook_protocol as protocol
 from tui.runtime.permissions.deny import fits_rule
 from tui.runtime.permissions.hook_protocol import Reply, ToolUse
+from tui.runtime.permissions.hook_transcript import Transcript
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent
@@ -79,6 +80,8 @@ class Hooks:
         self._source: str | None = "startup"  # of the SessionStart event, until that has run
         self._idle: anyio.CancelScope | None = None
         self._one_checkpoint = anyio.Lock()  # parallel calls must not record one change twice
+        self._transcript, self._one_update = Transcript(state.workspace), anyio.Lock()
+        state.bus.subscribe(self._transcript.apply)
 
     # Around a call
 
@@ -158,7 +161,6 @@ class Hooks:
             )
             if changed:
                 self._state.tell(agent, changed)
-                self._notice(changed, agent, "info")
             reasons = [f"{run.name} says: {run.reply.block}" for run in runs if run.reply.block]
             if not reasons or any(run.reply.stop for run in runs):
                 break
@@ -247,8 +249,7 @@ class Hooks:
                 or fits_rule(hook.condition, store, call.tool, call.arguments, call.effect)
             ]
             rounds: list[list[tuple[Hook, ToolUse | None, Json]]] = []
-            root = store.workspace.root
-            for use in protocol.tool_uses(call.tool, call.arguments, call.effect, root):
+            for use in protocol.tool_uses(call.tool, call.arguments, call.effect, store.workspace):
                 fields: Json = {
                     "tool_name": use.names[0],
                     "tool_input": use.input,
@@ -280,7 +281,8 @@ class Hooks:
 
         state = self._state
         may_write = state.mode != "plan" and not agent.is_subagent and event not in _NEVER_WRITE
-        common = self._common_input(event, agent)
+        async with self._one_update:
+            common = await to_thread.run_sync(self._common_input, event, agent)
         runs: dict[tuple[int, int], _Run] = {}
 
         async def run(place: tuple[int, int], hook: Hook, use: ToolUse | None, more: Json) -> None:
@@ -315,11 +317,13 @@ class Hooks:
             stop_listening()
 
     def _common_input(self, event: HookEvent, agent: Agent) -> Json:
+        """Also brings the transcript up to date, so it blocks."""
         state = self._state
-        session = state.saved_results
+        transcript = state.sandbox.tmp.base / "transcript.jsonl"  # out of the commands' reach
+        self._transcript.update(transcript)
         common = {
-            "session_id": session.name,
-            "transcript_path": f"{session}.jsonl",
+            "session_id": state.saved_results.name,
+            "transcript_path": str(transcript),
             "cwd": str(state.workspace.root),
             "hook_event_name": event,
             "permission_mode": _MODES[state.mode],

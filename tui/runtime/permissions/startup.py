@@ -1,11 +1,14 @@
 """The questions that come before any call: the folder, the project's trust, and auto mode."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from anyio import to_thread
 
+from tui.runtime.config.models import BUILT_IN_TOOLS
 from tui.runtime.config.store import ConfigStore
+from tui.runtime.permissions.patterns import names_tool
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.events import Noticed
 from tui.runtime.protocol.questions import Choice, Question, confirm
@@ -46,10 +49,25 @@ async def check_folder(workspace: Workspace, bus: Bus) -> None:
 
 
 async def check_trust(store: ConfigStore, service: Service, bus: Bus) -> None:
-    if store.answers.problem:
-        bus.emit(Noticed(store.answers.problem, "warning"))
-    if not store.awaits_trust:
-        return
+    if store.awaits_trust:
+        await _ask_for_trust(store, service, bus)
+    for problem in filter(None, (store.answers.problem, *_idle_rules(store))):
+        bus.emit(Noticed(problem, "warning"))
+
+
+def _idle_rules(store: ConfigStore) -> Iterator[str]:
+    """A misspelt deny rule forbids nothing, and the user would go on believing that it does."""
+    tools = (*BUILT_IN_TOOLS, *(tool.name for tool in store.config.tools))
+    for rule in store.deny:
+        is_checkable = rule.source in store.files and not rule.tool.startswith("mcp__")
+        if is_checkable and not any(names_tool(rule, tool) for tool in tools):
+            yield (
+                f"The deny rule {rule.text} in {shorten_home(rule.source)} names no tool here. "
+                f"To forbid a command, write run_command({rule.text} *)."
+            )
+
+
+async def _ask_for_trust(store: ConfigStore, service: Service, bus: Bus) -> None:
     shown = store.project
     if not bus.attended:
         if store.settings_await_trust:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
+from tui.runtime.config.layers import PRIVATE_SETTINGS
 from tui.runtime.config.models import Config, Server
 from tui.runtime.config.presets import PRESETS, Preset
 from tui.runtime.protocol.messages import Json
@@ -15,8 +16,6 @@ from tui.runtime.util.errors import ConfigError
 from tui.runtime.util.text import one_line
 
 OLLAMA_PORT = 11434
-# These may hold credentials, so they are only ever sent to the `base_url` that stands beside them.
-PRIVATE_SETTINGS = ("api_key_env", "api_key_command", "api_key_header", "headers", "extra_body")
 SERVICES = {
     urlsplit(preset.url).hostname: name for name, preset in PRESETS.items() if preset.hosted
 }
