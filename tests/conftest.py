@@ -27,9 +27,9 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home").resolve()
     monkeypatch.setenv("HOME", str(folder))
     for name in list(os.environ):
-        if name.startswith(("XDG_", "KODA_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")) or name.endswith(
-            ("_API_KEY", "_API_TOKEN")
-        ):
+        if name.startswith(
+            ("XDG_", "KODA_", "CLAUDE_", "CODEX_", "OPENAI_", "ANTHROPIC_", "OLLAMA_")
+        ) or name.endswith(("_API_KEY", "_API_TOKEN")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(secrets, "_known", [])
     return folder

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from tui.runtime.tasks.admin import Apply, Tasks
     from tui.runtime.tasks.merge import MergePlan
     from tui.runtime.undo.saved import SavedUndo
+    from tui.tools.importing.plan import ImportPlan
     from tui.tools.mcp.admin import McpAdmin as McpAdmin
     from tui.tools.mcp.admin import ServerRow as ServerRow
     from tui.tools.mcp.pins import ToolListing as ToolListing
@@ -97,6 +98,15 @@ def saved_undo(
     from tui.runtime.undo.saved import SavedUndo
 
     return SavedUndo(Workspace(options.folder.resolve()), session, show, ask, attended)
+
+
+def plan_import(options: Options) -> "ImportPlan":
+    """What other agents' settings would add to koda's. Nothing is written until `apply`."""
+    from tui.tools.importing.plan import ImportPlan
+    from tui.tools.importing.sources import source_files
+
+    store = ConfigStore(Workspace(options.folder.resolve()), options)
+    return ImportPlan(store, source_files(store), with_trust=True)
 
 
 @asynccontextmanager

@@ -9,6 +9,7 @@ SUBCOMMANDS = {
     "task": "tui.cli.task",
     "acp": "tui.cli.acp",
     "mcp": "tui.cli.mcp.group",
+    "import": "tui.cli.importing",
     "doctor": "tui.cli.doctor",
     "demo": "tui.cli.demo",
     "completion": "tui.cli.completion",

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from importlib import import_module
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,9 @@ class Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUBCOMMANDS:
             return None
-        command: click.Command = getattr(import_module(SUBCOMMANDS[cmd_name]), cmd_name)
+        command: click.Command = getattr(
+            import_module(SUBCOMMANDS[cmd_name]), cmd_name + "_" * iskeyword(cmd_name)
+        )
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -17,6 +17,7 @@ from tui.runtime.protocol.tool import Tool
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.tools.agent_tools import ASK_USER, TODO, delegate_tool
 from tui.tools.files import FILE_TOOLS
+from tui.tools.importing.sources import unoffered_files
 from tui.tools.instructions.library import Library
 from tui.tools.instructions.skills import skill_tool
 from tui.tools.search import SEARCH_TOOLS
@@ -89,6 +90,9 @@ class Registry:
             await self._servers.ready(SERVER_WAIT_S[self._bus.attended])
 
     async def reload(self) -> None:
+        if not self._own and (files := await to_thread.run_sync(unoffered_files, self._store)):
+            importer = await to_thread.run_sync(import_module, "tui.tools.importing.plan")
+            await importer.offer_import(self._store, self._bus, files)  # only at the start
         if self._store.config.mcp_server:
             await to_thread.run_sync(import_module, "tui.tools.mcp.manager")
         self._follow_servers()

@@ -73,6 +73,12 @@ def test_a_field_that_limits_nothing_changes_nothing(lines):
     assert role(f"{lines}\ntools: lint")[0].tools == {"lint"}
 
 
+def test_a_hook_that_guards_nothing_takes_no_tool_away():
+    found, [note] = role("hooks:\n  PostToolUse:\n    - matcher: Edit")
+    assert found.tools is None
+    assert "hooks" in note
+
+
 def test_another_agents_names_are_translated():
     found, notes = role("tools: Read, Grep, Write, Tea\nmodel: Haiku\neffort: xhigh", ".claude")
     assert found.tools == {"read_file", "search", "write_file"}

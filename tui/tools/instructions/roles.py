@@ -96,7 +96,7 @@ def read_role(file: DocumentFile, custom_tools: Collection[str]) -> tuple[Role, 
     if effort and effort not in _EFFORTS:
         notes.append(f"its effort is not one of {', '.join(get_args(Effort))}")
     if unused := ", ".join(field for field in document.fields if field in _NOT_APPLIED):
-        notes.append(f"koda does not apply its {unused}")
+        notes.append(f"koda does not apply {unused}")
     level = cast("Effort | None", _EFFORTS.get(effort))
     return Role(name, description, document.body, limits.tools, model or None, level), notes
 
@@ -115,6 +115,11 @@ def _check_layout(document: Document) -> None:
             seen.add(field)
     if (first := _FIELD_LINE.match(document.body)) and first[2] in _LIMITS:
         raise BadDocument(f"its {first[2]} is below the second ---. Move it above")
+
+
+def _are_no_guards(hooks: dict[str, Any]) -> bool:
+    """Whether each runs after the fact, so that none could have refused a call."""
+    return all(fold(event).startswith(("post", "stop", "subagentstop")) for event in hooks)
 
 
 class _Limits:
@@ -141,6 +146,8 @@ class _Limits:
                 self._keep(_READ_ONLY)
             elif field in _MODES and fold(str(value)) in _UNLIMITED_MODES:
                 pass
+            elif field == "hooks" and isinstance(value, dict) and _are_no_guards(value):
+                self.notes.append("koda does not apply hooks: only hooks in koda.toml run")
             elif field not in (*_OWN, *_ALLOW_LISTS, *_NOT_APPLIED):
                 self._unknown(field, value, has_list)
 

@@ -34,10 +34,10 @@ _PLACEHOLDER = re.compile(
 _QUOTED = re.compile(r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\[^$])""", re.DOTALL)
 _NOT_APPLIED = {
     "allowed-tools": "approvals apply as usual",
-    "model": "it runs on the conversation's model",
-    "effort": "it runs at the conversation's effort",
-    "context": "it runs in the conversation",
-    "agent": "it runs as the agent in use",
+    "model": "the conversation's model is used",
+    "effort": "the conversation's effort is used",
+    "context": "the prompt joins the conversation",
+    "agent": "the prompt goes to the agent in use",
     "hooks": "only hooks in koda.toml run",
 }
 
@@ -211,7 +211,7 @@ def read_skill(file: DocumentFile, workspace: Workspace) -> Skill:
         workspace.show(file.path),
         document.body,
         tuple(
-            f"its {field} is not applied: {instead}"
+            f"koda does not apply {field}: {instead}"
             for field, instead in _NOT_APPLIED.items()
             if fold(field) in document.fields
         ),

@@ -28,7 +28,7 @@ def server_in(workspace: Workspace, server: McpServer) -> McpServer:
     def moved(text: str) -> str:
         """A path that is the whole text, or that follows `=` or a scheme such as `sqlite://`."""
         found = re.fullmatch(r"([^/~]*=|[^/~]*:///?(?=/)|)(~?/.*|~)", text)
-        if not found or "\0" in text:
+        if not found or "\0" in text or found[2] == "/":  # a lone slash is often a URL's path
             return text
         path = Path(at_home(found[2]))
         new = _moved(workspace, path)

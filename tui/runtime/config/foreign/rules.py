@@ -98,7 +98,7 @@ def read_rules(workspace: Workspace, *, project: bool = True) -> ForeignRules:
                 found.warnings.append(f"{where}: {shown} stays denied: in koda a deny rule wins.")
                 continue
             try:
-                for text in _translate(rule, decision, file, workspace):
+                for text in translate_rule(rule, decision, file, workspace):
                     found.rules.append(ForeignRule(decision, patterns.parse(text).text, file))
             except ValueError as error:
                 if decision == "deny":
@@ -149,7 +149,7 @@ def _codex_rules(file: SettingsFile) -> Iterator[tuple[str, Any]]:
 _WRITTEN = {"claude": _claude_rules, "opencode": _opencode_rules, "codex": _codex_rules}
 
 
-def _translate(rule: Any, decision: str, file: SettingsFile, workspace: Workspace) -> list[str]:
+def translate_rule(rule: Any, decision: str, file: SettingsFile, workspace: Workspace) -> list[str]:
     """Raises ValueError with the reason, if koda has no rule that means the same."""
     forbids = decision != "allow"
     # `Bash:*` is a common slip. It may forbid the whole tool, but must not allow it.

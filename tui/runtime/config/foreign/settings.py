@@ -47,11 +47,16 @@ class SettingsFile:
 
     def read(self) -> dict[str, Any]:
         """Its top-level table, with folded keys. Raises ConfigError."""
+        return folded(self.read_as_written())
+
+    def read_as_written(self) -> dict[str, Any]:
         data = self.read_bytes()
         if self.path.suffix != ".toml":
-            return folded(parse_json(data)) if data.strip() else {}
+            if not isinstance(table := parse_json(data) if data.strip() else {}, dict):
+                raise ConfigError("It should be a JSON object.")
+            return table
         try:
-            return folded(tomllib.loads(data.decode("utf-8-sig")))
+            return tomllib.loads(data.decode("utf-8-sig"))
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"It is not TOML: {error}.") from None
 

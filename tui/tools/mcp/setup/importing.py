@@ -60,7 +60,10 @@ class Imported:
 
 def read_servers(data: bytes, folder: Path, workspace: Path, *, keep_secrets: bool) -> Imported:
     """From JSON in the layout of any common tool. `folder` is where relative commands start."""
-    if not (entries := _entries(parse_json(data), workspace)):
+    document = parse_json(data)
+    named = document.items() if isinstance(document, dict) else ()
+    bare = {name: entry for name, entry in named if _is_server(entry)}
+    if not (entries := server_entries(document, workspace) or bare):
         raise ConfigError(
             f'Expected 1 to {MAX_SERVERS} servers, as in {{"mcpServers": {{"NAME": {{...}}}}}}.'
         )
@@ -169,9 +172,8 @@ def may_sign_in(headers: Mapping[str, str]) -> bool:
     return not any(map(secrets.sounds_secret, headers))
 
 
-def _entries(document: Any, workspace: Path) -> dict[str, Any]:
-    if not isinstance(document, dict):
-        return {}
+def server_entries(document: Any, workspace: Path) -> dict[str, Any]:
+    """The table of servers in a tool's settings, with those that it keeps for this workspace."""
     top = folded(document)
     projects = top.get("projects")
     own = projects.get(str(workspace)) if isinstance(projects, dict) else None
@@ -180,7 +182,7 @@ def _entries(document: Any, workspace: Path) -> dict[str, Any]:
         for table in (holder[key] for key in _TABLES if isinstance(holder.get(key), dict)):
             inner = table.get("servers")  # an editor's settings nest it under "mcp"
             found |= inner if isinstance(inner, dict) and not _is_server(inner) else table
-    return found or {name: entry for name, entry in document.items() if _is_server(entry)}
+    return found
 
 
 def _is_server(entry: Any) -> bool:
