@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 
+from tests.support.model import call
 from tui.app import build
 from tui.runtime.util.dirs import config_dir
 
@@ -81,3 +82,34 @@ async def test_an_action_that_has_lost_its_key_is_not_hinted(console):
     await ui.see("Tab browse")
     await ui.gone("F1 help")
     assert "(no key)" not in ui.text
+
+
+async def test_a_first_prompt_is_sent_with_its_mentions(console, model, project):
+    (project / "a.py").write_text("x = 1\n")
+    ui = await console(prompt="fix @a.py")
+    await ui.finished()
+    assert "x = 1" in "".join(model.requests[0].user_texts)
+
+
+async def test_the_first_screen_names_a_repository_above_the_folder_and_its_branch(
+    console, project
+):
+    subprocess.run(["git", "init", "-q", "-b", "fix/tax", project], check=True)
+    (project / "web").mkdir()
+    ui = await console(folder=project / "web")
+    await ui.see("The project is the repository")
+    await ui.see("⎇ fix/tax")
+    await ui.submit("!git switch -q -c other")
+    await ui.see("⎇ other")
+
+
+async def test_quitting_warns_once_that_it_ends_a_job(console, model):
+    model.script(call("run_command", command="sleep 600", access="read", background=True))
+    ui = await console(yes=True)
+    await ui.turn()
+    await ui.see("1 job")
+    await ui.see("calls run unasked")
+    await ui.press("ctrl+c")
+    await ui.see("Quitting ends 1 running job (sleep 600).")
+    await ui.press("ctrl+c")
+    await ui.until(lambda: ui.app.is_exiting)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 from anyio import to_thread
 
-from tui.runtime.config.models import Config
+from tui.runtime.config.models import Config as Config
 from tui.runtime.config.models import Grant as Grant
 from tui.runtime.config.presets import header_variables, key_variables
 from tui.runtime.config.store import ConfigStore
@@ -47,6 +47,7 @@ from tui.tools.shell.jobs import Jobs as Jobs
 
 if TYPE_CHECKING:
     from tui.runtime.tasks.admin import Apply, Tasks
+    from tui.runtime.tasks.admin import TaskInfo as TaskInfo
     from tui.runtime.tasks.merge import MergePlan
     from tui.runtime.undo.saved import SavedUndo
     from tui.tools.importing.plan import ImportPlan

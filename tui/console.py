@@ -1,4 +1,4 @@
-"""The console as a process: its signals, its exit status and its last words."""
+"""The console as a process: its signals, its exit status, and what it prints on leaving."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ def run_console(options: Options, app_class: Callable[..., KodaApp] = KodaApp) -
     signals: list[int] = []
 
     def end(number: int) -> None:
-        if not app.is_running and number != signal.SIGHUP:  # told again, during the clean-up
+        if not app.is_running and number != signal.SIGHUP:  # a second signal, during clean-up
             LINE.close()
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
-        elif not (number == signal.SIGINT and app.chat.keyboard.in_editor):
+        elif not (number == signal.SIGINT and app.keyboard.in_editor):
             signals.append(number)
             app.exit()
 
@@ -58,10 +58,11 @@ def run_console(options: Options, app_class: Callable[..., KodaApp] = KodaApp) -
     return status
 
 
-def _build_and_settle(options: Options) -> Koda:
-    koda = build(options)
-    gc.freeze()  # so that no collection walks the imported modules between two keys
-    gc.set_threshold(50_000)
+def _build_and_settle(options: Options, original: Koda | None = None) -> Koda:
+    koda = build(options, original)
+    if not gc.get_freeze_count():  # Only once, or a closed tab could never be freed.
+        gc.freeze()  # No collection then walks the imported modules between two keys.
+        gc.set_threshold(50_000)
     return koda
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import time
 from contextlib import asynccontextmanager
 
@@ -16,8 +17,11 @@ from tui.runtime.protocol import events
 from tui.runtime.protocol.options import Options
 from tui.runtime.sandbox.launch import Tier
 from tui.screens.chat import approval_keys
+from tui.terminal.key_parser import Keystrokes
+from tui.widgets.strips.status import StatusBar
 
-PATIENCE_S = 40
+PATIENCE_S = float(os.environ.get("KODA_TEST_PATIENCE", 40))
+_SHOW_STATUS = StatusBar.show
 
 
 class Console:
@@ -25,19 +29,22 @@ class Console:
         self.events = []
         self._seen = 0
 
-        def listened_to(options):
-            koda = factory(options)
+        def listened_to(options, **others):
+            koda = factory(options, **others)
             koda.subscribe(self.events.append)
             return koda
 
         self.app = KodaApp(options, typed, listened_to)
-        self.chat = self.app.chat
         self.pilot = None
 
     @asynccontextmanager
     async def running(self, size):
         async with self.app.run_test(size=size) as self.pilot:
             yield self
+
+    @property
+    def chat(self):
+        return self.app.chat
 
     @property
     def koda(self):
@@ -88,7 +95,7 @@ class Console:
             self.app.post_message(message)
         self.app.call_later(handled.set)
         await self.until(lambda: handled.is_set() or not self.app.is_running)
-        await self.until(lambda: not (self.chat.keyboard.typeahead.holding and self.app.is_running))
+        await self.until(lambda: not (self.app.keyboard.typeahead.holding and self.app.is_running))
         if self.app.is_running:
             await self.pilot._wait_for_screen()
 
@@ -106,6 +113,13 @@ class Console:
 
     async def paste(self, text):
         await self._post(ui.Paste(text))
+
+    async def send_bytes(self, data, skip=()):
+        """As the terminal sends them, through the key parser. `skip` names actions to leave out."""
+        parser = Keystrokes(self.app.binds, self.app.notify)
+        messages = [*parser.feed(data), *parser.pause()]
+        action = self.chat.keys.action
+        await self._post(*(m for m in messages if action(getattr(m, "key", "")) not in skip))
 
     async def submit(self, text):
         await self.type(text + "\r")
@@ -142,14 +156,13 @@ class Console:
 
     def steady(self, monkeypatch):
         """For a snapshot: the same sandbox tier in the status bar, whatever this machine has."""
-        show = self.chat.status_bar.show
 
-        def fixed(status, folder):
+        def fixed(bar, status, around):
             shown = status.__dict__ | {"sandbox": Tier.NAMESPACES, "tokens": status.tokens and 2400}
-            shown["window"] = status.window or self.koda.store.config.context_window
-            show(events.StatusChanged(**shown), folder)
+            shown["window"] = status.window or bar.screen.koda.config.context_window
+            _SHOW_STATUS(bar, events.StatusChanged(**shown), around)
 
-        monkeypatch.setattr(self.chat.status_bar, "show", fixed)
+        monkeypatch.setattr(StatusBar, "show", fixed)
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ async def test_panes(size, snapshot):
 
 async def test_panes_light(snapshot):
     async with showing(*team(2), theme="koda-light", size=(100, 30)) as app:
-        app.panes.action_move(0)
+        await app.panes.action_move(0)
         await assert_screen(app.pilot, snapshot)
 
 
@@ -48,7 +48,6 @@ async def test_panes_stay_until_the_next_prompt():
         await app.play(prompt("Next", 2))
         assert "Not given" not in app.text
         assert not app.panes.display
-        assert not app.panes.children
 
 
 async def test_a_resumed_session_shows_the_last_turns_panes():
@@ -61,7 +60,7 @@ async def test_a_resumed_session_shows_the_last_turns_panes():
 
 async def test_keys_move_between_panes_and_zoom_one(snapshot):
     async with showing(*team(6)) as app:
-        app.panes.action_move(0)
+        await app.panes.action_move(0)
         await app.pilot.press("comma", "full_stop", "full_stop", "z", "c")
         assert app.text.count("Not given") == 1
         assert "total1" in app.text
@@ -72,12 +71,13 @@ async def test_keys_move_between_panes_and_zoom_one(snapshot):
         assert app.text.count("Not given") == 1
         app.query_one("Input").focus()
         await app.play()
-        assert app.text.count("Not given") == 6
+        assert app.text.count("Tools:") == 2
+        assert "4 more subagents: 2 running, 1 done, 1 failed · Not given: typecheck" in app.text
 
 
 async def test_panes_that_do_not_fit_can_be_reached():
     async with showing(*team(6), size=(40, 10)) as app:
-        app.panes.action_move(0)
+        await app.panes.action_move(0)
         await app.pilot.press("comma")
         await app.shows("total5")
         assert app.query_one("Input").region.y == 9
@@ -96,9 +96,32 @@ async def test_markup_in_a_task_or_a_name_is_literal():
             assert literal in app.text
 
 
+async def test_a_finished_pane_folds_to_a_row_that_names_what_was_withheld_and_can_be_opened():
+    async with showing(*team(1)) as app:
+        [row] = [row for row in app.text.splitlines() if "✓ done" in row]
+        assert "Not given: typecheck, grep_todos" in row
+        assert "calc.py" not in app.text
+        await app.pilot.press("shift+tab")
+        await app.shows("calc.py")
+        app.query_one("Input").focus()
+        await app.play()
+        assert "calc.py" not in app.text
+        await app.pilot.click(offset=app.locate("✓ done"))
+        await app.shows("calc.py")
+
+
+async def test_many_subagents_take_no_more_widgets_than_a_few():
+    counts = []
+    for size in (4, 256):
+        async with showing(*team(size)) as app:
+            await app.shows("more subagents")
+            counts.append(len(app.query("*")))
+    assert counts[0] == counts[1]
+
+
 async def test_a_pane_keeps_up_while_another_is_zoomed():
     async with showing(*team(2)) as app:
-        app.panes.action_move(0)
+        await app.panes.action_move(0)
         await app.pilot.press("z")
         await app.play(reply("Said out of sight", "s1"))
         await app.pilot.press("z")

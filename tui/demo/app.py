@@ -26,31 +26,30 @@ class ViewersDriver(TerminalDriver):
     def process_message(self, message: Message) -> None:
         key = message.key if isinstance(message, ui.Key) else ""
         if key in ("escape", "ctrl+c"):
-            self._loop.call_soon_threadsafe(self._app.exit)
+            self.exit_app()
         elif key == "ctrl+z" or not isinstance(message, ui.InputEvent | ui.Paste):
             super().process_message(message)
 
 
 class DemoApp(KodaApp, inherit_bindings=False):
-    CSS_PATH = "../../screens/chat/screen.tcss"
-
     def __init__(
         self,
         options: Options,
         typed: str,
-        factory: Callable[[Options], Koda],
+        factory: Callable[..., Koda],
         *,
         tours: Sequence[str],
         speed: float,
     ) -> None:
-        def with_scripted_model(options: Options) -> Koda:
-            koda = factory(options)
+        def with_scripted_model(options: Options, original: Koda | None = None) -> Koda:
+            koda = factory(options, original)
             koda.runtime.session.models.adopt(self.guide.model)
             koda.subscribe(self.guide.apply)
             return koda
 
         super().__init__(options, typed, with_scripted_model)
         self.driver_class = ViewersDriver
+        self.tabs.rewrite = self._show_event
         self.guide = Guide(self, speed)
         self._tours = tours
 
@@ -66,11 +65,11 @@ class DemoApp(KodaApp, inherit_bindings=False):
             await TOURS[name](self.guide)
         self.exit()
 
-    def _hear(self, event: events.Event) -> None:
+    def _show_event(self, event: events.Event) -> events.Event:
         if isinstance(event, events.QuestionAsked):
             preview = _without_own_paths(event.question.preview)
             event = replace(event, question=replace(event.question, preview=preview))
-        super()._hear(event)
+        return event
 
     def bell(self) -> None:
         """The guide answers the questions, so nobody need be called."""

@@ -5,15 +5,16 @@ from collections.abc import Callable
 
 import anyio
 from textual import events as ui
-from textual._xterm_parser import XTermParser
 from textual.keys import key_to_character
 
 from tui.app import KodaApp
 from tui.demo.banner import Banner
 from tui.demo.model import Script, ScriptedModel
 from tui.runtime.protocol import events
-from tui.runtime.sandbox.launch import Tier
 from tui.runtime.util.errors import KodaError
+from tui.screens.chat.screen import ChatScreen
+from tui.terminal.key_parser import keys_of
+from tui.terminal.textual_internals import screen_lines
 
 PATIENCE_S = 60
 LOOK_EVERY_S = 0.02
@@ -24,7 +25,6 @@ PRESS_S = 0.3
 class Guide:
     def __init__(self, app: KodaApp, speed: float) -> None:
         self.model = ScriptedModel(speed)
-        self.chat = app.chat
         self._app = app
         self._speed = speed
         self._caption = ""
@@ -32,11 +32,15 @@ class Guide:
         self._fault = ""
 
     @property
+    def chat(self) -> ChatScreen:
+        return self._app.chat
+
+    @property
     def has_sandbox(self) -> bool:
-        return self.chat.koda.sandbox.tier != Tier.NONE
+        return self.chat.koda.status.sandbox != "none"
 
     def shows(self, text: str) -> bool:
-        return any(text in row.text for row in self._app.screen._compositor.render_strips())
+        return any(text in line for line in screen_lines(self._app.screen))
 
     def apply(self, event: events.Event) -> None:
         match event:
@@ -62,7 +66,7 @@ class Guide:
 
     async def type(self, text: str) -> None:
         for index, character in enumerate(text):
-            for key in XTermParser().feed(character):
+            for key in keys_of(character):
                 self._app.post_message(key)
             await anyio.sleep(KEY_S[index % len(KEY_S)] / self._speed)
 

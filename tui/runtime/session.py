@@ -37,6 +37,7 @@ from tui.runtime.undo.undo import Undo
 from tui.runtime.util.errors import ConfigError, KodaError, explain
 from tui.runtime.util.secrets import redact
 from tui.runtime.util.text import one_line
+from tui.runtime.workspace.mentions import read_call
 
 MAX_TITLE_CHARS = 200
 _LEAVE_UNSAVED = Question(
@@ -323,10 +324,9 @@ class Session:
             self._warmed = True
             self._tasks.start_soon(self.undo.warm)
         for path in prompt.files:
-            is_folder = await anyio.Path(self._store.workspace.root, path).is_dir()
-            call = ToolCall(
-                "", "list_dir" if is_folder else "read_file", json.dumps({"path": path})
-            )
+            found = await to_thread.run_sync(read_call, path, self._store.workspace.root)
+            tool, arguments = found or ("read_file", {"path": path})
+            call = ToolCall("", tool, json.dumps(arguments))
             await self.run_for_user(call, tell_model=True, share=len(prompt.files))
 
     async def run_for_user(

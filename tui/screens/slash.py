@@ -13,6 +13,7 @@ from tui.runtime.protocol.agents import Mode
 from tui.runtime.protocol.commands import Command
 from tui.widgets.composer import Composer
 from tui.widgets.keys import Keys
+from tui.widgets.strips.tabs import TabLabel
 from tui.widgets.transcript import Transcript
 
 if TYPE_CHECKING:
@@ -21,10 +22,33 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class Sessions(Protocol):
+    """The console's tabs. Each is one session, and a task's tab has the task's name."""
+
+    @property
+    def labels(self) -> list[TabLabel]: ...
+
+    async def start_task(self, prompt: str) -> None:
+        """Start a task in a new tab, and go there."""
+
+    def open_task(self, name: str) -> None:
+        """Go to the task's tab. If it has none, resume the task in a new one."""
+
+    async def close_task(self, name: str) -> None:
+        """End the task's session and remove its tab, if it has one. Its files stay."""
+
+    def changed(self) -> None:
+        """A tab's state may have changed."""
+
+    def quit(self) -> None:
+        """Leave koda. If that would end a job or another tab's turn, the first call only warns."""
+
+
 class Chat(Protocol):
     """One session's screen, as a slash command sees it."""
 
     koda: Koda
+    tabs: Sessions
     keys: Keys
     composer: Composer
     transcript: Transcript

@@ -19,7 +19,7 @@ MAX_HEADER_BYTES = 2**16
 _NOT_DRAWING = re.compile(
     r"\x1bPtmux;(?:[^\x1b]|\x1b\x1b)*\x1b\\"  # passed through tmux
     r"|\x1b\](?!8;)[^\x07\x1b]*(?:\x07|\x1b\\)"  # the clipboard and notifications, but not links
-    r"|\x1b\[\?\d+\$p"  # queries
+    r"|\x1b\[\?\d+\$p|\x1b\[2[23];2t"  # queries, and saving the title
     r"|\x1b\[\?(?:100[0-6]|101[56]|2004|2048)[hl]|\x1b\[[<>]\d*u"  # mouse and keyboard modes
 )
 

@@ -1,17 +1,120 @@
-"""Gets a small change to the terminal sooner, and with less work, than Textual does."""
+"""Every use of a private name of Textual's, so that an upgrade has one file to check.
 
+ruff's SLF001 and tests/terminal/test_textual_internals.py keep such names out of other modules.
+That test also fails when Textual drops one of the names that are used here.
+"""
+
+import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any, TypeVar
 
 from textual._compositor import Compositor
-from textual.content import Content
+from textual._keyboard_protocol import MODIFIER_FUNCTIONAL_KEYS
+from textual._xterm_parser import XTermParser
+from textual.app import App
+from textual.drivers.linux_driver import LinuxDriver
+from textual.filter import LineFilter, Monochrome
 from textual.geometry import Region
+from textual.keys import _character_to_key
+from textual.message_pump import MessagePump
+from textual.screen import Screen
 from textual.strip import Strip
 from textual.widget import Widget
+from textual.worker import Worker
+
+from tui.runtime.util.errors import first_of
+
+__all__ = ["MODIFIER_FUNCTIONAL_KEYS", "XTermParser"]
+
+T = TypeVar("T")
+
+
+class BaseApp(App[None], inherit_bindings=False):
+    failure: BaseException | None = None  # the first error that ended the app
+
+    @property
+    def is_batching(self) -> bool:
+        """Whether Textual is holding back screen updates."""
+        return bool(self._batch_count)
+
+    @property
+    def is_exiting(self) -> bool:
+        return self._exit or not self.is_running
+
+    @property
+    def has_messages_waiting(self) -> bool:
+        return bool(self.message_queue_size or self._pending_message)
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual's own handler prints a traceback with local variables, which may hold keys."""
+        self.failure = self.failure or first_of(getattr(error, "error", error))
+        self._exception = self._exception or error
+        self._exception_event.set()
+        self.panic()
+
+
+class BaseDriver(LinuxDriver):
+    @property
+    def app(self) -> App[Any]:
+        return self._app
+
+    def write_to(self, file: IO[str]) -> None:
+        self._file = file  # type: ignore[assignment]
+
+    def enable_mouse(self) -> None:
+        self._enable_mouse_support()
+
+    def exit_app(self) -> None:
+        """Safe to call from the input thread."""
+        self._loop.call_soon_threadsafe(self._app.exit)
+
+
+class LeanScreen(Screen[T]):
+    def __init__(self, name: str | None = None, id: str | None = None, classes: str | None = None):  # noqa: A002
+        super().__init__(name, id, classes)
+        self._compositor = FrugalCompositor()
+
+    def _extend_compose(self, widgets: list[Widget]) -> None:
+        """Leaves out Textual's tooltip and toasts, which koda never shows."""
+
+
+def crash(app: App[Any], error: Exception) -> None:
+    """End the app as an error in one of its message handlers would."""
+    app._handle_exception(error)
+
+
+def write_to_terminal(app: App[Any], sequence: str) -> None:
+    if app._driver:
+        app._driver.write(sequence)
+        app._driver.flush()
+
+
+def set_colour_filter(app: App[Any], line_filter: LineFilter | None) -> None:
+    """Take up the current theme, and use `line_filter` in place of Textual's NO_COLOR filter."""
+    app._refresh_truecolor_filter(app.ansi_theme)
+    app._filters = [each for each in app._filters if not isinstance(each, Monochrome)]
+    if line_filter:
+        app._filters.append(line_filter)
+
+
+def key_name(character: str) -> str:
+    return _character_to_key(character)
+
+
+def task_of(owner: MessagePump | Worker[Any]) -> asyncio.Task[Any] | None:
+    return owner._task
+
+
+def screen_lines(screen: Screen[Any]) -> list[str]:
+    return [strip.text for strip in screen._compositor.render_strips()]
+
+
+def refresh_scrollbars(widget: Widget) -> None:
+    widget._refresh_scrollbars()
 
 
 def paint_now(widget: Widget) -> None:
-    """Ahead of Textual's frame timer, which would hold a change for up to 16 ms."""
+    """Paint a change without waiting up to 16 ms for Textual's frame timer."""
     if widget.is_attached and widget._repaint_required and not widget._layout_required:
         screen = widget.screen
         if screen.is_active and not screen._layout_required:
@@ -20,14 +123,8 @@ def paint_now(widget: Widget) -> None:
             screen._on_timer_update()
 
 
-def strip_of(row: Content, widget: Widget, width: int) -> Strip:
-    """One row as the widget shows it. Textual's way wraps, aligns and marks it for selecting."""
-    fitted = row.truncate(width, ellipsis=True)
-    return Strip(fitted.render_segments(widget.visual_style), fitted.cell_length)
-
-
 class FrugalCompositor(Compositor):
-    """Textual's own renders all of every widget, and all that lies behind, for any change."""
+    """Renders only the changed rows. Textual's renders each widget whole, and those behind it."""
 
     def _render_chops(self, crop: Region, is_rendered_line: Callable[[int], bool]) -> Any:
         """For each row of the screen, the strip that starts at each edge of a widget."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from textual import events
-from textual._keyboard_protocol import MODIFIER_FUNCTIONAL_KEYS
 from textual.binding import Binding
-from textual.keys import REPLACED_KEYS, _character_to_key, key_to_character
+from textual.keys import REPLACED_KEYS, key_to_character
 from textual.keys import Keys as TextualKeys
 
 from tui.runtime.util.text import visible
+from tui.terminal.textual_internals import MODIFIER_FUNCTIONAL_KEYS, key_name
 from tui.widgets.subagents import SubagentPanes
 from tui.widgets.transcript import Transcript
 
@@ -28,7 +28,8 @@ CHAT = {
     "palette": Action("ctrl+p", "Open the command palette"),
     "help": Action("f1", "List the commands and keys"),
     "accept": Action("ctrl+t", "Take the offer: carry out the plan, or add the grant"),
-    "rerun": Action("ctrl+x", "Run the denied command outside the sandbox; asks first"),
+    "rerun": Action("ctrl+x", "Rerun a denied command unsandboxed, or start a plan in auto mode"),
+    "next_offer": Action("alt+o,f3", "Show the next offer, when there are several"),
     "browse": Action("tab", "Complete, or move to the conversation and its panes"),
     "find": Action("ctrl+s", "Search the conversation"),
     "expand": Action("ctrl+o", "Expand or fold every card"),
@@ -40,10 +41,17 @@ CHAT = {
     "redraw": Action("ctrl+l", "Redraw the screen"),
     "suspend": Action("ctrl+z", "Suspend koda; fg brings it back"),
 }
+TABS = {
+    "next_tab": Action("alt+n,ctrl+right_square_bracket,ctrl+pagedown", "Go to the next tab"),
+    "previous_tab": Action("alt+p,ctrl+pageup", "Go to the previous tab"),
+    "waiting_tab": Action("alt+w,ctrl+backslash", "Go to the next tab that waits for you"),
+    **{f"tab_{n}": Action(f"alt+{n}", f"Go to tab {n}") for n in range(1, 10)},
+}
 COMPOSER = {
     "send": Action("enter", "Send; during a turn, queue for the next step"),
     "newline": Action("ctrl+j,shift+enter,alt+enter", "Break the line"),
     "editor": Action("ctrl+g", "Edit the draft in $VISUAL or $EDITOR"),
+    "paste_image": Action("ctrl+v,alt+v", "Attach the image on the clipboard"),
     "up": Action("up", "Up a row, then to earlier prompts"),
     "down": Action("down,ctrl+n", "Down a row, then to later prompts"),
     "history": Action("ctrl+r", "Search earlier prompts"),
@@ -62,7 +70,7 @@ COMPOSER = {
     "yank": Action("ctrl+y", "Put back what was cut"),
     "undo_edit": Action("ctrl+underscore,ctrl+slash", "Undo the last edit"),
 }
-ACTIONS = CHAT | COMPOSER
+ACTIONS = CHAT | TABS | COMPOSER
 NO_KEY = "(no key)"
 
 _MODIFIERS = {"alt", "ctrl", "meta", "shift", "super"}
@@ -120,7 +128,7 @@ def _parse(written: str) -> str:
     if held or len(key) > 1:
         key = _SPELLINGS.get(key.lower(), key.lower())
     if len(key) == 1 and not key.isalnum():
-        key = _character_to_key(key)
+        key = key_name(key)
     if not key or not _MODIFIERS.issuperset(held) or not (key in _NAMED or _character(key)):
         raise ValueError(f'{written.strip()!r} is not a key. Write it like "ctrl+t" or "f2"')
     return "+".join([*held, key])
@@ -168,7 +176,8 @@ class Keys:
             self._bound[name] = keys
         for name, keys in self._bound.items():
             self._bound[name] = [key for key in keys if chosen.get(key, name) == name]
-            if not self._bound[name]:
+            # A tab's number is only a short cut, so the user's own binding may take its key.
+            if not self._bound[name] and not name.startswith("tab_"):
                 taken = f"{chosen[keys[0]]} took {printed(keys[0])}"
                 faults.append(f"[keys] {taken}, so {name} has no key. Give it one.")
         self._actions = {key: name for name, keys in self._bound.items() for key in keys}

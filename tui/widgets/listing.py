@@ -9,8 +9,8 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from tui.terminal.textual_internals import strip_of
-from tui.widgets.strips.strip import clicked_row
+from tui.terminal.textual_internals import refresh_scrollbars
+from tui.widgets.strips.strip import clicked_row, strip_of
 
 
 class Listing(ScrollView, can_focus=False):
@@ -32,7 +32,7 @@ class Listing(ScrollView, can_focus=False):
         """`instead` is shown when there are no rows."""
         self._count, self._instead = count, instead
         self.virtual_size = Size(0, count or len(instead))
-        self._refresh_scrollbars()  # at once: with no scrollbar yet, Textual refuses to scroll
+        refresh_scrollbars(self)  # Textual refuses to scroll until there is a scrollbar.
         self.refresh()
 
     def go_to(self, index: int) -> None:

@@ -9,10 +9,11 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.app import App
 from textual.color import Color
-from textual.filter import LineFilter, Monochrome
+from textual.filter import LineFilter
 from textual.theme import Theme
 
 from tui.runtime.util.dirs import config_dir
+from tui.terminal.textual_internals import set_colour_filter
 
 _PEEK_CHARS = 1 << 16
 
@@ -76,14 +77,14 @@ LIGHT = _theme(
 
 
 def theme_name(chosen: str | None) -> str:
-    """With none chosen, light if the terminal says that its background is."""
+    """If none is chosen, follow the background colour that the terminal reports."""
     if not chosen:
         chosen = "light" if os.environ.get("COLORFGBG", "").endswith((";7", ";15")) else "dark"
     return {"dark": DARK.name, "light": LIGHT.name}.get(chosen, chosen)
 
 
 def _saved_theme() -> str:
-    """A peek for the first frame, which comes before the configuration is loaded and checked."""
+    """Read only the theme, since the first frame comes before the configuration is loaded."""
     path, text = config_dir() / "koda.toml", ""
     with suppress(OSError, ValueError):
         if path.is_file():
@@ -114,11 +115,8 @@ def install(app: App[Any]) -> None:
     app.register_theme(DARK)
     app.register_theme(LIGHT)
     saved = _saved_theme()
-    # Quietly: a change of theme would have every stylesheet parsed twice before the first frame.
+    # Setting the theme in the usual way would parse every stylesheet twice before the first frame.
     app.set_reactive(App.theme, saved if saved in app.available_themes else theme_name(None))
     app.stylesheet.set_variables(app.get_css_variables())
-    app._refresh_truecolor_filter(app.ansi_theme)
-    app._filters = [each for each in app._filters if not isinstance(each, Monochrome)]
     app.no_color = bool(os.environ.get("NO_COLOR"))
-    if app.no_color:
-        app._filters.append(_NoColour(app))
+    set_colour_filter(app, _NoColour(app) if app.no_color else None)

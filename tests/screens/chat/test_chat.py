@@ -1,11 +1,12 @@
 import threading
+from random import Random
 
 import pytest
 
 from tests.support.model import call, say
 from tui.runtime.protocol import events
 from tui.runtime.protocol.messages import ToolCall
-from tui.runtime.protocol.results import GrantLine, ToolResult
+from tui.runtime.protocol.results import GrantLine, Todo, ToolResult
 from tui.runtime.util.dirs import config_dir
 from tui.widgets.strips import next_action
 
@@ -97,11 +98,106 @@ async def test_one_key_adds_the_grant_that_is_shown(console, monkeypatch):
     await ui.see("1 more")
     monkeypatch.setattr(next_action, "READING_S", 0)
     await ui.press("ctrl+t")
-    await ui.see("Added to")
+    await ui.see("Saved for this project")
     assert ui.koda.store.config.shell.network_hosts == ("second.example",)
     assert "Ctrl+T" in ui.text
     await ui.turn()
     await ui.gone("Ctrl+T")
+
+
+async def test_each_offer_can_be_reached_and_esc_is_named_for_one_thing(console, model):
+    ui = await console()
+    model.script(say("Slowly.", hold=(go := threading.Event())))
+    await ui.submit("Go.")
+    await ui.see("Esc to interrupt")
+    deny(ui, "first.example")
+    deny(ui, "second.example")
+    for host in ("second", "first", "second"):
+        await ui.see(f"{host}.example")
+        assert ui.text.count("Esc") == 1
+        await ui.press("alt+o")
+    await ui.press("escape")
+    await ui.finished()
+    go.set()
+    await ui.see("Esc dismiss")
+    assert ui.text.count("Esc") == 1
+    assert "first.example" in ui.text
+    await ui.press("escape")
+    await ui.see("second.example")
+
+
+async def test_an_offer_goes_once_its_call_has_run_without_a_denial(console):
+    ui = await console()
+    deny(ui, "first.example")
+    await ui.see("first.example")
+    deny(ui)
+    await ui.gone("Ctrl+T")
+
+
+async def test_a_plan_can_be_carried_out_in_auto_mode(console, model, project):
+    model.script(say("1. Write it."), call("write_file", path="a.txt", content="a"), say("Done."))
+    ui = await console(plan=True)
+    await ui.turn()
+    await ui.see("Ctrl+X carry it out in auto mode")
+    await ui.press("ctrl+x")
+    await ui.finished()
+    assert (ui.chat.mode, ui.all(events.QuestionAsked)) == ("auto", [])
+    assert (project / "a.txt").exists()
+    await ui.see("· Changed a.txt")
+
+
+@pytest.mark.parametrize("height", [16, 24, 30])
+async def test_the_strips_take_a_third_of_the_screen_at_most(console, height):
+    ui = await console(size=(80, height))
+    todos = tuple(Todo(f"Step {n}", "open") for n in range(9))
+    ui.chat.apply(events.TodosChanged(todos))
+    ui.chat.apply(events.QueueChanged(tuple("abcde")))
+    for n in range(5):
+        ui.chat.apply(events.SubagentStarted(f"s{n}", "", "Look", "", ("search",), ("lint",)))
+    if height > 16:
+        deny(ui, "a.example", "b.example", "c.example")
+    for text in ("Step 0", "queued", "Not given: lint"):
+        await ui.see(text)
+    await ui.until(
+        lambda: ui.chat.composer.region.y - ui.chat.transcript.region.bottom <= height // 3
+    )
+
+
+async def test_many_characters_that_arrive_as_keys_stay_editable(console):
+    ui = await console()
+    await ui.send_bytes(b"word " * 6400 + b"\x7f\x7f")
+    assert ui.draft == ("word " * 6400)[:-2]
+    await ui.press("ctrl+c", "ctrl+p")
+    await ui.send_bytes(b"Search the conversation\r")
+    await ui.see("Find")
+
+
+async def test_no_bytes_crash_the_console(console):
+    ui, random = await console(), Random(1)
+    await ui.turn()
+    numbers = ["", "0", "1", "2", "5", "35", "64", "99", "1089", "55296", "1114112", "9" * 30]
+
+    def sequence():
+        fields = (
+            ":".join(random.choices(numbers, k=random.choice([1, 1, 2, 3]))) for _ in range(3)
+        )
+        start, end = random.choice(["[", "[", "[<", "[?", "]", "O", ""]), random.choice("uuu~MmARI")
+        return f"\x1b{start}{';'.join(list(fields)[: random.randint(1, 3)])}{end}".encode()
+
+    def mouse():
+        x, y = (random.choice([0, 1, 5, 27, 30, 101, 10**9]) for _ in range(2))
+        return (
+            f"\x1b[<{random.choice([0, 2, 32, 35, 64, 65])};{x};{y}{random.choice('Mm')}".encode()
+        )
+
+    for _ in range(30):
+        parts = (random.choice([sequence, mouse, lambda: random.randbytes(2)])() for _ in range(25))
+        # These keys would quit, suspend koda, or start a program.
+        await ui.send_bytes(
+            b"".join(parts), skip=("cancel", "delete", "suspend", "editor", "paste_image", "send")
+        )
+    assert ui.app.is_running
+    assert not ui.app.failure
 
 
 async def test_another_key_reruns_outside_the_sandbox_after_an_approval(console, project):
@@ -116,12 +212,11 @@ async def test_another_key_reruns_outside_the_sandbox_after_an_approval(console,
 
 async def test_the_checklist_follows_the_model_and_goes_once_it_is_done(console, model):
     ui = await console()
-    for status, shown in (("doing", "▸ [/b] Fix it"), ("done", "✓ [/b] Fix it")):
+    for status, wait in (("doing", ui.see), ("done", ui.gone)):
         model.script(call("todo", items=[{"text": "[/b] Fix it", "status": status}]))
         await ui.turn()
-        await ui.see(shown)
-    await ui.turn()
-    await ui.gone("To do")
+        await wait("▸ [/b] Fix it")
+    assert "To do" not in ui.text
 
 
 async def test_the_conversation_scrolls_without_leaving_the_composer(console, model):
@@ -166,8 +261,9 @@ async def test_tab_reaches_a_subagent_pane(console, model):
     model.script(call("delegate", task="Look around"), say("All is well."))
     ui = await console()
     await ui.turn()
-    await ui.see("Tools: ")
+    await ui.see("✓ done subagent: Look around")
     await ui.press("tab", "tab")
+    await ui.see("Tools: ")
     await ui.see("zoom")
     await ui.press("tab", "x")
     assert ui.draft == "x"

@@ -1,14 +1,16 @@
 import pytest
 
 from tui.runtime.protocol.events import StatusChanged
-from tui.widgets.strips.status import StatusBar, abbreviated
+from tui.widgets.strips.status import StatusBar, Surroundings, abbreviated
+
+SHOP = Surroundings("~/work/shop")
 
 
-def drawn(width, **changes):
+def drawn(width, around=SHOP, **changes):
     fields = {"model": "vendor/some-coder-480b", "mode": "auto", "role": "reviewer"}
     fields |= {"sandbox": "landlock", "busy": False, "tokens": 96_000, "window": 128_000}
     bar = StatusBar()
-    bar.show(StatusChanged(**fields | {"cost": 1.5, "withheld": ()} | changes), "~/work/shop")
+    bar.show(StatusChanged(**fields | {"cost": 1.5, "withheld": ()} | changes), around)
     [row] = bar.draw(width)
     assert row.cell_length == width
     return row.plain
@@ -45,3 +47,16 @@ def test_counts_are_short():
         "1M",
         "1M",
     ]
+
+
+def test_the_branch_the_jobs_and_the_effort_fit_in_80_columns():
+    around = Surroundings("~/work/shop", "fix/tax", jobs=2)
+    row = drawn(78, around, role="main", model="gpt-6", effort="high")
+    assert all(part in row for part in ("gpt-6 high", "⎇ fix/tax", "2 jobs"))
+
+
+def test_with_yes_the_bar_says_at_every_width_that_calls_run_unasked():
+    around = Surroundings("~/work/shop", "main", unasked=True)
+    for width in range(38, 120):
+        assert "unasked" in drawn(width, around, mode="ask").lower()
+    assert "PLAN" in drawn(80, around, mode="plan")

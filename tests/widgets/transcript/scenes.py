@@ -35,6 +35,7 @@ class Host(App):
         for event in happened:
             self.transcript.apply(event)
             self.panes.apply(event)
+        self.panes.allow(self.size.height // 3)
         await self.pilot.pause()
 
     async def shows(self, text):

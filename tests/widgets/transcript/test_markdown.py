@@ -160,3 +160,34 @@ def test_text_is_shown_however_deeply_it_is_nested(marker):
     text = "".join(shown(marker * 300 + "bottom\n\nafter", 80))
     assert "bottom" in text
     assert "after" in text
+
+
+def words_of(source):
+    return "".join(row.text for row in GrowingMarkdown(200).finish(source))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Edit pkg/__init__.py, __main__.py and __init__().",
+        "Is __name__ set in _private_.py or pkg/_impl_/x?",
+        "a*b*c, 2**8 + 3**2, (a+b)*c*(d), and f(*args) times x*y",
+        "*.py and test_*.js, src/**/a and lib/**/b, **/*.py or **/*.js",
+        r"C:\Users\.config and \\server\share match a\.b\(c\)",
+    ],
+)
+def test_paths_globs_and_formulas_outside_backticks_are_shown_as_written(text):
+    assert words_of(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "bare"),
+    [
+        ("**Note:** *this*, _that_ and __two words__.", "Note: this, that and two words."),
+        ("**src/a.py** **.env** (**n**th) **`x`**", "src/a.py .env (nth) x"),
+        ("这是**重点**内容", "这是重点内容"),
+        (r"snake\_case and \*stars\*", "snake_case and *stars*"),
+    ],
+)
+def test_emphasis_and_escapes_still_work(text, bare):
+    assert words_of(text) == bare

@@ -324,6 +324,7 @@ class Settings(Server):
     notify: Annotated[Literal["bell", "desktop", "off"], AnyCase] = Field(
         "bell", description="How koda calls for you."
     )
+    vim: bool = Field(False, description="Vim's keys in the composer.")
 
 
 class Config(Settings):

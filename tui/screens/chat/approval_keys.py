@@ -8,29 +8,53 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from textual import events
+from textual.app import App
 from textual.timer import Timer
+from textual.widget import Widget
 
-from tui.runtime.protocol.commands import AnswerQuestion, Interrupt
+from tui.runtime.protocol.commands import AnswerQuestion, Command, Interrupt
 from tui.runtime.protocol.events import QuestionAsked
 from tui.runtime.protocol.questions import Answer
 from tui.screens.dialogs.key_queue import Input
 from tui.widgets.approval.choices import Choices
 from tui.widgets.approval.view import ApprovalBox
-from tui.widgets.keys import character_of
-
-if TYPE_CHECKING:
-    from tui.screens.chat.screen import ChatScreen
+from tui.widgets.keys import TABS, Keys, character_of
 
 PAUSE_S = 0.5
 ALONE_S = 0.15
 ALONE_IN_A_DRAFT_S = 0.45  # the key may well be the next word's first letter
 
 
+class Host(Protocol):
+    """The session's screen, as a question sees it."""
+
+    keys: Keys
+
+    @property
+    def app(self) -> App[Any]: ...
+
+    @property
+    def busy(self) -> bool: ...
+
+    @property
+    def awaits_a_prompt(self) -> bool: ...
+
+    @property
+    def shows_a_draft(self) -> bool: ...
+
+    @property
+    def tab_label(self) -> str: ...
+
+    def send(self, command: Command) -> None: ...
+
+    def mount_question(self, box: Widget) -> None: ...
+
+
 class Asker:
-    def __init__(self, chat: ChatScreen, asked: QuestionAsked) -> None:
+    def __init__(self, chat: Host, asked: QuestionAsked) -> None:
         self.id = asked.id
         self.choices = Choices(asked.question)
         self._chat = chat
@@ -45,13 +69,10 @@ class Asker:
     def place(self) -> None:
         """Call it again whenever another screen comes to the top."""
         self.close()
-        chat, screen = self._chat, self._chat.app.screen
+        chat = self._chat
         escape = "interrupt" if chat.busy else "dismiss"
-        self._view = ApprovalBox(self.choices, chat.keys, escape, self._click)
-        if screen is chat:
-            chat.mount(self._view, before=chat.composer.menu)
-        else:
-            screen.mount(self._view.add_class("-docked"))
+        self._view = ApprovalBox(self.choices, chat.keys, escape, self._click, chat.tab_label)
+        chat.mount_question(self._view)
         if not self.choices.opened:
             self.choices.armed = False
             # The pause counts from when it can be seen.
@@ -70,7 +91,7 @@ class Asker:
 
     def filter_input(self, event: Input) -> list[Input]:
         """The keys that are not the question's, to be handled as if it were not there."""
-        if self._answered:  # the runtime closes it a moment later
+        if self._answered or not self._view:  # The runtime closes an answered one a moment later.
             return [event]
         try:
             return self._filter_input(event)
@@ -89,7 +110,7 @@ class Asker:
             getattr(self._view.preview, f"action_{action}")()
         elif action == "interrupt" or (action == "cancel" and not self._has_a_draft):
             self._escape()
-        elif action in ("suspend", "redraw", "page_up", "page_down"):
+        elif action in ("suspend", "redraw", "page_up", "page_down") or action in TABS:
             return [event]
         elif choices.opened:
             self._give(choices.key(action, character))
@@ -113,7 +134,7 @@ class Asker:
 
     @property
     def _has_a_draft(self) -> bool:
-        return self._chat.is_active and bool(self._chat.composer.text) and not self.choices.opened
+        return self._chat.shows_a_draft and not self.choices.opened
 
     def _typed(self, event: Input) -> list[Input]:
         passed: list[Input] = [self._held] if self._held else []

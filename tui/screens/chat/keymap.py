@@ -1,25 +1,21 @@
-"""What each key does on the chat screen, and the hints that say so.
+"""What each key does on the chat screen.
 
 The app calls this for every key, in order. Textual's bindings travel through each widget's queue,
 where a key typed ahead can overtake the change of focus or mode before it.
 """
 
-from __future__ import annotations
-
 import asyncio
-from typing import TYPE_CHECKING
 
 from textual import events
 from textual.app import App, SuspendNotSupported
 
-from tui.runtime.protocol.commands import AddGrants, Interrupt, RunTool
+from tui.runtime.protocol.commands import AddGrants, Interrupt, RunTool, SetMode
 from tui.runtime.util.errors import KodaError, explain
+from tui.screens.chat.screen import ChatScreen
+from tui.screens.chat.tabs import Tabs
 from tui.screens.dialogs.key_queue import Input, TypeAhead
-from tui.widgets.keys import COMPOSER, NO_KEY, character_of
-from tui.widgets.strips.hints import Hint
-
-if TYPE_CHECKING:
-    from tui.screens.chat.screen import ChatScreen
+from tui.terminal.key_parser import Burst
+from tui.widgets.keys import COMPOSER, TABS, character_of
 
 CARRY_OUT = "Carry out the plan."
 _LEAVE_A_PANE = ("interrupt", "browse", "cancel")
@@ -35,31 +31,52 @@ _NOT_WHILE_ASKING = ("palette", "help", "accept", "rerun", "browse", "find", "ed
 
 
 class Keyboard:
-    def __init__(self, chat: ChatScreen) -> None:
-        self._chat = chat
-        self.interrupted = False  # by Ctrl+C, so the next one quits even if the turn won't end
+    def __init__(self, app: App[None], tabs: Tabs) -> None:
+        self._app, self._tabs = app, tabs
         self.in_editor = False
-        self.typeahead = TypeAhead(chat, self._take)
+        self.typeahead = TypeAhead(app, self._take)
+
+    @property
+    def _chat(self) -> ChatScreen:
+        return self._tabs.current
+
+    async def put(self, event: Input) -> None:
+        """An open question sees each key first."""
+        asker = self._chat.asker
+        for passed in asker.filter_input(event) if asker else [event]:
+            await self.typeahead.put(passed)
 
     async def _take(self, event: Input) -> bool:
         """False for a key that is left to the focused widget's bindings."""
-        chat = self._chat
+        chat, taken = self._chat, True
+        if isinstance(event, events.Key) and (action := chat.keys.action(event.key)) in TABS:
+            self._tabs.go(action)
+            return True
         if not chat.is_active:
-            return isinstance(event, events.Key) and await self._over_a_dialog(event)
+            return await self._over_a_dialog(event)
         chat.hints.calm()
-        taken = True
         if isinstance(event, events.Key):
             taken = await self._key(event)
         elif chat.find.is_open:
             await chat.find.paste(event.text)
+        elif isinstance(event, Burst) and (chat.composer.in_vim_normal_mode or not chat.composing):
+            self.typeahead.put_first(event.split())
         else:
-            self.to_the_composer()
-            chat.composer.paste(event.text)
-        self.show_hints()
+            chat.focus_composer()
+            if not await chat.composer.attach_named_images(event.text):
+                (chat.composer.type if isinstance(event, Burst) else chat.composer.paste)(
+                    event.text
+                )
+        chat.show_hints()
         return taken
 
-    async def _over_a_dialog(self, event: events.Key) -> bool:
-        app, action = self._chat.app, self._chat.keys.action(event.key)
+    async def _over_a_dialog(self, event: Input) -> bool:
+        app = self._app
+        if isinstance(event, Burst):
+            # Every text field takes a paste. No dialog has a use for so many keys of its own.
+            self.typeahead.put_first([events.Paste(event.text)])
+            return True
+        action = self._chat.keys.action(event.key) if isinstance(event, events.Key) else ""
         if action == "suspend":
             app.action_suspend_process()
         elif action == "cancel":
@@ -79,9 +96,9 @@ class Keyboard:
             elif event.key in chat.active_bindings and action not in _LEAVE_A_PANE:
                 return False
             elif character or action in COMPOSER:
-                self.to_the_composer()  # typing goes to the draft, wherever the focus was
+                chat.focus_composer()  # typing goes to the draft, wherever the focus was
         if event.key == "ctrl+d" and action == "delete" and chat.awaits_a_prompt and not chat.busy:
-            chat.app.exit()
+            chat.quit()
         elif not (chat.composing and chat.composer.key(action, character)):
             await self._act(action)
         return True
@@ -92,25 +109,19 @@ class Keyboard:
             chat.find.close()
             chat.set_focus(chat.transcript)
         elif action in ("interrupt", "cancel"):
-            self.to_the_composer()
+            chat.focus_composer()
         else:
             return await chat.find.key(action, character) or action == "browse"
         return True
 
-    def to_the_composer(self) -> None:
-        chat = self._chat
-        chat.find.close()
-        chat.transcript.end_search()
-        chat.set_focus(chat.composer)
-
     async def perform(self, action: str) -> None:
-        """Do as its key does, for the palette and the mouse."""
+        """Do what the action's key does. The palette and the mouse use this."""
         try:
             if not self._chat.composer.key(action, None):
                 await self._act(action)
         except KodaError as refusal:
             self._chat.notify(str(refusal), severity="warning")
-        self.show_hints()
+        self._chat.show_hints()
 
     async def _act(self, action: str) -> None:
         chat = self._chat
@@ -118,11 +129,15 @@ class Keyboard:
             case "send":
                 await chat.outbox.submit()
             case "interrupt" if not chat.composing:
-                self.to_the_composer()
-            case "interrupt" if chat.busy or chat.outbox.waiting:
+                chat.focus_composer()
+            case "interrupt" if chat.can_interrupt:
                 chat.send(Interrupt())
             case "interrupt":
-                chat.offers.skip()
+                chat.offers.dismiss()
+                chat.share_rows()
+            case "next_offer":
+                chat.offers.show_next()
+                chat.share_rows()
             case "cancel":
                 self._cancel()
             case "accept" | "rerun":
@@ -135,12 +150,16 @@ class Keyboard:
                 chat.find.open()
             case "palette":
                 await self._palette()
+            case "paste_image":
+                await chat.composer.attach_clipboard_image()
             case "editor":
                 await self._edit()
             case "redraw":
                 chat.refresh(layout=True)
             case "suspend":
                 chat.app.action_suspend_process()
+            case _ if action in TABS:
+                self._tabs.go(action)
             case _ if action in _RUN_A_COMMAND:
                 await chat.outbox.run_by_name(action)
             case _ if action in _SCROLL:
@@ -149,19 +168,23 @@ class Keyboard:
     def _cancel(self) -> None:
         chat = self._chat
         if not chat.composing:
-            self.to_the_composer()
+            chat.focus_composer()
         elif chat.composer.text:
             chat.composer.put("")
-        elif (chat.busy or chat.outbox.waiting) and not self.interrupted:
+        elif chat.can_interrupt and not chat.interrupted:
             chat.send(Interrupt())
-            self.interrupted = chat.busy
+            chat.interrupted = chat.busy
         else:
-            chat.app.exit()
+            chat.quit()
 
     def _take_offer(self, action: str) -> None:
         chat, offer = self._chat, self._chat.offers.take(action)
+        chat.share_rows()
         if offer.plan:
-            if chat.mode == "plan":
+            if action == "rerun":
+                chat.send(SetMode("ask"))  # Plan mode ends at once; auto mode may have to ask.
+                chat.send(SetMode("auto"))
+            elif chat.mode == "plan":
                 chat.toggle_mode("plan")
             chat.prompt(CARRY_OUT)
         if offer.grants:
@@ -180,7 +203,7 @@ class Keyboard:
             elif name:
                 await self.perform(name)
 
-        await chat.app.push_screen(Palette(chat.slash_commands(), chat.keys), chosen)
+        await self._app.push_screen(Palette(chat.slash_commands(), chat.keys), chosen)
 
     async def _edit(self) -> None:
         from tui.widgets.desktop import edit
@@ -201,49 +224,3 @@ class Keyboard:
             chat.notify(explain(fault), severity="error")
         else:
             chat.composer.put(text)
-
-    def show_hints(self) -> None:
-        self._chat.hints.show([hint for hint in self._hints() if hint[0] != NO_KEY])
-
-    def _hints(self) -> list[Hint]:
-        chat, composer, key = self._chat, self._chat.composer, self._chat.keys.label
-        if chat.asker:
-            return []
-        if chat.find.is_open:
-            return [
-                ("↑↓", "other matches"),
-                (key("interrupt"), "close"),
-                (key("send"), "stay here"),
-            ]
-        if not chat.composing:
-            own = [(key("interrupt"), "back"), ("←→", "step"), ("Enter", "expand"), ("c", "copy")]
-            if chat.focused is not chat.transcript:
-                return [*own, (", .", "other panes"), ("z", "zoom")]
-            return [*own, ("1-9", "copy code"), ("/", "find"), (key("browse"), "next pane")]
-        if composer.searching:
-            return [(key("send"), "use it"), ("↑↓", "move"), (key("interrupt"), "cancel")]
-        if composer.completing:
-            runs = [(key("send"), "run")] if composer.text.startswith("/") else []
-            return [*runs, (key("browse"), "complete"), ("↑↓", "move"), (key("interrupt"), "close")]
-        if composer.text.startswith("!"):
-            return [(key("send"), "run it as your own command, outside the sandbox")]
-        if composer.text:
-            send = (key("send"), "queue for the next step" if chat.busy else "send")
-            rest = ("newline", "new line"), ("editor", "editor"), ("cancel", "clear")
-            return [send, *((key(action), does) for action, does in rest)]
-        plan = (key("plan"), "leave plan mode" if chat.mode == "plan" else "plan")
-        if chat.busy:
-            return [
-                ("Type", "to steer"),
-                (key("expand"), "expand cards"),
-                (key("page_up"), "scroll"),
-                plan,
-            ]
-        return [
-            ("/", "commands"),
-            ("@", "files"),
-            plan,
-            (key("help"), "help"),
-            ("!", "shell"),
-            (key("browse"), "browse"),
-        ]

@@ -98,6 +98,19 @@ def _diff(chat: Chat, _: str) -> None:
     chat.show(DiffScreen(chat.koda, lambda text: chat.composer.put_back([PromptDraft(text)])))
 
 
+async def _task(chat: Chat, prompt: str) -> None:
+    def reopen(name: str | None) -> None:
+        if name:
+            chat.tabs.open_task(name)
+
+    if prompt:
+        await chat.tabs.start_task(prompt)
+    else:
+        from tui.screens.views.tasks import TasksScreen
+
+        chat.show(TasksScreen(chat), reopen)
+
+
 def _rewind(chat: Chat, _: str) -> None:
     from tui.screens.views.rewind import RewindScreen
 
@@ -208,6 +221,7 @@ COMMANDS = (
     Slash("rename", "Name this conversation", lambda c, t: c.send(commands.Rename(t)), "[name]"),
     Slash("context", "Show what fills the model's window", _context),
     Slash("diff", "Review the changes: drop, comment, or merge a task", _diff),
+    Slash("task", "Work in a side copy, in a new tab; alone, list the tasks", _task, "[prompt]"),
     Slash("rewind", "Go back to an earlier prompt", _rewind),
     Slash("permissions", "List and revoke rules, approvals and grants", _permissions),
     Slash("jobs", "Watch or stop background commands", _jobs),
@@ -219,7 +233,7 @@ COMMANDS = (
     Slash("quit", "Leave koda", lambda c, _: c.quit()),
 )
 # What other agents call them. These are understood, and not listed.
-ALIASES = {"exit": "quit", "clear": "new", "resume": "sessions", "models": "model"}
+ALIASES = {"exit": "quit", "clear": "new", "resume": "sessions", "models": "model", "tasks": "task"}
 
 
 def _send_as_typed(name: str, chat: Chat, arguments: str) -> None:

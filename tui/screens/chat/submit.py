@@ -6,33 +6,31 @@ import asyncio
 import os
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from difflib import get_close_matches
 from inspect import isawaitable
-from typing import TYPE_CHECKING
 
 from tui.runtime.protocol.commands import Prompt, RunShell
 from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.naming import some
+from tui.runtime.util.text import one_line
+from tui.runtime.workspace.mentions import find_mentions
 from tui.screens.chat.slash_commands import ALIASES
-from tui.screens.slash import Slash
+from tui.screens.slash import Chat, Slash
 from tui.widgets.composer.draft import PromptDraft, check_size
-from tui.widgets.composer.mentions import MAX_MENTIONED, mentioned
-
-if TYPE_CHECKING:
-    from tui.screens.chat.screen import ChatScreen
+from tui.widgets.composer.mentions import MAX_MENTIONED
 
 _COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
 _NEED_NO_RUNTIME = ("quit", "help")
 
 
 class Outbox:
-    def __init__(self, chat: ChatScreen) -> None:
-        self._chat = chat
-        self._started = False
+    def __init__(self, chat: Chat, show_queue: Callable[[Sequence[str]], None]) -> None:
+        self._chat, self._show_queue = chat, show_queue
+        self._started = self._starting = False
         self._held: deque[tuple[PromptDraft, Callable[[], Awaitable[None]]]] = deque()
-        self._sent: deque[PromptDraft] = deque(
-            maxlen=100
-        )  # to give a queued prompt back with its chips
+        # These are kept so that a queued prompt can return to the composer with its pastes.
+        self._sent: deque[PromptDraft] = deque(maxlen=100)
         self._queued: tuple[str, ...] = ()
 
     @property
@@ -46,35 +44,39 @@ class Outbox:
 
     def queue_changed(self, prompts: tuple[str, ...] | None = None) -> None:
         self._queued = self._queued if prompts is None else prompts
-        self._chat.queue.show([entry.shown for entry in self.waiting])
+        self._show_queue([entry.shown for entry in self.waiting])
 
     def recall(self) -> list[PromptDraft]:
-        """Take back all that waits. The runtime drops its part when it is interrupted."""
+        """Remove and return all that waits. The runtime drops its own queue on an interrupt."""
         waiting = self.waiting
         self._held.clear()
         self.queue_changed(())
         return waiting
 
     async def start(self) -> None:
+        self._starting = True
         while self._held:
             await self._held.popleft()[1]()
         self._started = True
         self.queue_changed()
 
-    async def submit(self) -> None:
-        """Send the composer's draft. A mistake raises KodaError, and stays to be mended."""
+    async def submit(self, given: PromptDraft | None = None) -> None:
+        """Send the composer's draft, or `given`. A mistake raises KodaError and keeps the draft."""
         composer = self._chat.composer
-        text = composer.draft.entry.text.strip()
+        entry = given or composer.draft.entry
+        text, first = entry.text.strip(), entry.shown.lstrip()[:1]
         check_size(len(text), "Not sent")
         if text in ("", "!"):
             return
-        if composer.text.lstrip().startswith("!"):
-            await self._when_started(composer.take(), lambda: self._shell(text[1:].strip()))
-            return
-        named = _COMMAND.fullmatch(text) if composer.text.lstrip().startswith("/") else None
+        named = _COMMAND.fullmatch(text) if first == "/" else None
         command = await self._look_up(named[1], named[2] or "") if named else None
-        entry = composer.take()
-        if named and command:
+        if entry.images and (command or first == "!"):
+            raise KodaError("A command can't take an image. Delete it, or name its file with @.")
+        if not given:
+            composer.take()
+        if first == "!":
+            await self._when_started(entry, lambda: self._shell(text[1:].strip()))
+        elif named and command:
             await self.run(command, named[2] or "", entry)
         else:
             await self._when_started(entry, lambda: self._prompt(entry))
@@ -88,7 +90,7 @@ class Outbox:
             return command
         if await asyncio.to_thread(os.path.exists, f"/{name}"):
             return None
-        if not self._chat.status:  # it may be a skill, and those are not known yet
+        if not self._starting:  # It may be a skill, and those are not known yet.
             return Slash(name, "", lambda _, text: self._run_once_known(name, text), "[text]")
         near = get_close_matches(name.lower(), commands, 1)
         advice = f"Did you mean /{near[0]}?" if near else "/help lists the commands."
@@ -124,15 +126,25 @@ class Outbox:
 
     async def _prompt(self, entry: PromptDraft) -> None:
         text, shown, root = entry.text.strip(), entry.shown.strip(), self._chat.koda.workspace.root
-        # What is in a paste was not written as a mention.
-        files = await asyncio.to_thread(mentioned, shown, root) if "@" in shown else ()
+        files = missing = tuple[str, ...]()
+        if "@" in shown:  # `shown` leaves out pastes, whose text was not written as a mention.
+            resources = {each.label for each in self._chat.composer.resources()}
+            files, missing = await asyncio.to_thread(find_mentions, shown, root, resources)
         if len(files) > MAX_MENTIONED:
             self._chat.composer.put_back([entry])
             refusal = f"Not sent: it names {len(files):,} files, and the limit is {MAX_MENTIONED}."
-            self._chat.notify(f"{refusal} Name their folder instead.", severity="warning")
+            self._chat.app.notify(f"{refusal} Name their folder instead.", severity="warning")
             return
         self._sent.append(entry)
-        self._chat.send(Prompt(text, shown if entry.pastes else "", files))
+        if missing:
+            names = some([f"@{one_line(name, 60)}" for name in missing])
+            # A bare word is more likely a decorator or a person than a mistyped path.
+            like_a_path = any("." in name or "/" in name for name in missing)
+            note = f"No file or folder matches {names}, so nothing is attached for it."
+            self._chat.notice(note, "warning" if like_a_path else "info")
+        self._chat.send(
+            Prompt(text, shown if entry.pastes else "", files, (*entry.images.values(),))
+        )
 
     async def _shell(self, command: str) -> None:
         self._chat.send(RunShell(command))

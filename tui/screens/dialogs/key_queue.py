@@ -8,29 +8,34 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from textual import events
 from textual.app import App
 from textual.message_pump import MessagePump
-from textual.screen import Screen
 
 from tui.runtime.util.errors import KodaError
+from tui.terminal.textual_internals import task_of
 
 Input = events.Key | events.Paste
 PATIENCE_S = 2.0  # for a list that is loading, or a form that is being checked
-_LAPS = 3  # the key rises to its binding, then the action's message does, then what that changed
+# One key crosses the queues three times: as itself, as its action, and as the action's result.
+_LAPS = 3
 
 
 def _is_enter(event: Input) -> bool:
     return isinstance(event, events.Key) and event.key == "enter"
 
 
+def _in_a_dialog(app: App[Any]) -> bool:
+    return len(app.screen_stack) > 1
+
+
 class TypeAhead:
-    def __init__(self, chat: Screen[None], take: Callable[[Input], Awaitable[bool]]) -> None:
+    def __init__(self, app: App[Any], take: Callable[[Input], Awaitable[bool]]) -> None:
         """`take` returns False for a key that is left to Textual."""
-        self._chat, self._take = chat, take
+        self._app, self._take = app, take
         self._keys: deque[Input] = deque()
         self.holding = False
 
@@ -39,18 +44,23 @@ class TypeAhead:
         if not self.holding:
             await self._route()
 
+    def put_first(self, inputs: Sequence[Input]) -> None:
+        """Route these next, ahead of the keys that wait. For use inside `take`."""
+        self._keys.extendleft(reversed(inputs))
+
     async def _route(self) -> None:
-        app = self._chat.app
+        app = self._app
         while self._keys:
             event, taken = self._keys.popleft(), True
-            submits = _is_enter(event) and not self._chat.is_active
+            screen = app.screen
+            submits = _is_enter(event) and _in_a_dialog(app)
             try:
                 taken = await self._take(event)
             except KodaError as refusal:
                 app.notify(str(refusal), severity="warning")
             if not taken:
                 await App.on_event(app, event)
-            if not (taken and self._chat.is_active):
+            if not taken or _in_a_dialog(app) or app.screen is not screen:
                 self.holding = True
                 app.run_worker(self._settle(app, submits=submits))
                 return
@@ -58,8 +68,8 @@ class TypeAhead:
 
     async def _settle(self, app: App[Any], *, submits: bool) -> None:
         await _pass_the_queues(app)
-        if self._keys and not self._chat.is_active and (submits or _is_enter(self._keys[0])):
-            work = [each._task for each in app.workers if each.node is app.screen and each._task]
+        if self._keys and _in_a_dialog(app) and (submits or _is_enter(self._keys[0])):
+            work = [task for w in app.workers if w.node is app.screen and (task := task_of(w))]
             if work:
                 await asyncio.wait(work, timeout=PATIENCE_S)
                 await _pass_the_queues(app)
@@ -79,5 +89,5 @@ async def _pass_the_queues(app: App[Any]) -> None:
 async def _pass(pump: MessagePump) -> None:
     """Wait until it has handled all that was sent to it, or has ended."""
     passed = asyncio.get_running_loop().create_future()
-    if pump._task and pump.call_later(passed.set_result, None):
-        await asyncio.wait((passed, pump._task), return_when=asyncio.FIRST_COMPLETED)
+    if (task := task_of(pump)) and pump.call_later(passed.set_result, None):
+        await asyncio.wait((passed, task), return_when=asyncio.FIRST_COMPLETED)

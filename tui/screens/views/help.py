@@ -11,14 +11,14 @@ from tui.runtime.util.text import one_line
 from tui.screens.dialogs.dialog import Dialog
 from tui.screens.dialogs.picker import Item, Picker
 from tui.screens.slash import Slash
-from tui.widgets.keys import ACTIONS, CHAT, COMPOSER, Keys, pane_bindings, printed
+from tui.widgets.keys import ACTIONS, CHAT, COMPOSER, TABS, Keys, pane_bindings, printed
 from tui.widgets.strips.strip import MUTED, Rows, wrapped
 from tui.widgets.themes import DARK, LIGHT
 
 Line = tuple[str, str, str]  # what to type, what it does, and its name in [keys]
 _IN_THE_PALETTE = ("find", "history", "editor", "browse", "expand", "top", "bottom", "suspend")
 _TYPING = (
-    ("@name", "Attach a file; a few of its letters find it", ""),
+    ("@name", "Attach a file, a folder, or lines as in @a.py:10-20", ""),
     ("!command", "Run a command of your own, outside the sandbox", ""),
 )
 
@@ -61,9 +61,11 @@ class HelpScreen(Dialog[None]):
             return [(self._keys.label(a, most=2), ACTIONS[a].summary, a) for a in actions]
 
         commands = [(f"/{c.name} {c.argument}", c.summary, "") for c in self._commands]
+        first_tab = self._keys.label("tab_1")
         sections: dict[str, Sequence[Line]] = {
             "Commands": [*commands, *_TYPING],
             "Anywhere": entries(list(CHAT)),
+            "Tabs": [*entries(list(TABS)[:3]), (f"{first_tab} to 9", "Go to that tab", "tab_1")],
             "In the composer": entries(list(COMPOSER)),
             "In the conversation and its panes": list(self._pane_entries()),
         }

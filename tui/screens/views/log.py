@@ -11,11 +11,11 @@ from textual.content import Content
 
 from tui.runtime.util import network_log
 from tui.runtime.util.errors import explain
+from tui.runtime.util.naming import counted
 from tui.runtime.util.network_log import Connection
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, columns, lines, paragraph
 from tui.widgets.strips.strip import MUTED
-from tui.widgets.transcript.rows import count
 
 FIRST_BATCH = 500  # shown while the older entries are read
 _UNWATCHED = "*"
@@ -124,6 +124,6 @@ class LogScreen(Table[Connection]):
             self.set_title("Connections: reading the rest…" if total else "Connections")
         else:
             part = f"{found:,} of " if found < total else ""
-            self.set_title(f"{part}{count(total, 'connection')}, {len(self._refused):,} refused")
+            self.set_title(f"{part}{counted(total, 'connection')}, {len(self._refused):,} refused")
         tab = "show all" if self._only_refused else "refused only"
         self.set_hints([("↑↓", "move"), ("Tab", tab), ("Ctrl+R", "read again")])

@@ -9,11 +9,11 @@ from tui.runtime.protocol import events
 from tui.runtime.protocol.commands import Rewind
 from tui.runtime.protocol.questions import Choice
 from tui.runtime.undo.turns import TurnChanges
+from tui.runtime.util.naming import counted
 from tui.screens.dialogs.forms import Choose
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines
 from tui.widgets.strips.strip import MUTED
-from tui.widgets.transcript.rows import count
 
 _CHOICES = (
     Choice("b", "Both the conversation and the files"),
@@ -47,7 +47,7 @@ class RewindScreen(Table[int]):
     def rows(self) -> Iterator[Item[int]]:
         for number, prompt in reversed(list(enumerate(self._prompts.values(), 1))):
             text, files = prompt.shown or prompt.text, len(self._changed[prompt.turn])
-            changed = cell(count(files, "file"), "$text-warning") if files else cell("–", MUTED)
+            changed = cell(counted(files, "file"), "$text-warning") if files else cell("–", MUTED)
             cells = (cell(str(number), MUTED), cell(text), changed)
             yield Item(prompt.turn, cells=cells, keywords=text[:2_000])
 
@@ -55,7 +55,7 @@ class RewindScreen(Table[int]):
         prompt = self._prompts[item.value]
         later = [paths for turn, paths in self._changed.items() if turn >= item.value]
         pairs = [
-            ("goes back", count(sum(turn >= item.value for turn in self._prompts), "prompt")),
+            ("goes back", counted(sum(turn >= item.value for turn in self._prompts), "prompt")),
             ("files since", ", ".join(sorted(set().union(*later))) or "none changed"),
             ("prompt", prompt.shown or prompt.text),
         ]

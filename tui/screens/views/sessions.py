@@ -9,11 +9,11 @@ from textual.content import Content
 from tui.api import Koda, SessionInfo
 from tui.runtime.protocol.questions import Choice
 from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.naming import counted
 from tui.screens.dialogs.forms import Choose
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, columns, lines
 from tui.widgets.strips.strip import MUTED
-from tui.widgets.transcript.rows import count
 
 MAX_PROMPTS_SHOWN = 200
 _AGES = (("day", 86_400), ("hour", 3_600), ("minute", 60))
@@ -23,7 +23,9 @@ def age(then: float) -> str:
     seconds = time.time() - then
     if seconds >= 14 * 86_400:
         return time.strftime("%Y-%m-%d", time.localtime(then))
-    spans = (f"{count(int(seconds // size), unit)} ago" for unit, size in _AGES if seconds >= size)
+    spans = (
+        f"{counted(int(seconds // size), unit)} ago" for unit, size in _AGES if seconds >= size
+    )
     return next(spans, "just now")
 
 

@@ -9,13 +9,13 @@ from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.commands import RunTool
 from tui.runtime.protocol.messages import ToolCall
+from tui.runtime.util.naming import counted
 from tui.runtime.util.text import one_line
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines, paragraph, rest_of
 from tui.screens.views.tool_trial import Argument, arguments_of, trial_form
 from tui.widgets.keys import Keys
 from tui.widgets.strips.strip import MUTED
-from tui.widgets.transcript.rows import count
 
 # The user's own come first: they are what the list is opened for.
 _SOURCES = {
@@ -95,7 +95,7 @@ class ToolsScreen(Table[str]):
     def note(self) -> list[Content]:
         troubles = list(self._troubles())
         if len(troubles) > _MAX_TROUBLES:
-            troubles[1:] = [f"{count(len(troubles) - 1, 'more server')} to look at"]
+            troubles[1:] = [f"{counted(len(troubles) - 1, 'more server')} to look at"]
         pointer = Content(" See /mcp.")
         room = self.room - pointer.cell_length
         cells = (cell(f"{trouble}.", "$text-warning") for trouble in troubles)

@@ -46,13 +46,17 @@ class ApprovalBox(Widget):
     """
 
     def __init__(
-        self, choices: Choices, keys: Keys, escape: str, clicked: Callable[[int], None]
+        self, choices: Choices, keys: Keys, escape: str, clicked: Callable[[int], None], tab: str
     ) -> None:
-        """`escape` says what Esc does. `clicked` gets the number of a row of `choices`."""
+        """`escape` says what Esc does, and `clicked` gets the number of a row of `choices`.
+
+        `tab` names the session that asks. It is empty when there is only one.
+        """
         super().__init__()
         self._choices, self._keys, self._escape, self._clicked = choices, keys, escape, clicked
         self.preview = Preview(choices.question, self._say_what_is_hidden, self.fit)
         self._title, self._more, self._note, self._answers = (_Lines() for _ in range(4))
+        self._whose = f"{tab} · " if tab else ""
         self._gap = 0  # rows above the answers
         self.overflows = False
 
@@ -73,10 +77,10 @@ class ApprovalBox(Widget):
         width = max(self.size.width or width - 4, 10)
         room = height - 2 - (1 if height < SHORT_SCREEN else _ROWS_FOR_THE_REST)
         title, note = spell_padding(question.title), spell_padding(question.note)
-        if "\n" not in title and Content(title).cell_length <= width - 2:
-            self.border_title, title = Content(title), ""
+        if "\n" not in title and Content(self._whose + title).cell_length <= width - 2:
+            self.border_title, title = Content(self._whose + title), ""
         else:
-            self.border_title = Content("Question")
+            self.border_title = Content(f"{self._whose}Question")
         titles = wrapped(title, width, "bold") if title else []
         notes = wrapped(note, width, MUTED) if note else []
         # An estimate, so that a long preview is laid out once and not for each arrangement.

@@ -39,11 +39,14 @@ def save(entry: PromptDraft) -> None:
     """Blocking. As in a shell, a prompt that starts with a space is not saved."""
     if entry.shown.startswith(" ") or len(entry.text) > MAX_SAVED_CHARS:
         return
+    # An image is not saved, so its chip must not come back as if it were attached.
+    shown = PromptDraft(entry.shown, {chip: entry.pastes[chip] for chip in entry.images}).text
+    pastes = {chip: text for chip, text in entry.pastes.items() if chip not in entry.images}
     folder = private(state_dir())
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
     with locked(folder), os.fdopen(os.open(folder / _FILE, flags, 0o600), "w") as file:
         # The line break comes first, so that a torn line can't spoil the next.
-        file.write("\n" + json.dumps({"shown": entry.shown, "pastes": entry.pastes}))
+        file.write("\n" + json.dumps({"shown": shown, "pastes": pastes}))
 
 
 class PromptHistory:

@@ -1,15 +1,12 @@
-"""`@file`: finding a path from a few of its letters, and the files that a prompt names."""
+"""Completion for `@`: finds a path from a few of its letters."""
 
 import heapq
 import json
 import re
-from contextlib import suppress
-from pathlib import Path
 
 MAX_SUGGESTIONS = 50
 MAX_MENTIONED = 100
-_MENTION = re.compile(r'(?<![^\s(])@("(?:[^"\\\n]|\\.)+"|[^\s"]+)')
-_BEING_TYPED = re.compile(r'(?<![^\s(])@([^\s"@]{0,200})\Z')
+_BEING_TYPED = re.compile(r'(?<![^\s(\[])@([^\s"@]{0,200})\Z')
 
 
 def being_typed(before_cursor: str) -> str | None:
@@ -23,24 +20,18 @@ def mention(path: str) -> str:
     return "@" + (json.dumps(path, ensure_ascii=False) if re.search(r'[ "]', path) else path)
 
 
-def mentioned(text: str, root: Path) -> tuple[str, ...]:
-    """Blocking. Only what names a file counts, so `@decorator` is just text."""
-    files = {}
-    for written in dict.fromkeys(_MENTION.findall(text)):
-        with suppress(OSError, ValueError, RuntimeError):
-            quoted = written.startswith('"')
-            for name in [json.loads(written)] if quoted else [written, written.rstrip(".,;:!?)'")]:
-                if (root / Path(name).expanduser()).is_file():
-                    files[name] = True
-                    break
-    return tuple(files)
-
-
 class FileIndex:
     """Blocking throughout: build and search it in a thread."""
 
     def __init__(self, paths: list[str]) -> None:
-        self._paths = [(path.lower(), path) for path in sorted(paths, key=len)]
+        folders: set[str] = set()
+        for folder in {path.rpartition("/")[0] for path in paths}:
+            while folder and f"{folder}/" not in folders:
+                folders.add(f"{folder}/")
+                folder = folder.rpartition("/")[0]
+        # Among equal matches, files come before folders and short paths before long ones.
+        ordered = sorted(paths, key=len) + sorted(folders, key=lambda name: (len(name), name))
+        self._paths = [(path.lower(), path) for path in ordered]
         self._narrowed = "", self._paths
 
     def search(self, query: str) -> list[str]:
@@ -56,7 +47,7 @@ class FileIndex:
 
         def rank(paths: tuple[str, str]) -> int:
             path = paths[0]
-            name = path.rfind("/") + 1
+            name = path.rfind("/", 0, -1) + 1
             from_best = (
                 query == path,
                 path.startswith(query, name),

@@ -13,10 +13,11 @@ from textual import events
 from textual.content import Content
 from textual.geometry import Offset
 
-from tui.runtime.util.errors import explain
-from tui.widgets.composer import history, mentions
+from tui.runtime.util.errors import KodaError, explain
+from tui.widgets.composer import history, images, mentions
 from tui.widgets.composer.draft import Draft, PromptDraft
 from tui.widgets.composer.menu import Menu, Suggestion
+from tui.widgets.composer.vim import Vim
 from tui.widgets.strips.strip import MUTED, Rows, window
 
 MAX_ROWS = 10
@@ -36,6 +37,7 @@ class Composer(Rows, can_focus=True):
         self.placeholder = ""
         self.cramped = False  # a question needs the room
         self.root: Path | None = None  # where @ looks; None until koda has started
+        self.resources: Callable[[], Iterable[Suggestion]] = tuple  # what @ offers beside paths
         self._commands = commands
         self._set_aside: PromptDraft | None = None  # the draft, while the history is searched
         self._query: str | None = None  # of the @ being typed
@@ -43,6 +45,8 @@ class Composer(Rows, can_focus=True):
         self._listed_at = 0.0
         self._finding = False
         self._top = 0
+        self._stale = False  # The draft has changed since it was drawn.
+        self.vim: Vim | None = None
 
     @property
     def text(self) -> str:
@@ -51,6 +55,15 @@ class Composer(Rows, can_focus=True):
     @property
     def searching(self) -> bool:
         return self._set_aside is not None
+
+    @property
+    def in_vim_normal_mode(self) -> bool:
+        return bool(self.vim and self.vim.normal)
+
+    @property
+    def takes_escape(self) -> bool:
+        """Whether Esc would close the menu, or go to vim's normal mode."""
+        return bool(self.menu.rows or (self.vim and self.vim.takes_escape(self.draft)))
 
     @property
     def completing(self) -> bool:
@@ -73,6 +86,7 @@ class Composer(Rows, can_focus=True):
     def take(self) -> PromptDraft:
         """Empty the box, and add what it held to the history."""
         entry, self.draft = self.draft.entry, Draft()
+        self.vim = self.vim and Vim()
         if self.history.add(entry):
             # Not a worker, which quitting would cancel.
             saving = asyncio.get_running_loop().run_in_executor(None, history.save, entry)
@@ -92,10 +106,40 @@ class Composer(Rows, can_focus=True):
         self.draft.paste(text)
         self._complete()
 
+    async def attach_named_images(self, text: str) -> bool:
+        """False unless the text is only paths of images, as a drop of files on a terminal is."""
+        if self.searching or self.text.startswith(("!", "/")) or not images.may_name_images(text):
+            return False
+        paths = await asyncio.to_thread(images.image_paths, text, self.root or Path.cwd())
+        try:
+            loaded = [await asyncio.to_thread(images.load_file, path) for path in paths]
+        except (KodaError, OSError) as error:
+            self.notify(f"Pasted as text. {explain(error)}", severity="warning")
+            return False
+        for image, path in zip(loaded, paths, strict=True):
+            self.draft.attach(image, str(path))
+        self.close_menu()
+        return bool(paths)
+
+    async def attach_clipboard_image(self) -> None:
+        image = await asyncio.to_thread(images.load_clipboard)
+        self.close_menu()
+        self.draft.attach(image, "from the clipboard")
+        self._changed()
+
+    def type(self, text: str) -> None:
+        self.draft.type(text)
+        self._complete()
+
     def key(self, action: str, character: str | None) -> bool:
         """False for a key that is the screen's: Enter on a finished draft, for one."""
         if self.menu.rows and not self.cramped and self._menu_key(action):
             return True
+        if self.vim and not self.searching:
+            if (plain := self.vim.key(self.draft, action, character)) is None:
+                self.close_menu()
+                return True
+            action, character = plain
         if action in ("up", "down"):
             step = 1 if action == "down" else -1
             if self.draft.move_rows(step, self._width):
@@ -172,7 +216,10 @@ class Composer(Rows, can_focus=True):
             while (query := self._query) not in (None, answered):
                 paths, answered = await asyncio.to_thread(self._files.search, query or ""), query
                 if query == self._query:
-                    self.menu.offer([Suggestion(path) for path in paths], "No file matches.")
+                    word = (query or "").lower()
+                    named = [each for each in self.resources() if word in each.label.lower()]
+                    found = [*map(Suggestion, paths)]
+                    self.menu.offer(named + found if word else found + named, "No file matches.")
         finally:
             self._finding = False
 
@@ -182,7 +229,17 @@ class Composer(Rows, can_focus=True):
 
     def _changed(self) -> None:
         self.set_class(self.text.startswith("!") and not self.searching, "-shell")
-        self.redraw()
+        self._stale = True
+        self.check_idle()
+
+    def draw_changes(self) -> None:
+        """Drawing waits for a pause in the keys, so that a flood of them is drawn once."""
+        if self._stale:
+            self._stale = False
+            self.redraw()
+
+    def on_idle(self) -> None:
+        self.draw_changes()
 
     @property
     def _width(self) -> int:
@@ -194,9 +251,9 @@ class Composer(Rows, can_focus=True):
         shown = window(len(spans), max(1, min(MAX_ROWS, most)), current)
         self._top = shown.start
         active = self.screen.focused in (None, self) and bool(self.text or not self.cramped)
-        rows = []
+        rows, first_mark = [], "▪" if self.in_vim_normal_mode else "›"
         for index in shown:
-            mark = "›" if index == 0 else "↑" if index == shown.start else " "
+            mark = first_mark if index == 0 else "↑" if index == shown.start else " "
             if index == shown[-1] != len(spans) - 1:
                 mark = "↓"
             row = self.draft.row(spans[index], cursor=active and index == current)

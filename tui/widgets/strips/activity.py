@@ -13,7 +13,7 @@ from tui.runtime.protocol.results import Todo
 from tui.runtime.util.text import one_line
 from tui.widgets.keys import Keys
 from tui.widgets.strips.status import bar
-from tui.widgets.strips.strip import MUTED, Rows, window
+from tui.widgets.strips.strip import MUTED, FlexibleRows, Rows, window
 
 TICK_S = 0.25
 MAX_TODO_ROWS = 6
@@ -33,6 +33,7 @@ class Activity(Rows):
     def __init__(self, keys: Keys) -> None:
         super().__init__()
         self._keys = keys
+        self._interruptible = True
         self._timer: Timer | None = None
         self._began = self._retry_at = 0.0
         self._label = ""
@@ -65,6 +66,12 @@ class Activity(Rows):
             case ev.ReplyFinished():
                 self._say("Working")
 
+    def offer_interrupt(self, offered: bool) -> None:
+        """Esc is named here only while it would interrupt the turn."""
+        if offered != self._interruptible:
+            self._interruptible = offered
+            self.redraw()
+
     def _say(self, label: str, fraction: float | None = None) -> None:
         """The next tick shows it, so a flood of events costs no drawing."""
         self._label, self._fraction, self._retry_at = label, fraction, 0
@@ -88,13 +95,14 @@ class Activity(Rows):
             gauge = bar(self._fraction, max(4, min(20, width // 5)), colour)
             tail = Content.assemble(" ", gauge, f" {self._fraction:.0%}")
         label = Content.styled(f"{_SPINNER[int(seconds / TICK_S) % 4]} {self._label}", colour)
-        for extra in (f" · {elapsed(seconds)}", f" · {self._keys.label('interrupt')} to interrupt"):
+        interrupt = f" · {self._keys.label('interrupt')} to interrupt"
+        for extra in (f" · {elapsed(seconds)}", interrupt * self._interruptible):
             if min(label.cell_length, width // 2) + tail.cell_length + len(extra) <= width:
                 tail += Content.styled(extra, MUTED)
         return [label.truncate(width - tail.cell_length, ellipsis=True) + tail]
 
 
-class Todos(Rows):
+class Todos(FlexibleRows):
     _LOOKS = {
         "done": ("✓", "$text-success", MUTED),
         "doing": ("▸", "$text-primary", "bold"),
@@ -107,34 +115,34 @@ class Todos(Rows):
         self._before_turn: dict[int, Sequence[Todo]] = {}
 
     def apply(self, event: ev.Event) -> None:
-        before = self._todos
-        self._follow(event)
-        if self._todos is not before:
-            self.redraw()
-
-    def _follow(self, event: ev.Event) -> None:
         match event:
             case ev.TodosChanged():
                 self._todos = event.todos
             case ev.SessionOpened():
                 self._todos, self._before_turn = (), {}
                 for past in event.past:
-                    self._follow(past)
+                    self.apply(past)
             case ev.PromptSubmitted():
                 self._before_turn.setdefault(event.turn, self._todos)
-                if all(todo.status == "done" for todo in self._todos):
-                    self._todos = ()
             case ev.Rewound():
                 self._todos = self._before_turn.get(event.turn, ())
 
+    @property
+    def rows_wanted(self) -> int:
+        """A list that is done is not shown."""
+        done = all(todo.status == "done" for todo in self._todos)
+        return 0 if done else 1 + min(len(self._todos), MAX_TODO_ROWS)
+
     def draw(self, width: int) -> list[Content]:
-        if not self._todos:
+        if not self.rows_wanted:
             return []
         states = [todo.status for todo in self._todos]
-        now = next((states.index(s) for s in ("doing", "open") if s in states), len(states))
-        done = f" · {states.count('done')} of {len(states)} done"
-        rows = [Content.assemble(("≡ ", MUTED), ("To do", "bold"), (done, MUTED))]
-        for index in window(len(states), min(MAX_TODO_ROWS, self.app.size.height // 6), now):
+        now = states.index("doing" if "doing" in states else "open")
+        summary = f" · {states.count('done')} of {len(states)} done"
+        if self.allowed == 1:
+            summary += f" · {one_line(self._todos[now].text)}"
+        rows = [Content.assemble(("≡ ", MUTED), ("To do", "bold"), (summary, MUTED))]
+        for index in window(len(states), self.allowed - 1, now):
             mark, colour, style = self._LOOKS[states[index]]
             rows.append(
                 Content.assemble((f"  {mark} ", colour), (one_line(self._todos[index].text), style))
@@ -142,20 +150,26 @@ class Todos(Rows):
         return rows
 
 
-class Queue(Rows):
+class Queue(FlexibleRows):
     def __init__(self) -> None:
         super().__init__()
         self._prompts: Sequence[str] = ()
 
     def show(self, prompts: Sequence[str]) -> None:
         self._prompts = prompts
-        self.redraw()
+
+    @property
+    def rows_wanted(self) -> int:
+        return min(len(self._prompts), MAX_QUEUE_ROWS)
 
     def draw(self, width: int) -> list[Content]:
-        rows = [
-            Content.assemble(("↳ queued ", "$text-secondary"), (one_line(prompt), MUTED))
-            for prompt in self._prompts[-MAX_QUEUE_ROWS:]
+        shown = self._prompts[-self.allowed :]
+        earlier = len(self._prompts) - len(shown)
+        return [
+            Content.assemble(
+                ("↳ queued ", "$text-secondary"),
+                (f"{earlier} more, then " if earlier and not index else "", "$text-secondary"),
+                (one_line(prompt), MUTED),
+            )
+            for index, prompt in enumerate(shown)
         ]
-        if earlier := len(self._prompts) - len(rows):
-            rows.insert(0, Content.styled(f"↳ {earlier} more queued", "$text-secondary"))
-        return rows

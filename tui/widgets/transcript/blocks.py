@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 
 from tui.runtime.protocol.events import Compacted
+from tui.runtime.util.naming import counted
 from tui.runtime.util.text import one_line
-from tui.widgets.transcript.rows import BLANK, INDENT, Row, Spans, cells, count, shorten, wrap
+from tui.widgets.transcript.rows import BLANK, INDENT, Row, Spans, cells, shorten, wrap
 
 # Effort is counted in characters of Markdown or of coloured code. This much takes about a frame.
 QUICK_EFFORT = 5_000
@@ -101,11 +102,14 @@ def more(label: str, lead: Spans) -> Row:
 class Welcome(Block):
     text = "koda"
     plan_key, interrupt_key = "Shift+Tab", "Esc"
+    place = ""  # says where the session works, if that is not simply the current folder
 
     def lay_out(self, width: int) -> list[Row]:
         promise = "A coding agent that can do exactly what you granted."
         rows = [*wrap([("koda", "primary bold")], width, INDENT)]
         rows += [*wrap([(promise, "")], width, INDENT), BLANK]
+        if self.place:
+            rows += [*wrap([(self.place, "muted")], width, INDENT), BLANK]
         hints = (
             ("/", "commands, such as /tools and /help"),
             ("@", "add a file to the prompt"),
@@ -166,7 +170,7 @@ class Streamed(Block):
     def _past_the_limit(self, width: int) -> list[Row]:
         if (left_out := sum(map(len, self._pieces)) - MAX_SHOWN_CHARS) <= 0:
             return []
-        words = f"… {count(left_out, 'more character')}, too many to show. A copy has them all."
+        words = f"… {counted(left_out, 'more character')}, too many to show. A copy has them all."
         return wrap([(words, "warning")], width, INDENT)
 
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from tui.runtime.protocol.events import CallFinished, CallOpened, CallRefused, FilesChanged
 from tui.runtime.protocol.results import FileChange, ToolResult
+from tui.runtime.util.naming import counted, some
 from tui.runtime.util.text import one_line
 from tui.widgets.transcript.blocks import BAR, PLAIN_PER_EFFORT, Block, marked, more
-from tui.widgets.transcript.rows import INDENT, Row, Span, cells, count, shorten, wrap
+from tui.widgets.transcript.rows import INDENT, Row, Span, cells, shorten, wrap
 
 LIVE_OUTPUT_CHARS = 32_000
 OUTPUT_ROWS = 5
 DIFF_LINES = 24
-NAMED_FILES = 5
 # One line each, unless they fail.
 QUIET_TOOLS = (
     *("read_file", "list_dir", "find_files", "search", "skill", "web_search", "web_fetch"),
@@ -37,14 +37,13 @@ def duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes else f"{seconds:.1f}s"
 
 
-def _name_changes(changes: tuple[FileChange, ...], limit: int | None) -> str:
+def _name_changes(changes: tuple[FileChange, ...], *, short: bool) -> str:
     names = [
         one_line(change.path)
         + (" (deleted)" if change.after is None else " (new)" if change.before is None else "")
-        for change in changes[:limit]
+        for change in changes
     ]
-    rest = len(changes) - len(names)
-    return ", ".join(names) + (f" and {rest:,} more" if rest else "")
+    return some(names) if short else ", ".join(names)
 
 
 class Card(Block):
@@ -168,7 +167,7 @@ class Card(Block):
             return rows
         rows = rows[-most:]
         hidden = output.count("\n") + 1 - sum(row.joint == "\n" for row in rows)
-        return [more(count(hidden, "earlier line") if result else "earlier output", BAR), *rows]
+        return [more(counted(hidden, "earlier line") if result else "earlier output", BAR), *rows]
 
     def _diff(self, width: int) -> list[Row]:
         from tui.widgets.transcript.diff import parse_diff
@@ -184,22 +183,27 @@ class Card(Block):
                 left -= len(file.lines)
         if len(rows) > DIFF_LINES * 2 and not self.expanded:
             return [*rows[:DIFF_LINES], more("the rest of the change", BAR)]
-        return rows if limit == total else [*rows, more(count(total - limit, "more line"), BAR)]
+        return rows if limit == total else [*rows, more(counted(total - limit, "more line"), BAR)]
 
     def _remarks(self, width: int) -> Iterator[Row]:
         def remark(glyph: str, style: str, *spans: Span) -> list[Row]:
             return wrap(spans, width, (*INDENT, *marked(glyph, style)), INDENT * 2)
 
         result, files = self._result, self._files
-        for note in (*(result.notes if result else ()), *(files.uncovered if files else ())):
+        # A note on a call that went well, with nothing denied, is routine.
+        routine = self.state == "done" and result and not (result.grants or result.rerun)
+        glyph, style = ("·", "muted") if routine else ("!", "warning")
+        for note in result.notes if result else ():
+            yield from remark(glyph, f"{style} bold", (note, style))
+        for note in files.uncovered if files else ():
             yield from remark("!", "warning bold", (note, "warning"))
         source = self._ending if isinstance(self._ending, CallRefused) else result
         for grant in source.grants if source else ():
-            advice = ("To allow it, add to koda.toml: ", "muted")
+            advice = ("To allow it: ", "muted")
             yield from remark("→", "accent", advice, (str(grant), "accent"))
         if result and result.images:
-            yield from remark("·", "muted", (count(len(result.images), "image"), "muted"))
+            yield from remark("·", "muted", (counted(len(result.images), "image"), "muted"))
         if files and files.changes and not (result and result.diff):
-            names = _name_changes(files.changes, None if self.expanded else NAMED_FILES)
-            changed = f"Changed {count(len(files.changes), 'file')}: "
+            names = _name_changes(files.changes, short=not self.expanded)
+            changed = f"Changed {counted(len(files.changes), 'file')}: "
             yield from remark("±", "primary", (changed, "muted"), (names, ""))

@@ -5,6 +5,7 @@ from typing import TypeVar
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.messages import AssistantMessage
+from tui.runtime.util.naming import counted
 from tui.widgets.transcript.blocks import (
     Block,
     Compaction,
@@ -27,14 +28,15 @@ _STOPS = {
 
 
 class BlockList:
-    def __init__(self, agent: str, welcome: Welcome) -> None:
+    def __init__(self, agent: str, welcome: Welcome | None = None) -> None:
         self.agent = agent
-        self.blocks: list[Block] = [welcome] if agent == MAIN else []
+        self.blocks: list[Block] = [welcome] if welcome and agent == MAIN else []
         self.expand_cards = False
         self._cards: dict[str, Card] = {}
         self._questions: dict[int, Card] = {}
         self._reasoning: Reasoning | None = None
         self._reply: Reply | None = None
+        self._summary: Notice | None = None  # It is kept back, to be the turn's last row.
 
     def apply(self, event: events.Event) -> bool:
         """Returns whether there is anything new to show."""
@@ -64,6 +66,13 @@ class BlockList:
                 self._end_turn(event.outcome)
             case events.Noticed():
                 self._add(Notice(event.text, event.level))
+            case events.TurnSummarized():
+                self._summary = Notice(event.text, "warning" if event.passed is False else "info")
+                return False
+            case events.ResultsHidden():
+                hidden = counted(len(event.stubs), "old tool result")
+                tokens = f"{event.tokens_before:,} → {event.tokens_after:,} tokens"
+                self._add(Notice(f"Hid {hidden} from the model: {tokens}"))
             case events.SubagentStarted():
                 self._add(Prompt(event.task))
             case events.Compacted():
@@ -116,6 +125,9 @@ class BlockList:
         said = isinstance(last, Notice) and last.kind == "stopped"
         if outcome == "interrupted" and not said:
             self._add(Notice(_STOPS[outcome], "stopped"))
+        if self._summary and self._summary.text:
+            self._add(self._summary)
+        self._summary = None
 
     def _rewind(self, turn: int) -> None:
         for index, block in enumerate(self.blocks):

@@ -14,6 +14,7 @@ from textual.scrollbar import ScrollBar
 from textual.selection import Selection
 from textual.strip import Strip
 
+from tui.widgets.strips.strip import in_hidden_tab
 from tui.widgets.transcript.blocks import Block
 from tui.widgets.transcript.palette import Palette
 from tui.widgets.transcript.rows import BLANK, Row, Span, plain, restyle
@@ -82,6 +83,8 @@ class BlockPane(ScrollView, can_focus=True, inherit_bindings=False):
         """Brings the screen up to date, repainting only the rows that differ."""
         if not self.is_attached or not (size := self.size):
             self._drawn_size = Size()  # so that it is drawn when it is shown again
+            return
+        if in_hidden_tab(self):
             return
         viewport, width = self.viewport, self.row_width(size.width)
         if size.width != self._drawn_size.width:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 
 from tui.runtime.util.text import visible
+from tui.widgets.wrapping import fit, row_breaks
 
 Span = tuple[str, str]
 """Text, and the names of its styles with spaces between. The palette gives them colours."""
@@ -61,11 +62,7 @@ def restyle(spans: Spans, start: int, end: int, style: str) -> Spans:
 
 
 def shorten(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else text[: _fit(text, 0, max(width - 1, 1))] + "…"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return text if cell_len(text) <= width else text[: fit(text, 0, max(width - 1, 1))] + "…"
 
 
 def lines_of(spans: Iterable[Span]) -> Iterator[Spans]:
@@ -115,18 +112,6 @@ def _expand_tabs(line: Spans) -> Spans:
     return tuple(span for span in spans if span[0])
 
 
-def _fit(text: str, start: int, room: int) -> int:
-    """Where a row that begins at `start` is full. Never inside a cluster of characters."""
-    if text[start : start + room + 1].isascii():
-        return start + room
-    for reach in (room + 1, room * 4):  # clusters are slow to find, and most are one character
-        window = text[start : start + reach]
-        parts = [part for part in chop_cells(window, room) if part]
-        if len(parts) > 1:
-            return start + len(parts[0])
-    return start + len(window)
-
-
 def _fold(line: Spans, room: int) -> Iterator[tuple[Spans, str]]:
     if cells(line) <= room:
         yield line, "\n"
@@ -135,15 +120,9 @@ def _fold(line: Spans, room: int) -> Iterator[tuple[Spans, str]]:
     text = "".join(
         "_" * len(part) if style.endswith((" tab", " pad")) else part for part, style in line
     )
-    start, joint = 0, "\n"
+    previous_end = 0
     index = at = 0  # the first span that is not used up, and where it begins
-    while start < len(text):
-        end, following = _fit(text, start, room), ""
-        # Scripts of wide characters have no spaces between words, and may break anywhere.
-        if end < len(text) - (text[-1] == " ") and cell_len(text[end]) < 2:
-            space = text.rfind(" ", start, end + 1)
-            if space > start and not text[start:space].isspace():
-                end, following = space, " "
+    for start, end in row_breaks(text, room, drop_spaces=True):
         body = []
         while index < len(line):
             part, style = line[index]
@@ -152,8 +131,8 @@ def _fold(line: Spans, room: int) -> Iterator[tuple[Spans, str]]:
             if at + len(part) > end:
                 break
             index, at = index + 1, at + len(part)
-        yield tuple(body), joint
-        start, joint = end + len(following), following
+        yield tuple(body), " " * (start - previous_end) if start else "\n"
+        previous_end = end
 
 
 def unwrap(rows: Sequence[Row]) -> tuple[str, list[int]]:

@@ -9,8 +9,9 @@ from textual.message import Message
 
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
-from tui.terminal.textual_internals import paint_now
-from tui.widgets.transcript.blocks import Block, Welcome
+from tui.terminal.textual_internals import crash, paint_now
+from tui.widgets.strips.strip import in_hidden_tab
+from tui.widgets.transcript.blocks import Block, Notice, Welcome
 from tui.widgets.transcript.cards import Card
 from tui.widgets.transcript.conversation import BlockList
 from tui.widgets.transcript.pane import BlockPane, Line
@@ -70,6 +71,13 @@ class Transcript(BlockPane):
         self._frame_timer: asyncio.TimerHandle | None = None
         self._next_frame = 0.0
 
+    def show(self, conversation: BlockList) -> None:
+        """Show these blocks in place of the present ones."""
+        if conversation is not self._conversation:
+            self._conversation, self._search = conversation, None
+            self.replace(conversation.blocks)
+            self.draw()
+
     def apply(self, event: events.Event) -> None:
         if isinstance(event, events.SessionOpened):
             self._open(event.past)
@@ -77,7 +85,7 @@ class Transcript(BlockPane):
             return
         if isinstance(event, events.PromptSubmitted) and not event.steering:
             self.viewport.follow()
-        if self._draw_queued or not self.is_running:
+        if self._draw_queued or not self.is_running or in_hidden_tab(self):
             return
         streamed = isinstance(event, _STREAMED)
         if streamed and self._frame_timer:
@@ -93,6 +101,11 @@ class Transcript(BlockPane):
         self._welcome.changed()
         self.draw()
 
+    def name_place(self, sentence: str) -> None:
+        self._welcome.place = sentence
+        self._welcome.changed()
+        self.draw()
+
     def _open(self, past: tuple[events.Stored, ...]) -> None:
         self._conversation = BlockList(self._conversation.agent, self._welcome)
         for event in past:
@@ -105,7 +118,7 @@ class Transcript(BlockPane):
             if self.is_running:
                 self._draw_frame()
         except Exception as error:
-            self.app._handle_exception(error)
+            crash(self.app, error)
 
     def _draw_frame(self) -> None:
         if self._frame_timer:
@@ -151,8 +164,15 @@ class Transcript(BlockPane):
     def watch_has_focus(self, has_focus: bool) -> None:
         super().watch_has_focus(has_focus)
         if has_focus:
-            self._cursor = self._search.block if self._search else len(self.viewport.blocks)
+            self._cursor = self._search.block if self._search else self._last_to_read
         self.draw()
+
+    @property
+    def _last_to_read(self) -> int:
+        """The last block but for koda's own notices, such as the one that ends each turn."""
+        blocks = self.viewport.blocks
+        others = (n for n in reversed(range(len(blocks))) if not isinstance(blocks[n], Notice))
+        return next(others, len(blocks))
 
     def _reveal(self, index: int) -> None:
         """Shows as much of a block as fits, from its start, by scrolling as little as possible."""
