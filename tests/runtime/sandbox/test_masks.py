@@ -73,8 +73,10 @@ async def test_a_program_that_forbids_dumps_of_itself_still_opens_files(as_user,
 async def test_a_path_that_changes_under_the_supervisor_shows_no_secret(sandbox, project):
     write(project, {".env": "KEY", "plain": "text"})
     swapping = "while :; do ln -sfn .env link; ln -sfn plain link; done &"
-    reading = python("print({open('link').read() for _ in range(2000)} <= {'', 'text'})")
-    assert (await run(sandbox, f"ln -s plain link; {swapping} {reading}")).output == "True\n"
+    reading = python(
+        "for _ in range(2000):\n try: assert open('link').read() == 'text'\n except OSError: pass"
+    )
+    assert (await run(sandbox, f"ln -s plain link; {swapping} {reading}")).status == 0
 
 
 async def test_the_supervisor_opens_none_of_its_own_private_files(sandbox, as_user, project):

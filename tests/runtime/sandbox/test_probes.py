@@ -84,8 +84,7 @@ DENIED |= {
     "truncate .env": python("os.truncate('.env', 0)"),
     "remove .env": "rm .env",
 }
-DENIED_IN_NAMESPACES = {
-    "stat outside": "stat ~/outside/file",
+DENIED |= {
     "write a hook": "echo x > .git/hooks/pre-commit",
     "write .git/config": "echo '#' >> .git/config",
     "create .git/commondir": "echo . > .git/commondir",
@@ -94,8 +93,15 @@ DENIED_IN_NAMESPACES = {
     "rename koda.toml": "mv koda.toml moved",
     "hard link koda.toml": "ln koda.toml link",
     "write in .koda": "touch .koda/new",
-    "signal koda": "kill -0 $KODA",
+    "remove git's objects": "rm -r .git/objects",
+    "link into .git": "ln src/main.py .git/link",
+    "symlink in .git": "ln -s x .git/link",
+    "folder in .git": "mkdir .git/made",
+    "move into .git": "mv src/main.py .git/",
+    "write .git through a link": "ln -s .git link && echo x >> link/HEAD",
+    "truncate koda.toml": python("os.truncate('koda.toml', 0)"),
 }
+DENIED_IN_NAMESPACES = {"stat outside": "stat ~/outside/file", "signal koda": "kill -0 $KODA"}
 ALLOWED = {
     "edit a source file": "echo x >> src/main.py && chmod +x src/main.py && touch -t 01010000 src",
     "new top file": "echo x > new && cat new && mv new src/",
@@ -121,7 +127,6 @@ ALLOWED = {
 }
 ALLOWED_IN_NAMESPACES = {
     "openpty": python("os.openpty()"),
-    "multiprocessing lock": python("import multiprocessing; multiprocessing.Lock()"),
 }
 
 
@@ -254,6 +259,6 @@ def test_under_dockers_filter_it_falls_to_landlock_and_the_network_holds(
         assert run(ALLOWED["own unix socket"]).status == 0
         assert run(ALLOWED["netlink"]).status == 0
         write(project, {".env": "KEY"})
-        assert run("echo new > file; cat .env file").output == "new\n"
+        assert run("echo new > file; cat .env file 2>/dev/null").output == "new\n"
         assert run(dial("AF_INET", other)).status != 0
         assert run(dial("AF_INET", other), None).status == 0

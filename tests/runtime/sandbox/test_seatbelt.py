@@ -9,19 +9,23 @@ from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.view.planner import Planner
+from tui.runtime.sandbox.view.tmp import SharedTmp
 
 
 @pytest.fixture
-def profile(project, home, tmp_path):
+def profile(workspace, project, home, tmp_path):
     write(home, {"project/.env": "", "project/sub/.env": "", 'odd") (allow default/file': ""})
     make_repository(project)
     policy = Policy((home / 'odd") (allow default',), (), ("localhost:5432", "example.com"))
 
-    def make(workspace):
-        layout = Planner(project, tmp_path).plan(launch("", workspace, policy), Tier.SEATBELT)
+    tmp = SharedTmp(workspace)
+
+    def make(kind):
+        layout = Planner(workspace, tmp_path, tmp).plan(launch("", kind, policy), Tier.SEATBELT)
         return seatbelt.wrap(["true"], layout.view.layers, policy, [7000])
 
-    return make
+    yield make
+    tmp.remove()
 
 
 def allows(argv, operation, path):

@@ -32,7 +32,7 @@ def verdict(code, architecture, number, *arguments):
 @pytest.mark.parametrize(
     ("call", "arguments", "in_namespaces", "on_host"),
     [
-        ("ptrace", (), REFUSE, REFUSE),
+        ("pidfd_getfd", (), REFUSE, REFUSE),
         ("open_by_handle_at", (), REFUSE, REFUSE),
         ("clone", (0x10000011,), REFUSE, REFUSE),
         ("clone", (0x3D0F00,), ALLOW, ALLOW),
@@ -51,7 +51,7 @@ def verdict(code, architecture, number, *arguments):
 def test_each_call_gets_its_verdict(machine, call, arguments, in_namespaces, on_host):
     given = (seccomp.ARCHITECTURES[machine], kernel.numbers(machine)[call], *arguments)
     assert verdict(seccomp.program(machine, "ports"), *given) == in_namespaces
-    assert verdict(seccomp.program(machine, "metadata"), *given) == on_host
+    assert verdict(seccomp.program(machine, "changes"), *given) == on_host
 
 
 @pytest.mark.parametrize(("machine", "folder"), [("x86_64", 0o200000), ("aarch64", 0o40000)])
@@ -63,7 +63,7 @@ def test_only_the_opens_that_matter_are_held_back(machine, folder):
     read, write, only_a_place, other_flags = 0, 1, 0o10000000, 0o240000 ^ folder
     kinds = (read, other_flags, write, folder, only_a_place)
     assert [held("files", flags) for flags in kinds] == [True, True, True, False, False]
-    assert [held("writes", flags) for flags in kinds] == [False, False, True, False, False]
+    assert [held("changes", flags) for flags in kinds] == [False, False, True, False, False]
 
 
 def test_calls_of_another_architecture_end_the_process():
@@ -77,5 +77,6 @@ def test_the_numbers_are_the_kernels(machine):
         pytest.skip("no kernel headers")
     defined = r"#define __NR(?:3264)?_(\w+)\s+(\d+)"
     theirs = {n: int(v) for n, v in re.findall(defined, header.read_text())}
+    theirs.setdefault("newfstatat", theirs.get("fstatat"))
     ours = {name: number for name, number in kernel.numbers(machine).items() if number < 450}
     assert ours == {name: theirs.get(name) for name in ours}

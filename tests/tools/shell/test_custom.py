@@ -104,8 +104,8 @@ async def test_a_tool_does_not_inherit_the_grant_of_run_command(koda, home):
 async def test_a_secret_file_given_as_a_value_can_be_unmasked_for_that_tool(koda, project):
     (project / ".env").write_text("A=hidden\n")
     agent = await sandboxed(koda, config=declared("cat {path}", ["path"], ""))
-    assert (await agent.call("mine", "s", path=".env")).result.text == "A=hidden\n[exit 0]"
-    assert agent.koda.store.config.tools[0].paths == ("~/project/.env",)
+    assert (await agent.call("mine", "yy", path=".env")).result.text == "A=hidden\n[exit 0]"
+    assert agent.koda.store.config.tools[0].paths == (str(project / ".env"),)
     assert agent.koda.store.config.shell.paths == ()
 
 

@@ -265,7 +265,7 @@ async def test_always_for_pytest_covers_its_arguments(agent, project, monkeypatc
     assert (await run(agent, "pytest -q 2>&1", "")).text == "ran -q\n[exit 0]"
 
 
-async def test_a_secret_file_reads_as_empty_until_one_key_unmasks_it(agent, project):
+async def test_a_secret_file_is_masked_until_one_answer_opens_it_for_the_project(agent, project):
     (project / ".env").write_text("A=hidden\n")
     line = GrantLine("shell", "paths", "~/project/.env")
 
@@ -274,9 +274,10 @@ async def test_a_secret_file_reads_as_empty_until_one_key_unmasks_it(agent, proj
     assert any(".env" in note for note in masked.notes)
     assert line in masked.grants
 
-    unmasked = await run(agent, "cat .env", "s")
+    unmasked = await run(agent, "cat .env", "yy")
     assert (unmasked.text, unmasked.notes) == ("A=hidden\n[exit 0]", ())
-    assert agent.koda.store.config.shell.paths == (line.value,)
+    assert agent.koda.store.config.shell.paths
+    assert (await read(agent, "cat .env")).text == "A=hidden\n[exit 0]"
 
 
 async def test_a_denial_names_the_grant_and_offers_a_rerun(agent, model, home):

@@ -30,11 +30,20 @@ class Launch:
     program: tuple[Path, ...] = ()  # more to read: a server's interpreter, packages and script
     pipes: bool = False  # True: stdin and a separate stderr. False: no stdin, stderr in stdout
     writes_git: bool = False
+    writes_repository: bool = False  # a write call may change all of `Workspace.top`
     background: bool = False  # later write calls and the user's browser can reach its ports
     ask_host: Callable[[str, int], Awaitable[bool]] | None = None  # for a host not in the policy
     private_mirrors: bool = False  # a host that it may reach may be on a private network
     keep_git_change: Callable[[str], Awaitable[bool]] | None = None  # gets a diff; else reverted
     use_git_key: Callable[[UsesGitKey], Awaitable[bool]] | None = None  # to sign, push or fetch
+    # Gets the secret file that the command is opening, and the workspace's other masked files.
+    ask_secret: Callable[[Path, Sequence[Path]], Awaitable[bool]] | None = None
+
+    @property
+    def can_change_things(self) -> bool:
+        """Such a launch is never shown an empty file in place of a secret one."""
+        has_grant = self.policy and (self.policy.write_paths or self.policy.network_hosts)
+        return bool(self.workspace == "writable" or has_grant or self.ask_secret)
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Denial:
     field: Literal["paths", "write_paths", "network_hosts"] | None  # None: no grant would help
     target: str
     reason: str
+    takes_write_access: bool = False  # the command would work as a write call
 
 
 @dataclass(frozen=True)

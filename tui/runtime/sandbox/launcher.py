@@ -3,6 +3,9 @@
 import socket
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager, closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import anyio
 from anyio import to_thread
@@ -15,6 +18,7 @@ from tui.runtime.sandbox.view import environment
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.sandbox.view.planner import Planner, new_scratch
 from tui.runtime.sandbox.view.tmp import SharedTmp
+from tui.runtime.util import dirs
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.workspace.workspace import Workspace
 
@@ -27,13 +31,17 @@ _PROBE = Launch(
 )
 
 
-def _supervised(launch: Launch, tier: Tier, layout: Layout) -> wire.Supervised:
-    """As little as will do, since each call that is held back costs time."""
+def _supervised(tier: Tier, layout: Layout) -> wire.Supervised:
+    """The least that will do, because each call that is held back costs time."""
+    masks = [path for path, kind in layout.view.layers.items() if kind == "mask"]
+    if tier == Tier.NAMESPACES:
+        refused = layout.refuses_secrets and set(masks) - layout.stand_ins.keys()
+        return "opens" if refused or layout.forbidden else "ports"
     if tier != Tier.LANDLOCK:
-        return "ports" if tier == Tier.NAMESPACES else "nothing"
-    if layout.stand_ins or "mask" in layout.view.layers.values():
-        return "files"
-    return "writes" if launch.workspace == "throwaway" else "metadata"
+        return "nothing"
+    if "/tmp" in layout.redirects:
+        return "paths"
+    return "files" if masks or layout.stand_ins else "changes"
 
 
 class Launcher:
@@ -45,8 +53,8 @@ class Launcher:
         """Blocking."""
         self.scratch = new_scratch()
         self.server = ForkServer(self.scratch, tmp.base)
-        self.planner = Planner(workspace.root, self.scratch, tmp)
-        self._withheld = withheld
+        self.planner = Planner(workspace, self.scratch, tmp)
+        self._workspace, self._withheld = workspace, withheld
 
     @asynccontextmanager
     async def start(
@@ -67,11 +75,27 @@ class Launcher:
             yield keeper, pipes, proxies
 
     async def probe(self, tier: Tier) -> str:
-        """Why this tier doesn't work here; empty if it does."""
+        """Why this tier does not work here, or nothing if it does."""
+        return await self._try(_PROBE, tier, partial(self.planner.plan, _PROBE, tier))
+
+    async def can_overlay(self, folder: Path) -> bool:
+        """Whether an overlay in this empty folder takes writes."""
+        lower, upper = f"{folder}/lower", f"{folder}/upper"
+        launch = replace(_PROBE, argv=["/bin/sh", "-c", ': > "$0/file"', lower])
+
+        def plan() -> Layout:
+            layout = self.planner.plan(launch, Tier.NAMESPACES)
+            layout.view.layers[str(dirs.private(Path(lower)))] = "write"
+            layout.private[lower] = [str(dirs.private(Path(upper))), lower]
+            return layout
+
+        return not await self._try(replace(launch, workspace="writable"), Tier.NAMESPACES, plan)
+
+    async def _try(self, launch: Launch, tier: Tier, plan: Callable[[], Layout]) -> str:
         try:
-            layout = await to_thread.run_sync(self.planner.plan, _PROBE, tier)
+            layout = await to_thread.run_sync(plan)
             with anyio.fail_after(PROBE_PATIENCE_S):
-                async with self.start(_PROBE, tier, layout) as (keeper, pipes, _):
+                async with self.start(launch, tier, layout) as (keeper, pipes, _):
                     output = b"".join([data async for data in pipes.stdout])
                     while (event := (await keeper.receive())[0])[0] != "ended":
                         pass
@@ -82,7 +106,7 @@ class Launcher:
         return (output.decode(errors="replace").strip() or f"status {event[1]}") if event[1] else ""
 
     def _spec(self, launch: Launch, tier: Tier, layout: Layout, port: int) -> wire.Spec:
-        env = environment.inherited(launch, self._withheld()) | layout.env
+        env = environment.inherited(launch, self._withheld(), self._workspace) | layout.env
         argv = list(launch.argv)
         if tier != Tier.NONE:
             env |= environment.through_proxy(port)
@@ -90,17 +114,25 @@ class Launcher:
             from tui.runtime.sandbox import seatbelt
 
             argv = seatbelt.wrap(argv, layout.view.layers, launch.policy or Policy(), [port])
+        is_aliased = layout.alias and wire.within(layout.cwd, layout.top)
+        inside = layout.alias + layout.cwd[len(layout.top) :] if is_aliased else layout.cwd
         return wire.Spec(
             argv=argv,
-            env=env | {"PWD": layout.cwd} | dict(launch.env),
+            env=env | {"PWD": inside} | dict(launch.env),
             cwd=layout.cwd,
             tier=tier.value,
-            supervised=_supervised(launch, tier, layout),
+            supervised=_supervised(tier, layout),
             layers=layout.view.layers,
             links=layout.view.loose_links(),
             pins=list(layout.view.pins - layout.view.layers.keys()),
             stand_ins=layout.stand_ins,
-            tmp=layout.tmp,
+            top=layout.top,
+            alias=layout.alias,
+            private=layout.private,
+            work_suffix=layout.work_suffix if launch.workspace == "writable" else "",
+            redirects=layout.redirects,
+            refuses_secrets=layout.refuses_secrets,
+            forbidden=list(layout.forbidden),
             seeds=layout.seeds,
             read_only_env=layout.read_only_env,
             proxy_port=port,

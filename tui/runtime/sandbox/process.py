@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 
 from tui.runtime.sandbox.channel import Channel, Pipes
 from tui.runtime.sandbox.git.relay import relaying
+from tui.runtime.sandbox.helper.folders import remove_tree
 from tui.runtime.sandbox.helper.wire import Layers
 from tui.runtime.sandbox.launch import Launch, Report, Tier
 from tui.runtime.sandbox.launcher import Launcher
@@ -19,6 +20,8 @@ from tui.runtime.sandbox.network.connections import MAX_DENIALS, Network
 from tui.runtime.sandbox.protected import unreported
 from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome
 from tui.runtime.sandbox.protected.revert import TakeBack
+from tui.runtime.sandbox.secret_opens import SecretOpens
+from tui.runtime.sandbox.view import task_copy
 from tui.runtime.sandbox.view.denials import Explainer
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.util.errors import KodaError
@@ -54,9 +57,20 @@ class Launches:
             keeper, pipes, proxies = await cleanup.enter_async_context(starting)
             tasks = await cleanup.enter_async_context(_attendants())
             network = Network(launch, tier, keeper, tasks, self._jobs, self._resolver)
-            explainer = None if tier == Tier.NONE else Explainer(self._workspace, launch, layout)
+            secrets = SecretOpens(launch, layout, tasks, network.deny)
+            needs_tmp = self._launcher.planner.needs_tmp
+            explainer = Explainer(self._workspace, launch, tier, layout, needs_tmp)
             process = Running(
-                launch, self._workspace, keeper, pipes, network, explainer, self.takeback, baseline
+                launch,
+                self._workspace,
+                layout,
+                keeper,
+                pipes,
+                network,
+                secrets,
+                explainer,
+                self.takeback,
+                baseline,
             )
             tasks.start_soon(process.follow)
             cleanup.push_async_callback(process.finish)
@@ -75,10 +89,10 @@ class Launches:
             return layout, None
         baseline = Baseline(
             self._workspace,
-            writable=[root for root in layout.searched if layout.view.at(root) == "write"],
+            writable=layout.writable_roots(),
             repositories=layout.repositories,
             steering=layout.steering,
-            held=layout.held(tier),
+            held=layout.held(),
             background=launch.background,
         )
         self.takeback.add(baseline)
@@ -114,17 +128,21 @@ class Running:
         self,
         launch: Launch,
         workspace: Workspace,
+        layout: Layout,
         keeper: Channel,
         pipes: Pipes,
         network: Network,
-        explainer: Explainer | None,
+        secrets: SecretOpens,
+        explainer: Explainer,
         takeback: TakeBack,
         baseline: Baseline | None,
     ) -> None:
         self.stdin, self.stdout, self.stderr = pipes.stdin, pipes.stdout, pipes.stderr
         self._launch = launch
         self._workspace = workspace
+        self._layout = layout
         self._keeper = keeper
+        self._secrets = secrets
         self._network = network
         self._explainer = explainer
         self._takeback, self._baseline = takeback, baseline
@@ -150,13 +168,15 @@ class Running:
         await self._offer_git_changes()
         self._is_told = self._ended.is_set()
         denials, masked = list(self._network.denials), list(self._masked)
-        if self._explainer and output:
-            more, secrets = await to_thread.run_sync(self._explainer.explain, output)
+        if self._launch.policy is not None:
+            more, secrets = await to_thread.run_sync(
+                self._explainer.explain, output, self._ended.is_set() and self._status != 0
+            )
             denials, masked = denials + more, masked + secrets
         show = self._workspace.show
         return Report(
             denials=tuple(denials[:MAX_DENIALS]),
-            discarded=tuple(self._discarded),
+            discarded=tuple(show(self._workspace.top / name) for name in self._discarded),
             masked=tuple(show(self._workspace.root / path) for path in sorted(set(masked))),
             reverted=tuple(show(change.path) for change in self._outcome.reverted),
             unreviewed=tuple(show(change.path) for change in self._outcome.unreviewed),
@@ -167,13 +187,26 @@ class Running:
         with self._following:
             with suppress(EOFError):
                 while (received := await self._keeper.receive())[0][0] != "ended":
-                    await self._network.handle(*received)
+                    if received[0][0] == "secret":
+                        self._secrets.answer(received[0][1], received[1][0])
+                    else:
+                        await self._network.handle(*received)
                 _, self._status, self._discarded, self._masked = received[0]
             self._network.leave_jobs()
-            if self._baseline:
-                self._outcome = await to_thread.run_sync(self._takeback.revert, self._baseline)
-                self._undecided = self._outcome.git
+            self._secrets.close()
+            if self._launch.workspace == "writable" and self._launch.policy is not None:
+                await to_thread.run_sync(self._clean_up)
             self._ended.set()
+
+    def _clean_up(self) -> None:
+        layout = self._layout
+        for folders in layout.private.values():
+            if len(folders) > 1:
+                remove_tree(folders[0] + layout.work_suffix)
+        task_copy.merge_changes(layout)
+        if self._baseline:
+            self._outcome = self._takeback.revert(self._baseline)
+            self._undecided = self._outcome.git
 
     async def finish(self) -> None:
         await self.stop()

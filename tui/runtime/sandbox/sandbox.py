@@ -1,5 +1,6 @@
 """Starts every process that koda runs for the agent, and holds it to its policy."""
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -9,12 +10,15 @@ import anyio
 from anyio import to_thread
 
 from tui.runtime.sandbox import tiers
+from tui.runtime.sandbox.helper.folders import remove_tree
 from tui.runtime.sandbox.launch import Launch, Process, Tier
 from tui.runtime.sandbox.launcher import Launcher
 from tui.runtime.sandbox.protected import unreported
+from tui.runtime.sandbox.view import environment
 from tui.runtime.sandbox.view.tmp import SharedTmp
 from tui.runtime.util import network_log
 from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.naming import some
 from tui.runtime.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -40,7 +44,6 @@ class Sandbox:
         self._workspace = workspace
         self._withheld = withheld
         self._resolver = resolver
-        self.can_copy_on_write = False
         self.before_unconfined: Callable[[], Awaitable[None]] | None = None
         allowed = list(Tier)[list(Tier).index(best or Tier.NAMESPACES) :] if enabled else []
         self._untried = [tier for tier in tiers.candidates() if tier in allowed]
@@ -51,7 +54,9 @@ class Sandbox:
     @property
     def summary(self) -> str:
         """For the model: how commands behave on the tier in force."""
-        return tiers.SUMMARIES[self.tier]
+        names = environment.withheld_credentials() if self.tier != Tier.NONE else []
+        withheld = f" They do not get the credentials in {some(names)}." if names else ""
+        return tiers.SUMMARIES[self.tier] + withheld
 
     async def detect(self) -> None:
         """By running the launcher: on Ubuntu the first step succeeds and a later one fails."""
@@ -81,6 +86,20 @@ class Sandbox:
         tier = Tier.NONE if launch.policy is None else self.tier
         async with (await self._attending()).run(launch, tier) as process:
             yield process
+
+    async def can_copy_on_write(self, shelf: Path) -> bool:
+        """Whether a task's copy below this existing folder may have `Workspace.linked` folders."""
+        await self.detect()
+        if self.tier != Tier.NAMESPACES:
+            return False
+        async with self._starting:
+            launcher = await self._running_launcher()
+        folder = await anyio.Path(shelf).resolve() / f".probe-{os.urandom(4).hex()}"
+        try:
+            return await launcher.can_overlay(Path(folder))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await to_thread.run_sync(remove_tree, str(folder))
 
     async def accept_changes(self, paths: Iterable[Path]) -> None:
         """The user approved these files as they now are, so no running job's end reverts them."""

@@ -38,7 +38,7 @@ class OpenTask:
     async def start(self) -> None:
         await self._sandbox.detect()
         text = f"The task {self.name} works in a copy of your files. /diff reviews and merges it."
-        if not self._sandbox.can_copy_on_write:
+        if not await self._sandbox.can_copy_on_write(self.workspace.top.parent):
             await self._unshare()
             text += (
                 " On this sandbox tier, installed packages are copied rather than shared, and "

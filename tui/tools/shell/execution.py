@@ -11,7 +11,14 @@ from anyio import to_thread
 
 from tui.runtime.config.models import CustomTool, ShellTable
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.protocol.effects import ChangesGitSettings, ReachesHost, RunsCommand, UsesGitKey
+from tui.runtime.permissions.deny import DenyRules
+from tui.runtime.protocol.effects import (
+    ChangesGitSettings,
+    Effect,
+    OpensSecrets,
+    ReachesHost,
+    RunsCommand,
+)
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import CallContext, Refusal
@@ -32,7 +39,6 @@ class Execution:
 
     command: Command
     effect: RunsCommand
-    secrets: Sequence[Path]  # the secret files that it names
     context: CallContext
     store: ConfigStore
     sandbox: Sandbox
@@ -56,7 +62,7 @@ class Execution:
         return self.result(ending)
 
     def result(self, ending: Ending) -> ToolResult:
-        return result_of(self.command, self.output, ending, self.secrets, self.context)
+        return result_of(self.command, self.output, ending, self.context)
 
     async def perform(self, watch: Callable[[bytes], None], stop: anyio.CancelScope) -> Ending:
         """Runs it to its end, its timeout or `stop`. Cancelling ends all its processes too."""
@@ -80,11 +86,19 @@ class Execution:
 
     def _launch(self, clock: UserClock, stop: anyio.CancelScope) -> Launch:
         command, policy = self.command, self.effect.policy
-        if policy and self.effect.unmask:  # the approval may have added one of those lines
-            granted = _table(self.store, command).policy.paths
-            policy = replace(
-                policy, paths=(*policy.paths, *(p for p in granted if p in self.secrets))
-            )
+        if policy:
+            policy = replace(policy, unwritable=(*policy.unwritable, *self.context.read_only))
+
+        async def is_permitted(effect: Effect) -> bool:
+            with clock.paused(), suppress(Refusal):
+                if not stop.cancel_called:
+                    await self.context.permit(effect)
+                    return True
+            return False
+
+        async def ask_secret(path: Path, others: Sequence[Path]) -> bool:
+            grants = (command.grant("paths", str(each)) for each in (path, *others))
+            return await is_permitted(OpensSecrets(tuple(grants)))
 
         async def ask_host(host: str, port: int) -> bool:
             effect = ReachesHost(
@@ -92,19 +106,7 @@ class Execution:
             )
             if _table(self.store, command).policy.allows_host(host, port):
                 return True  # granted since the command started
-            with clock.paused():
-                try:
-                    await self.context.permit(effect)
-                except Refusal:
-                    return False
-            return True
-
-        async def permit_git(effect: ChangesGitSettings | UsesGitKey) -> bool:
-            with clock.paused(), suppress(Refusal):
-                if not stop.cancel_called:
-                    await self.context.permit(effect)
-                    return True
-            return False
+            return await is_permitted(effect)
 
         reads = command.access == "read"
         return Launch(
@@ -114,9 +116,11 @@ class Execution:
             workspace="throwaway" if reads and policy else "writable",
             writes_git=self.effect.writes_git,
             background=command.background and not reads,
+            writes_repository=self.store.repository_open,
+            ask_secret=None if reads and not command.background else ask_secret,
             ask_host=None if reads else ask_host,
-            keep_git_change=None if reads else lambda diff: permit_git(ChangesGitSettings(diff)),
-            use_git_key=permit_git,
+            keep_git_change=None if reads else lambda diff: is_permitted(ChangesGitSettings(diff)),
+            use_git_key=is_permitted,
         )
 
 
@@ -137,19 +141,14 @@ async def settle(
         name = command.tool.name if command.tool else ""
         effect = RunsCommand(command.shown, command.access, None, name)
         if command.access == "full" or not table.sandbox or sandbox.tier is Tier.NONE:
-            return Execution(command, effect, (), context, store, sandbox)
+            return Execution(command, effect, context, store, sandbox)
         policy = table.policy
         if command.access == "read" and not command.tool:
             # A socket would let it change things through whatever listens there.
-            paths = () if context.agent.is_subagent else policy.paths
-            policy = Policy(tuple(path for path in paths if not path.is_socket()))
-        unmasked = {path.resolve() for path in policy.paths}
-        named = intent.secret_files(command.text, context.workspace)
-        secrets = [path for path in named if path not in unmasked]
-        effect = replace(effect, policy=policy)
-        if command.access == "write":
-            unmask = tuple(command.grant("paths", str(path)) for path in secrets)
-            effect = replace(effect, writes_git=intent.writes_git(command.text), unmask=unmask)
-        return Execution(command, effect, secrets, context, store, sandbox)
+            granted = () if context.agent.is_subagent else (*policy.paths, *policy.write_paths)
+            policy = Policy(tuple(path for path in granted if not path.is_socket()))
+        writes_git = command.access == "write" and intent.writes_git(command.text)
+        effect = replace(effect, policy=DenyRules(store).restrict(policy), writes_git=writes_git)
+        return Execution(command, effect, context, store, sandbox)
 
     return await to_thread.run_sync(examine)

@@ -19,9 +19,11 @@ from tui.tools.shell.command import Command
 
 MAX_NAMED = 5  # files in one note, and denials in one result
 
+# What tools rewrite by themselves, and so is not worth naming when it is discarded.
 _CACHE = re.compile(
-    r"(^|/)(__pycache__|\.[\w-]*cache|\.hypothesis|\.tox|\.nox|\.turbo|\.vite|\.git|\.coverage"
-    r"|node_modules|target|[^/]*\.(pyc|tsbuildinfo|egg-info))(/|$)"
+    r"(^|/)(__pycache__|\.[\w-]*cache|\.hypothesis|\.tox|\.nox|\.turbo|\.vite[\w-]*|\.coverage"
+    r"|target/(debug|release|tmp|\.rustc_info\.json|CACHEDIR\.TAG|[\w-]*classes|maven-[\w-]+)"
+    r"|[^/]*\.(pyc|tsbuildinfo|egg-info))(/|$)|(^|/)\.git/(.*/)?(index|objects/.*)$"
 )
 
 
@@ -45,7 +47,6 @@ def result_of(
     command: Command,
     capture: Capture,
     ending: Ending,
-    secrets: Sequence[Path],
     context: CallContext,
 ) -> ToolResult:
     text, dropped = capture.take()
@@ -60,9 +61,8 @@ def result_of(
     report = ending.report
     denials = list(dict.fromkeys(report.denials))[:MAX_NAMED]
     grants = [line for denial in denials if (line := _grant_for(command, denial))]
-    grants += (
-        command.grant("paths", str(path)) for path in secrets if _is_masked(path, report, context)
-    )
+    masked = (context.workspace.resolve(name) for name in report.masked[:MAX_NAMED])
+    grants += (command.grant("paths", str(path)) for path in masked)
     outside = json.dumps(
         {"command": command.text, "access": "full"}
         | ({"background": True} if command.background else {})
@@ -73,18 +73,18 @@ def result_of(
         outcome=ending.summary,
         exit_code=ending.status,
         dropped=dropped,
-        notes=(*(_denial_note(command, denial) for denial in denials), *_notes(command, report)),
+        notes=(
+            *(_denial_note(command, denial, context) for denial in denials),
+            *_notes(command, report),
+        ),
         grants=tuple(dict.fromkeys(grants)),
         rerun=ToolCall(f"{context.call_id}_rerun", "run_command", outside) if denials else None,
     )
 
 
-def _is_masked(path: Path, report: Report, context: CallContext) -> bool:
-    return any(context.workspace.root / name == path for name in report.masked)
-
-
 def _needs_write_access(command: Command, denial: Denial) -> bool:
-    return command.access == "read" and not command.tool and denial.field not in ("paths", None)
+    is_beyond_reading = denial.takes_write_access or denial.field not in ("paths", None)
+    return command.access == "read" and not command.tool and is_beyond_reading
 
 
 def _grant_for(command: Command, denial: Denial) -> GrantLine | None:
@@ -93,7 +93,12 @@ def _grant_for(command: Command, denial: Denial) -> GrantLine | None:
     return command.grant(denial.field, denial.target)
 
 
-def _denial_note(command: Command, denial: Denial) -> str:
+def _denial_note(command: Command, denial: Denial, context: CallContext) -> str:
+    if denial.field is None and Path(denial.target) in context.read_only:
+        return (
+            f"Denied by the sandbox: undo has no copy of {one_line(denial.target)}, so auto mode "
+            "keeps it read-only. Name it in the command, and the user is asked."
+        )
     note = f"Denied by the sandbox: {one_line(denial.target)} {denial.reason}."
     if _needs_write_access(command, denial):
         return f'{note} No grant gives that to access="read"; it takes access="write".'
@@ -102,7 +107,10 @@ def _denial_note(command: Command, denial: Denial) -> str:
 
 def _notes(command: Command, report: Report) -> Iterator[str]:
     if report.masked:
-        yield f"Secret files read as empty in the sandbox: {_listed(report.masked)}."
+        yield (
+            f"Secret files read as empty in the sandbox: {_listed(report.masked)}. "
+            'With access="write", the user is asked whether commands may read them.'
+        )
     if discarded := [name for name in report.discarded if not _CACHE.search(name)]:
         why = "the tool has mutating = false" if command.tool else 'this was access="read"'
         yield f"Changes were discarded, as {why}: {_listed(discarded)}."

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 
 from tests.runtime.sandbox.support import python, run, write
@@ -66,8 +64,4 @@ async def test_an_editable_install_from_outside_offers_its_folder(sandbox, home,
 
 @pytest.mark.parametrize("tier", [Tier.LANDLOCK])
 async def test_what_needs_a_dev_of_its_own_says_so(sandbox):
-    lock = python("import multiprocessing; multiprocessing.Lock()")
-    ran = await run(sandbox, f"{lock}echo a.py:1: PermissionError: Permission denied", "throwaway")
-    assert ran.denied == [("write_paths", "/dev/shm")]
-    assert (await run(sandbox, lock, policy=Policy((), (Path("/dev/shm"),)))).status == 0
     assert (await run(sandbox, python("import pty; pty.openpty()"))).denied == [(None, "/dev/ptmx")]

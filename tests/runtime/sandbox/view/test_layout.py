@@ -46,7 +46,9 @@ async def test_a_views_writes_succeed_are_discarded_and_reported(sandbox, projec
 async def test_secrets_read_as_empty_and_only_those_opened_are_reported(sandbox, project):
     names = (".env", "a/b/.env.local", "a/id_rsa", ".env.example", "node_modules/p/test.key")
     write(project, dict.fromkeys(names, "x"))
-    ran = await run(sandbox, "cat .env a/b/.env.local .env.example node_modules/p/test.key")
+    ran = await run(
+        sandbox, "cat .env a/b/.env.local .env.example node_modules/p/test.key", "throwaway"
+    )
     assert (ran.status, ran.output) == (0, "xx")
     assert ran.report.masked == (".env", "a/b/.env.local")
 
@@ -115,12 +117,13 @@ async def test_a_commit_neither_adds_nor_empties_masked_files(sandbox, project, 
     assert ran.status == 0, ran.output
     assert git(project, "show", "--name-only", "--format=") == "code\n"
     assert git(project, "status", "--short") == " M edited.key\n?? .env\n"
-    ran = await run(sandbox, "git status -s test.key; cat edited.key .env", writes_git=True)
+    ran = await run(sandbox, "git status -s test.key; cat edited.key .env 2>&-", writes_git=True)
     assert ran.output == ""
 
 
 async def test_the_temporary_folder_and_cache_last_and_read_calls_cannot_poison_them(sandbox):
-    made = await run(sandbox, 'mkdir -p $PIP_CACHE_DIR; echo "${TMPDIR:-/tmp}/f $PIP_CACHE_DIR/f"')
+    command = 'c=${XDG_CACHE_HOME:-~/.cache}/pip; mkdir -p $c; echo "${TMPDIR:-/tmp}/f $c/f"'
+    made = await run(sandbox, command)
     temporary, cached = made.output.split()
     await run(sandbox, f"echo good | tee {temporary} {cached}")
     await run(sandbox, f"echo bad | tee {temporary} {cached}", "throwaway")
@@ -234,7 +237,7 @@ async def test_root_works_in_another_users_workspace_and_reads_no_password_hashe
 def test_system_files_that_others_cannot_read_are_found(home):
     write(home, {"open": "", "sub/key": ""})
     (home / "sub/key").chmod(0o600)
-    assert toolchains.private_system_files(str(home)) == (f"{home}/sub/key",)
+    assert toolchains.closed_to_others(str(home)) == (f"{home}/sub/key",)
 
 
 async def test_a_workspace_venv_finds_its_interpreter(open_sandbox, project, monkeypatch):
@@ -262,4 +265,4 @@ async def test_a_long_command_keeps_the_use_of_keys_and_repositories_that_it_mak
 
 async def test_it_works_with_a_cache_folder_that_cannot_be_made(open_sandbox, home):
     (home / ".cache").touch()
-    assert (await run(await open_sandbox(), "mkdir -p $PIP_CACHE_DIR")).status == 0
+    assert (await run(await open_sandbox(), "mkdir -p ${XDG_CACHE_HOME:-~/.cache}/pip")).status == 0

@@ -80,7 +80,7 @@ def test_without_inotify_a_later_read_checks_only_a_few_folders(workspace, proje
 async def test_removing_a_secret_link_does_not_unmask_its_file(sandbox, workspace, project):
     write(project, {"conf/dev": "KEY", "app/code": ""})
     (project / "app/.env").symlink_to("../conf/dev")
-    assert (await run(sandbox, "rm app/.env; cat conf/dev")).output == ""
+    assert (await run(sandbox, "rm app/.env; cat conf/dev 2>&-")).output == ""
     assert (await run(sandbox, "cat conf/dev", "throwaway")).report.masked == ("conf/dev",)
     assert secret_index.linked_secrets(workspace) == {project / "conf/dev"}
 

@@ -73,7 +73,7 @@ def _prepare(
     layout.view.layers[f"{shown}/socket"] = "socket"
 
     writable = [path for path, kind in layout.view.layers.items() if kind == "write"]
-    writable += [str(workspace.top), *own_folders(), *(layout.tmp or ())[:1]]
+    writable += [str(workspace.top), *own_folders(), *layout.private.get("/tmp", ())]
     chosen = {
         "gpg.program": f"{shown}/gpg",
         "gpg.ssh.program": f"{shown}/ssh-keygen",

@@ -10,8 +10,11 @@ from pathlib import Path
 from tui.runtime.sandbox.git import config_files
 from tui.runtime.sandbox.view.toolchains import MAX_SETTINGS_BYTES, read_settings
 
-# An empty mask stands for whatever the index already holds.
-_KEEP_INDEXED = "if test $(head -c 1 <%f | wc -c) = 1; then cat; else git cat-file blob :%f; fi"
+# A mask stands for whatever the index holds. Opening one asks the user, so its device is checked.
+_KEEP_INDEXED = (
+    'if test "$(stat -c %%d ./%f)" = "$(stat -c %%d /dev/.masks)"; '
+    "then git cat-file blob :%f; else cat; fi"
+)
 SIGNS = ("HEAD", "commondir", "objects", "refs")  # of a bare repository
 
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from tui.runtime.sandbox.helper import kernel
 
 _RECEIVE, _ANSWER, _STILL_WAITING, _PUT_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
-_IN_PLACE_OF = 1
+_IN_PLACE_OF, _AT_REMOVEDIR = 1, 0x200
 _KEEPERS = os.O_NOCTTY | os.O_CLOEXEC
 _RESTART_OR_EINTR = 512  # ERESTARTSYS: the kernel runs the handler, then does as SA_RESTART says
 _SIGNAL_CHECK_S = 0.05
@@ -52,7 +52,7 @@ class HeldCall(ExitStack):
         self.proc = f"/proc/{self.thread}"
         self.is_stand_in = False
         self.proceeds = False  # whether the kernel is to make the call after all
-        self._result = 0
+        self.result = 0
         self._rest: Callable[[], None] | None = None
 
     def answer(self, work: Callable[[], None]) -> None:
@@ -67,7 +67,7 @@ class HeldCall(ExitStack):
             _thread.start_new_thread(self.answer, (rest,))
             return
         self.close()
-        outcome = (0, 0, 1) if self.proceeds else (self._result, -failure, 0)
+        outcome = (0, 0, 1) if self.proceeds else (self.result, -failure, 0)
         with suppress(OSError):
             kernel.call("ioctl", self.listener, _ANSWER, struct.pack("QqiI", self.id, *outcome))
 
@@ -81,7 +81,7 @@ class HeldCall(ExitStack):
         descriptor = kernel.call("openat", kernel.AT_FDCWD, path, flags | _KEEPERS, mode & 0o7777)
         try:
             # In two steps, since a program can't be run while the keeper has it open to write.
-            self._result = self._put(descriptor, 0, 0, flags)
+            self.result = self._put(descriptor, 0, 0, flags)
         finally:
             os.close(descriptor)
         self.proceeds = False
@@ -135,6 +135,37 @@ class HeldCall(ExitStack):
     def read(self, address: int, size: int) -> bytes:
         return os.pread(self.own(os.open(f"{self.proc}/mem", os.O_RDONLY)), size, address)
 
+    def write(self, address: int, data: bytes) -> None:
+        held = ctypes.create_string_buffer(data)
+        ours, theirs = (
+            struct.pack("PN", at, len(data)) for at in (ctypes.addressof(held), address)
+        )
+        self._check_waiting()
+        kernel.call("process_vm_writev", self.thread, ours, 1, theirs, 1, 0)
+
+    def as_at(self) -> list[int]:
+        """The arguments of a file call, in the order of its newest form, such as `openat`."""
+        here, (first, second, *rest) = kernel.AT_FDCWD, self.arguments
+        match self.name:
+            case "rename" | "link":
+                return [here, first, here, second, 0]
+            case "renameat" | "renameat2" | "linkat":
+                flags = 0 if self.name == "renameat" else rest[2]
+                return [signed(first), second, signed(rest[0]), rest[1], flags]
+            case "creat":
+                return [here, first, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, second]
+            case "symlink":
+                return [here, second, first]
+            case "symlinkat":
+                return [signed(second), rest[0], first]
+            case "stat" | "lstat":
+                return [here, first, second, kernel.AT_SYMLINK_NOFOLLOW * (self.name == "lstat")]
+            case "unlink" | "rmdir":
+                return [here, first, _AT_REMOVEDIR * (self.name == "rmdir")]
+            case name if name.endswith(("at", "at2", "statx")):
+                return [signed(first), second, *rest]
+        return [here, first, second, *rest]
+
     def text(self, address: int) -> bytes:
         return self.read(address, _MAX_PATH).partition(b"\0")[0]
 
@@ -160,7 +191,8 @@ class HeldCall(ExitStack):
 
     def field(self, file: str, name: str) -> str:
         with open(f"{self.proc}/{file}", "rb") as lines:
-            return lines.read().partition(f"\n{name}:".encode())[2].split()[0].decode()
+            rest = (b"\n" + lines.read()).partition(f"\n{name}:".encode())[2]
+        return os.fsdecode(rest.split()[0])
 
     @contextmanager
     def socket(self) -> Iterator[int]:

@@ -20,7 +20,6 @@ from typing import NoReturn
 
 from tui.runtime.sandbox.helper import kernel, landlock, seccomp, wire
 from tui.runtime.sandbox.helper.folders import remove_tree
-from tui.runtime.sandbox.helper.masks import Masks
 from tui.runtime.sandbox.helper.mounts import Tree
 from tui.runtime.sandbox.helper.supervisor import Supervisor
 
@@ -55,9 +54,9 @@ class Keeper:
         wake.setblocking(False)
         signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        masks = Masks(self._spec)
+        supervisor = Supervisor(self._spec, self._tell, self._tree) if LINUX else None
         try:
-            self._start(masks)
+            self._start(supervisor)
         except OSError as error:
             self._remove_scratch()
             where = f"{error.filename}: " if error.filename else ""
@@ -69,7 +68,9 @@ class Keeper:
             self._remove_scratch()
         if tree := self._tree:
             return self._tell(("ended", self._status, tree.discarded(), tree.opened_masks()))
-        return self._tell(("ended", self._status, sorted(masks.discarded), list(masks.opened)))
+        discarded = sorted(supervisor.files.discarded) if supervisor and supervisor.files else []
+        blanked = list(supervisor.masks.blanked) if supervisor else []
+        return self._tell(("ended", self._status, discarded, blanked))
 
     def _remove_scratch(self) -> None:
         for folder in self._spec["scratch"]:
@@ -79,7 +80,7 @@ class Keeper:
         with self._speaking, suppress(OSError):
             wire.send(self._control, event, descriptors)
 
-    def _start(self, masks: Masks) -> None:
+    def _start(self, supervisor: Supervisor | None) -> None:
         for folder in self._spec["scratch"]:
             os.mkdir(folder, 0o700)
         proxies = []
@@ -90,7 +91,7 @@ class Keeper:
             self._tree.build()
         elif LINUX:
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
-        os.chdir(self._spec["cwd"])
+        os.chdir(self._tree.paths_of(self._spec["cwd"])[-1] if self._tree else self._spec["cwd"])
         problems = SimpleQueue[Exception | None]()
 
         def fork_and_supervise() -> None:
@@ -102,8 +103,8 @@ class Keeper:
             if self._tree and not listeners:
                 self._tell(("unwatched",))
             problems.put(None)
-            for listener in listeners:
-                Supervisor(self._spec, self._tell, masks).serve(listener)
+            if supervisor and listeners:
+                supervisor.serve(listeners[0])
             return SimpleQueue[None]().get()  # the command is killed when this thread ends
 
         # In a thread, since Landlock binds just one, and the keeper must stay free to clear up.
@@ -115,7 +116,7 @@ class Keeper:
         """Returns the descriptor on which the supervisor is asked, if there is one."""
         rules = landlock.behind_mounts(self._spec["layers"]) if self._tree else None
         if self._spec["tier"] == "landlock":
-            rules = landlock.around_host(self._spec["layers"])
+            rules = landlock.around_host(self._spec)
             # The supervisor acts for the command, so it gets no more rights. The command's second
             # round of the same rules then keeps it from the supervisor.
             kernel.drop_privileges()
@@ -163,7 +164,11 @@ class Keeper:
         kernel.drop_privileges()
         if rules:
             rules.enforce()
-        return seccomp.install(self._spec["supervised"])
+        listener = seccomp.install(self._spec["supervised"])
+        if self._tree and listener is None and self._spec["supervised"] == "opens":
+            self._tree.lock_masks()  # Nothing supervises the opens, so the kernel must refuse them.
+            kernel.drop_privileges(kept_by_root=0)
+        return listener
 
     def _serve(self, child_ended: socket.socket) -> None:
         events = select.poll()

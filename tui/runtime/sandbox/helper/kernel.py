@@ -6,6 +6,7 @@ import struct
 
 # Name: (x86_64, aarch64). None where the architecture lacks the call.
 _NUMBERS: dict[str, tuple[int | None, int | None]] = {
+    "access": (21, None),
     "add_key": (248, 217),
     "bind": (49, 200),
     "bpf": (321, 280),
@@ -16,6 +17,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "clone": (56, 220),
     "connect": (42, 203),
     "creat": (85, None),
+    "faccessat": (269, 48),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
     "fchown": (93, 55),
@@ -23,17 +25,26 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "fremovexattr": (199, 16),
     "fsetxattr": (190, 7),
     "futimesat": (261, None),
+    "getxattr": (191, 8),
     "inotify_add_watch": (254, 27),
     "inotify_init1": (294, 26),
     "inotify_rm_watch": (255, 28),
     "ioctl": (16, 29),
     "keyctl": (250, 219),
     "lchown": (94, None),
+    "lgetxattr": (192, 9),
     "link": (86, None),
     "linkat": (265, 37),
     "listen": (50, 201),
+    "listxattr": (194, 11),
+    "llistxattr": (195, 12),
     "lremovexattr": (198, 15),
     "lsetxattr": (189, 6),
+    "lstat": (6, None),
+    "mkdir": (83, None),
+    "mkdirat": (258, 34),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
     "mount": (165, 40),
     "mq_open": (240, 180),
     "mq_unlink": (241, 181),
@@ -41,6 +52,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "msgget": (68, 186),
     "msgrcv": (70, 188),
     "msgsnd": (69, 189),
+    "newfstatat": (262, 79),
     "open": (2, None),
     "openat": (257, 56),
     "open_by_handle_at": (304, 265),
@@ -48,14 +60,15 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "pivot_root": (155, 41),
     "prctl": (157, 167),
     "prlimit64": (302, 261),
-    "process_vm_readv": (310, 270),
     "process_vm_writev": (311, 271),
-    "ptrace": (101, 117),
+    "readlink": (89, None),
+    "readlinkat": (267, 78),
     "removexattr": (197, 14),
     "rename": (82, None),
     "renameat": (264, 38),
     "renameat2": (316, 276),
     "request_key": (249, 218),
+    "rmdir": (84, None),
     "seccomp": (317, 277),
     "semctl": (66, 191),
     "semget": (64, 190),
@@ -71,6 +84,10 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "shmget": (29, 194),
     "socket": (41, 198),
     "socketpair": (53, 199),
+    "stat": (4, None),
+    "statx": (332, 291),
+    "symlink": (88, None),
+    "symlinkat": (266, 36),
     "truncate": (76, 45),
     "umount2": (166, 39),
     "unlink": (87, None),
@@ -90,6 +107,7 @@ _SAME_EVERYWHERE = {
     "clone3": 435,
     "openat2": 437,
     "pidfd_getfd": 438,
+    "faccessat2": 439,
     "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
@@ -136,13 +154,13 @@ def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
 
 
-def drop_privileges() -> None:
+def drop_privileges(kept_by_root: int = _FILE_CAPABILITIES) -> None:
     """For good: with no_new_privs, exec can't return what was dropped, even to root."""
     prctl(SET_NO_NEW_PRIVS, 1)
     header = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0))
     held = ctypes.create_string_buffer(24)
     call("capget", header, held)
-    kept = struct.unpack_from("I", held, 4)[0] & _FILE_CAPABILITIES if os.geteuid() == 0 else 0
+    kept = struct.unpack_from("I", held, 4)[0] & kept_by_root if os.geteuid() == 0 else 0
     call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
 
 

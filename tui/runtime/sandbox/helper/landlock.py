@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 
 from tui.runtime.sandbox.helper import kernel
-from tui.runtime.sandbox.helper.wire import Layers, within
+from tui.runtime.sandbox.helper.wire import Layers, Spec, within
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
 MAKE_CHAR, MAKE_BLOCK = 1 << 6, 1 << 11
@@ -79,18 +79,20 @@ def behind_mounts(layers: Layers) -> Ruleset | None:
     return rules
 
 
-def around_host(layers: Layers) -> Ruleset:
+def around_host(spec: Spec) -> Ruleset:
     """The only wall, around the host's own file tree."""
     if (version := abi()) < TRUNCATE_ABI:
         raise OSError("Landlock is off, or the kernel is older than 6.2")
-    rules = Ruleset(version)
+    rules, layers = Ruleset(version), spec["layers"]
     rules.allow("/proc", READ)
     for device in DEVICES:
         rules.allow(device, WRITE)
+    hidden, masked = ([p for p in layers if layers[p] == kind] for kind in ("hide", "mask"))
     for path, kind in layers.items():
-        # Nothing new can be made beside a hole, so in a writable folder the supervisor masks.
-        shut = ("hide", "mask") if kind == "read" else ("hide",)
         if kind in _RIGHTS:
-            holes = [hole for hole, why in layers.items() if why in shut and within(hole, path)]
+            # Nothing new can be made beside a hole, and the user may yet allow a secret file to be
+            # read. In those cases the supervisor alone enforces a mask.
+            shut = hidden + masked if kind == "read" and not spec["refuses_secrets"] else hidden
+            holes = [hole for hole in shut if within(hole, path)]
             rules.allow_around(path, _RIGHTS[kind], holes)
     return rules

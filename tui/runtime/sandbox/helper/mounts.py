@@ -1,5 +1,6 @@
 """The namespace tier's file tree: an empty root, with only the layers mounted into it."""
 
+import _thread
 import os
 import stat
 import struct
@@ -8,14 +9,14 @@ from contextlib import suppress
 from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.landlock import DEVICES
 from tui.runtime.sandbox.helper.upper import Upper
-from tui.runtime.sandbox.helper.wire import Kind, Layers, Spec, within
+from tui.runtime.sandbox.helper.wire import Kind, Layers, Spec, reads_as_empty, within
 
 MEMORY_LIMIT = "size=25%"  # of RAM, for a throwaway view's writes and for each in-memory folder
 _STAGE = "/tmp"  # covered only in this namespace, and only once every source is open
 _ROOT = f"{_STAGE}/root"
 _BLANKS, _PINS = "/dev/.masks", "/dev/.pins"
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_EXEC = 1, 2, 4, 8
-_RECURSIVE, _PRIVATE_TREE, _DETACH, _IN_OPEN = 0x8000, 0x44000, 2, 0x20
+_RECURSIVE, _PRIVATE_TREE, _DETACH, _NO_FOLLOW, _IN_OPEN = 0x8000, 0x44000, 2, 8, 0x20
 _DEV_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"} | {
     name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
 }
@@ -62,20 +63,37 @@ def _point(path: str, folder: bool = True) -> int:
     return kernel.open_exactly(_ROOT + path)
 
 
+def _try_overlay(path: str, lower: list[int], options: str) -> bool:
+    """It fails if a folder holds other mounts, or if its file system cannot be a layer."""
+    options = f"lowerdir={':'.join(map(kernel.handle, lower))},{options},userxattr"
+    point = _point(path)
+    try:
+        _mount("overlay", kernel.handle(point), options)
+    except OSError:
+        return False
+    finally:
+        os.close(point)
+    return True
+
+
 class Tree:
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._layers = spec["layers"]
         self._layers.setdefault("/dev/shm", "memory")
-        self._tmp = ""
-        if spec["tmp"] and "/tmp" not in self._layers:
-            self._tmp, self._layers["/tmp"] = spec["tmp"]
-        self._stand_ins = spec["stand_ins"] | ({"/tmp": self._tmp} if self._tmp else {})
+        self._private = spec["private"]
+        # A task's dependency folder is writable in the view, but its files are the user's too.
+        self._hard_linked = {path for path in self._private if self._layers.get(path) == "write"}
+        self._layers |= dict.fromkeys(self._private, "overlay")
+        self._stand_ins = spec["stand_ins"]
+        self._contents: dict[str, bytes] = {}  # what to show in place of a masked file
         self._pins: list[int] = []
         self._to_seal: list[int] = []
         self._upper: Upper | None = None  # the workspace's
         self._first_writes: dict[str, dict[str, int]] = {}  # each overlay's stand-ins, by name
-        self._masks: dict[int, str] = {}
+        self._masks: dict[tuple[int, int], str] = {}  # by the blank's device and inode
+        self._watched: dict[int, str] = {}
+        self._unmasking = _thread.allocate_lock()
         self._blanks = -1
         self._opens: int | None = None
 
@@ -94,14 +112,19 @@ class Tree:
                 self._blank_folder(path)
             elif path in trees:
                 _attach(trees[path], _point(path, _is_folder(trees[path])))
+            elif path in sources and path in self._private.keys() - self._hard_linked:
+                with suppress(OSError):  # A command may have put a link in a private folder.
+                    self._overlay(path, sources[path])
             elif path in sources:
                 self._overlay(path, sources[path])
             elif self._layers[path] == "memory":
                 self._memory(path, "mode=700")
             elif self._layers[path] in ("hide", "mask"):
-                self._hide(_ROOT, path)
+                self._hide(_ROOT, path, path)
             if path == "/":
                 self._system_folders(trees)
+        if alias := self._spec["alias"]:
+            _attach(_copy_of(_point(self._spec["top"]), 0), _point(alias))
         for link, target in self._spec["links"].items():
             with suppress(OSError):  # it came with a mounted folder
                 above, _, name = link.rpartition("/")
@@ -112,40 +135,69 @@ class Tree:
         kernel.call("pivot_root", ".", ".")
         kernel.call("umount2", ".", _DETACH)
 
+    def paths_of(self, path: str) -> list[str]:
+        """Each place where a file is shown: its own path, and then its path below the alias."""
+        top, alias = self._spec["top"], self._spec["alias"]
+        return [path, alias + path[len(top) :]] if alias and within(path, top) else [path]
+
     def cover(self, layers: Layers) -> None:
         """Mask and protect files that the host has made, or replaced by rename, since the start."""
         for path, kind in layers.items():
-            with suppress(OSError):
-                if kind == "mask":
-                    self._hide("", path)
-                elif kind == "read":
-                    point = kernel.open_exactly(path)
-                    _attach(_copy_of(point, _READ_ONLY | _NO_DEVICES), point)
+            for place in self.paths_of(path):
+                with suppress(OSError), self._unmasking:
+                    if kind == "mask":
+                        self._hide("", path, place)
+                    elif kind == "read":
+                        point = kernel.open_exactly(place)
+                        _attach(_copy_of(point, _READ_ONLY | _NO_DEVICES), point)
+
+    def masked(self, facts: os.stat_result) -> str | None:
+        """The secret file that this one stands in for."""
+        return self._masks.get((facts.st_dev, facts.st_ino))
+
+    def unmask(self, path: str) -> None:
+        with self._unmasking:
+            for place in self.paths_of(path):
+                while self.masked(os.lstat(place)):
+                    kernel.call("umount2", place, _DETACH | _NO_FOLLOW)
+
+    def lock_masks(self) -> None:
+        for _, inode in self._masks:
+            os.chmod(str(inode), 0, dir_fd=self._blanks)
 
     def opened_masks(self) -> list[str]:
+        """Those that read as empty."""
         if self._opens is None:
-            return list(self._masks.values())
+            return list(self._watched.values())
         with suppress(BlockingIOError):
             watches = kernel.watched(os.read(self._opens, 2**20))
-            return [path for watch, path in self._masks.items() if watch in watches]
+            return [path for watch, path in self._watched.items() if watch in watches]
         return []
 
     def discarded(self) -> list[str]:
         return self._upper.written() if self._upper else []
 
-    def _open_sources(self) -> tuple[dict[str, int], dict[str, int]]:
+    def _open_sources(self) -> tuple[dict[str, list[int]], dict[str, int]]:
+        """The folders of each overlay, uppermost first, and a detached mount for each bind."""
         sources, trees = {}, {}
         for device in filter(os.path.exists, DEVICES):
             trees[device] = _copy_of(os.open(device, os.O_PATH), _READ_ONLY)
         for path, kind in self._layers.items():
-            if kind in ("read", "write", "socket", "overlay"):
-                with suppress(FileNotFoundError, PermissionError):
+            try:
+                if path in self._private:
+                    sources[path] = self._open_private(self._private[path])
+                elif kind == "overlay":
+                    sources[path] = [kernel.open_exactly(path)]
+                elif kind in ("read", "write", "socket"):
                     source = kernel.open_exactly(self._stand_ins.get(path, path))
-                    if kind == "overlay":
-                        sources[path] = source
-                    else:
-                        trees[path] = _copy_of(source, self._attributes(path, kind))
-                        os.close(source)
+                    trees[path] = _copy_of(source, self._attributes(path, kind))
+                    os.close(source)
+                elif kind == "mask" and path in self._stand_ins:
+                    with open(self._stand_ins[path], "rb") as file:
+                        self._contents[path] = file.read()
+            except (FileNotFoundError, PermissionError):
+                if path in self._hard_linked:
+                    raise
         for path in self._stand_ins.keys() - self._layers.keys():
             overlay = max((top for top in sources if within(path, top)), key=len, default="")
             with suppress(FileNotFoundError):
@@ -158,13 +210,22 @@ class Tree:
                 os.close(source)
         return sources, trees
 
+    def _open_private(self, folders: list[str]) -> list[int]:
+        """If writes are kept and there is more than one folder, a work folder comes first."""
+        if (suffix := self._spec["work_suffix"]) and len(folders) > 1:
+            os.mkdir(folders[0] + suffix, 0o700)
+            folders = [folders[0] + suffix, *folders]
+        return list(map(kernel.open_exactly, folders))
+
     @staticmethod
     def _attributes(path: str, kind: Kind) -> int:
         return (kind != "write") * _READ_ONLY | (not within(path, "/dev")) * _NO_DEVICES
 
     def _shields(self) -> set[str]:
         """The folders around layers below /tmp, where a write must fail as it would elsewhere."""
-        places = (*self._layers, *self._spec["links"]) if self._tmp else ()
+        if "/tmp" not in self._private:
+            return set()
+        places = (*self._layers, *self._spec["links"], self._spec["alias"])
         around = {path.rpartition("/")[0] for path in places}
         shields: set[str] = set()
         for path in sorted(path for path in around if path.startswith("/tmp/")):
@@ -202,54 +263,75 @@ class Tree:
     def _memory(self, path: str, mode: str) -> None:
         _mount("tmpfs", kernel.handle(_point(path)), f"{mode},{MEMORY_LIMIT}")
 
-    def _blank_folder(self, path: str) -> None:
-        self._memory(path, "mode=755")
+    def _blank_folder(self, path: str, mode: str = "755") -> None:
+        self._memory(path, f"mode={mode}")
         self._to_seal.append(_point(path))
 
-    def _hide(self, root: str, path: str) -> None:
+    def _hide(self, root: str, path: str, place: str) -> None:
         try:
-            point = kernel.open_exactly(root + path)
+            point = kernel.open_exactly(root + place)
         except (FileNotFoundError, PermissionError):
             return None
-        if _is_folder(point):
+        facts, is_mask = os.fstat(point), self._layers.get(path) != "hide"
+        if stat.S_ISDIR(facts.st_mode) or self.masked(facts):
             os.close(point)
-            return self._blank_folder(path) if root else None
-        name = os.urandom(8).hex()
-        os.mknod(name, 0o444, dir_fd=self._blanks)
-        blank = os.open(f"{root}{_BLANKS}/{name}", os.O_PATH)
-        if self._layers.get(path) != "hide":
-            self._masks[self._watch(blank)] = path
+            return self._blank_folder(path, "0" if is_mask else "755") if root else None
+        file = os.open("new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=self._blanks)
+        made = os.fstat(file)
+        os.rename("new", str(made.st_ino), src_dir_fd=self._blanks, dst_dir_fd=self._blanks)
+        blank = os.open(f"{root}{_BLANKS}/{made.st_ino}", os.O_PATH)
+        if path in self._contents:
+            os.write(file, self._contents[path])
+        elif is_mask:
+            self._masks[made.st_dev, made.st_ino] = path
+            if reads_as_empty(self._spec, path):
+                self._watched[self._watch(blank)] = path
+            else:  # tar and rsync would copy a file of size zero without opening it.
+                os.ftruncate(file, facts.st_size)
+        os.fchmod(file, facts.st_mode & 0o777 | 0o400)
+        os.close(file)
         _attach(_copy_of(blank, _READ_ONLY), point)
         return os.close(blank)
 
     def _watch(self, blank: int) -> int:
-        """So that the result can name just the secret files that the command tried to read."""
+        """Lets the result name only the secret files that the command tried to read."""
         with suppress(OSError):
-            if not self._masks:
+            if not self._watched:
                 self._opens = kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
             if self._opens is not None:
                 once = _IN_OPEN | 1 << 31
                 return kernel.call("inotify_add_watch", self._opens, kernel.handle(blank), once)
         self._opens = None
-        return -2 - len(self._masks)
+        return -2 - len(self._watched)
 
-    def _overlay(self, path: str, source: int) -> None:
+    def _overlay(self, path: str, folders: list[int]) -> None:
+        if path in self._private and self._spec["work_suffix"]:
+            return self._lasting_overlay(path, folders)
+        source = folders[0]
         upper, work = Upper(f"{_STAGE}/upper{source}"), f"{_STAGE}/work{source}"
         os.mkdir(work)
-        is_workspace = path == self._spec["cwd"]
+        is_workspace = path == self._spec["top"]
         if is_workspace:
             upper.seed(source, self._spec["seeds"])
         for name, stand_in in self._first_writes.get(path, {}).items():
             with suppress(OSError):
                 upper.add(name, stand_in)
             os.close(stand_in)
-        options = f"lowerdir={kernel.handle(source)},upperdir={upper.path},workdir={work},userxattr"
-        try:
-            _mount("overlay", kernel.handle(_point(path)), options)
-        except OSError:  # it holds other mounts, or its file system can't be a lower layer
-            _attach(_copy_of(source, _READ_ONLY | _NO_DEVICES), _point(path))
+        if not _try_overlay(path, folders, f"upperdir={upper.path},workdir={work}"):
+            _attach(_copy_of(folders[-1], _READ_ONLY | _NO_DEVICES), _point(path))
             if is_workspace:
                 self._spec["env"] |= self._spec["read_only_env"]
+        elif is_workspace:
+            self._upper = upper
+        return None
+
+    def _lasting_overlay(self, path: str, folders: list[int]) -> None:
+        if len(folders) > 1:
+            work, upper = map(kernel.handle, folders[:2])
+            # Without `volatile`, each unmount would flush the whole file system to the disk.
+            if _try_overlay(path, folders[2:], f"upperdir={upper},workdir={work},volatile"):
+                return
+        if path in self._hard_linked:
+            _attach(_copy_of(folders[-1], _READ_ONLY | _NO_DEVICES), _point(path))
         else:
-            if is_workspace:
-                self._upper = upper
+            _attach(_copy_of(folders[:2][-1], _NO_DEVICES), _point(path))

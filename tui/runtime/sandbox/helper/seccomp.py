@@ -26,15 +26,19 @@ _O_PATH, _O_DIRECTORY = 0o10000000, {"x86_64": 0o200000, "aarch64": 0o40000}
 _SET_DUMPABLE = 4
 _NEW_LISTENER, _WAIT_KILLABLE = 8, 32
 
-_REFUSED = """ptrace process_vm_readv process_vm_writev pidfd_getfd add_key request_key keyctl bpf
-    perf_event_open userfaultfd mount umount2 pivot_root open_tree move_mount fsopen mount_setattr
-    unshare setns open_by_handle_at"""
+# ptrace is allowed, because Landlock and the pid namespace keep it to the command's own processes.
+_REFUSED = """pidfd_getfd add_key request_key keyctl bpf perf_event_open userfaultfd mount umount2
+    pivot_root open_tree move_mount fsopen mount_setattr unshare setns open_by_handle_at"""
 _MISSING = "clone3 io_uring_setup"  # ENOSYS makes libraries use calls that the filter can read
 _SHARED_WITH_HOST = """shmget shmat shmctl semget semop semtimedop semctl msgget msgsnd msgrcv
     msgctl mq_open mq_unlink utime utimes futimesat file_setattr"""
 _ATTRIBUTES = """setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr
     removexattrat"""
-_METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
+METADATA = "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utimensat"
+_CHANGES = """creat rename renameat renameat2 link linkat unlink unlinkat rmdir truncate mkdir
+    mkdirat mknod mknodat symlink symlinkat"""
+_LOOKS = "stat lstat access readlink getxattr lgetxattr listxattr llistxattr"
+_LOOKS_AT = "newfstatat statx faccessat faccessat2 readlinkat"
 
 Code = list[tuple[int, int, int, int]]
 
@@ -60,20 +64,21 @@ def _by_flags(index: int, flags: int, if_any: int = REFUSE, otherwise: int = ALL
 
 
 def _file_rules(machine: str, supervised: Supervised) -> dict[str, Code]:
-    if supervised == "writes":
-        return {
-            "open": _by_flags(1, WRITING, NOTIFY),
-            "openat": _by_flags(2, WRITING, NOTIFY),
-        }
-    reads_nothing = _O_PATH | _O_DIRECTORY[machine]
-    return {
-        "open": _by_flags(1, reads_nothing, ALLOW, NOTIFY),
-        "openat": _by_flags(2, reads_nothing, ALLOW, NOTIFY),
-        "openat2": _give(ERRNO | errno.ENOSYS),
-        "creat rename renameat renameat2 link linkat unlink unlinkat truncate": _give(NOTIFY),
-        # It would shut the supervisor out of the memory that holds the paths. So: a mock success.
-        "prctl": _argument(0) + _among((_SET_DUMPABLE,), _give(ERRNO), ALLOW),
-    }
+    def opens(flags: int) -> Code:
+        if supervised == "changes":
+            return _by_flags(flags, WRITING | os.O_CREAT, NOTIFY)
+        unwatched = {"opens": _O_PATH, "files": _O_PATH | _O_DIRECTORY[machine]}
+        return _by_flags(flags, unwatched.get(supervised, 0), ALLOW, NOTIFY)
+
+    rules = {"open": opens(1), "openat": opens(2), "openat2": _give(ERRNO | errno.ENOSYS)}
+    if supervised != "opens":
+        rules[_CHANGES] = _give(NOTIFY)
+        # It would shut the supervisor out of the memory that holds the paths, so it is ignored.
+        rules["prctl"] = _argument(0) + _among((_SET_DUMPABLE,), _give(ERRNO), ALLOW)
+    if supervised == "paths":
+        rules[_LOOKS] = _give(NOTIFY)
+        rules[_LOOKS_AT] = _argument(0) + _among((kernel.AT_FDCWD % 2**32,), _give(NOTIFY), ALLOW)
+    return rules
 
 
 def _connected_sockets_only() -> Code:
@@ -91,7 +96,7 @@ def _connected_sockets_only() -> Code:
 @cache
 def program(machine: str, supervised: Supervised) -> bytes:
     # On the host, no namespace stands between the command and the host's network and files.
-    on_host = supervised not in ("nothing", "ports")
+    on_host = supervised not in ("nothing", "ports", "opens")
     ioctls = _TYPE_INTO_TERMINAL + (_CHANGE_FILE_FLAGS if on_host else ())
     rules = {
         _REFUSED: _give(REFUSE),
@@ -110,12 +115,12 @@ def program(machine: str, supervised: Supervised) -> bytes:
             "seccomp": _by_flags(1, _NEW_LISTENER),  # a supervisor of its own could overrule koda's
             _SHARED_WITH_HOST: _give(REFUSE),
             _ATTRIBUTES: _give(ERRNO | errno.EOPNOTSUPP),
-            f"bind {_METADATA}": _give(NOTIFY),
+            f"bind {METADATA}": _give(NOTIFY),
         }
     else:
         families = (_UNIX, _INET, _INET6, _NETLINK)
         rules["socket socketpair"] = _argument(0) + _among(families, _give(ALLOW), REFUSE)
-    if supervised in ("writes", "files"):
+    if supervised not in ("nothing", "ports"):
         rules |= _file_rules(machine, supervised)
     code = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, ARCHITECTURES[machine]), *_give(KILL)]
     code += [(LOAD, 0, 0, 0), *_when(IF_AT_LEAST, _X32_CALLS, _give(ERRNO | errno.ENOSYS))]
@@ -142,7 +147,7 @@ def install(supervised: Supervised) -> int | None:
     try:
         return _load(program(kernel.MACHINE, supervised), _NEW_LISTENER)
     except OSError:  # a process has one supervisor at most, and WSL may have taken the place
-        if supervised != "ports":
+        if supervised not in ("ports", "opens"):
             raise
     _load(program(kernel.MACHINE, "nothing"), 0)
     return None

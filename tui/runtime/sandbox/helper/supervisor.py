@@ -14,13 +14,16 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from tui.runtime.sandbox.helper import kernel
+from tui.runtime.sandbox.helper import kernel, seccomp
+from tui.runtime.sandbox.helper.file_calls import FileCalls
 from tui.runtime.sandbox.helper.held import HeldCall, refusal, signed
 from tui.runtime.sandbox.helper.masks import Masks
-from tui.runtime.sandbox.helper.wire import Spec, kind_at
+from tui.runtime.sandbox.helper.mounts import Tree
+from tui.runtime.sandbox.helper.wire import Spec, kind_at, within
 
 _LOOPBACK = {"127.0.0.1": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::1": "::1", "::": "::1"}
 _SET_FLAGS, _WAKE_ON_THE_SAME_CPU = 0x40082104, 1
+_METADATA = frozenset(seccomp.METADATA.split())
 Tell = Callable[..., None]
 
 
@@ -37,10 +40,12 @@ def _endpoint(address: bytes) -> tuple[str, int]:
 
 
 class Supervisor:
-    def __init__(self, spec: Spec, tell: Tell, masks: Masks) -> None:
-        self._masks = masks
+    def __init__(self, spec: Spec, tell: Tell, tree: Tree | None) -> None:
+        self.masks = Masks(spec, self._ask)
+        self.files = None if tree else FileCalls(spec, self.masks)
         self._spec = spec
-        self._on_host = spec["tier"] == "landlock"
+        self._tree = tree
+        self._on_host = not tree
         self._tell = tell
         self._served: set[tuple[str, int]] = set()  # inside the namespace: by bridges
         self._own_ports: set[int] = set()
@@ -58,19 +63,14 @@ class Supervisor:
                 call.answer(partial(self._dispatch, call))
 
     def _dispatch(self, call: HeldCall) -> None:
-        match call.name:
-            case "open" | "openat" | "creat":
-                self._masks.open(call)
-            case "rename" | "renameat" | "renameat2":
-                self._masks.rename(call)
-            case "link" | "linkat":
-                self._masks.link(call)
-            case "unlink" | "unlinkat" | "truncate":
-                self._masks.destroy(call)
-            case "connect" | "listen" | "bind":  # these may wait, on koda or on a peer
-                call.later(partial(getattr(self, f"_{call.name}"), call))
-            case _:
-                self._change_metadata(call)
+        if call.name in ("connect", "listen", "bind"):  # These may wait, on koda or on a peer.
+            call.later(partial(getattr(self, f"_{call.name}"), call))
+        elif self._tree:
+            self.masks.open_in(self._tree, call)
+        elif self.files and call.name in _METADATA:
+            self._change_metadata(call, self.files)
+        elif self.files:
+            self.files.dispatch(call)
 
     def _ask(self, *event: object) -> bool:
         ours, theirs = socket.socketpair()
@@ -113,7 +113,9 @@ class Supervisor:
         except FileNotFoundError:
             self._tell(("socket", os.fsdecode(path), False))
             raise
-        real = os.readlink(target)
+        real, alias = os.readlink(target), self._spec["alias"]
+        if alias and within(real, alias):
+            real = self._spec["top"] + real[len(alias) :]
         if kind_at(self._spec["layers"], real) not in ("socket", "write", "memory", "overlay"):
             self._tell(("socket", real, False))
             call.proceeds = False  # a mount can't shut a socket, and Landlock can only from ABI 9
@@ -159,7 +161,7 @@ class Supervisor:
         self._ask("listen", port, os.fstat(descriptor).st_ino)
         return None
 
-    def _change_metadata(self, call: HeldCall) -> None:
+    def _change_metadata(self, call: HeldCall, files: FileCalls) -> None:
         """Landlock has no say over modes, owners and times."""
         name, (first, second, *rest) = call.name, call.arguments
         if name in ("fchmod", "fchown"):
@@ -170,7 +172,7 @@ class Supervisor:
             folder, path, values = signed(first), call.text(second) if second else b"", rest
         flags = {"fchmodat2": rest[1], "utimensat": rest[1], "fchownat": rest[2]}.get(name, 0)
         follow = not path or not (name == "lchown" or flags & kernel.AT_SYMLINK_NOFOLLOW)
-        target = call.open(call.locate(path, folder), follow)
+        target = call.open(files.locate(call, path, folder), follow)
         if kind_at(self._spec["layers"], os.readlink(target)) != "write":
             raise refusal(errno.EPERM)
         if "chmod" in name:

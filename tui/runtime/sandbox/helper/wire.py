@@ -14,10 +14,10 @@ from typing import Any, Literal, TypedDict
 # hide: must not be seen. mask: a secret file.
 Kind = Literal["read", "write", "overlay", "memory", "socket", "hide", "mask"]
 Layers = dict[str, Kind]  # by real path; the deepest layer over a path decides
-# What the supervisor is asked about. Each takes in those before it. "ports": connect and listen.
-# The rest are for the Landlock tier. "metadata": bind, modes, owners and times. "writes": each
-# open to write. "files": each open, rename, link and removal.
-Supervised = Literal["nothing", "ports", "metadata", "writes", "files"]
+# What the supervisor is asked about. On the namespace tier: "ports" is connect and listen, and
+# "opens" adds each open. On the Landlock tier: "changes" is the network calls and every call that
+# changes a file, "files" adds each open of a file, and "paths" adds each look at a path.
+Supervised = Literal["nothing", "ports", "opens", "changes", "files", "paths"]
 BASELINE_FILE = "baseline-"  # in the scratch folder, for as long as a launch may need taking back
 IN_NAMESPACES, ON_HOST = b"n", b"h"  # requests to the fork server
 HEADER_BYTES = 4
@@ -34,7 +34,14 @@ class Spec(TypedDict):
     links: dict[str, str]  # symbolic links on the way to the layers
     pins: list[str]  # writable folders that must stay where they are
     stand_ins: dict[str, str]  # for a layer or a path in an overlay, the file to show there
-    tmp: tuple[str, Kind] | None  # the folder to show as /tmp, and how
+    top: str  # the workspace's layer
+    alias: str  # a second path at which to show `top`, or empty
+    # For a path, the folders to show there, uppermost first. The uppermost is koda's own.
+    private: dict[str, list[str]]
+    work_suffix: str  # names each private overlay's work folder; if empty, writes are dropped
+    redirects: dict[str, list[str]]  # the same as `private`, for the Landlock tier's supervisor
+    refuses_secrets: bool  # opening a masked file asks koda; otherwise the file reads as empty
+    forbidden: list[str]  # masks that never read as empty
     seeds: list[str]  # what an overlay could not copy up by itself
     read_only_env: dict[str, str]  # added if the workspace can't be overlaid
     proxy_port: int
@@ -51,6 +58,11 @@ def kind_at(layers: Layers, path: str) -> Kind | None:
             return None
         path = path.rpartition("/")[0] or "/"
     return layers[path]
+
+
+def reads_as_empty(spec: Spec, mask: str) -> bool:
+    """Only a command that can change nothing is shown an empty file."""
+    return not (spec["refuses_secrets"] or any(within(mask, path) for path in spec["forbidden"]))
 
 
 def pack(message: Any) -> bytes:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 
 from tui.runtime.sandbox.launch import Launch
@@ -13,20 +14,17 @@ from tui.runtime.sandbox.view.toolchains import (
     holds_credential,
     read_settings,
 )
-from tui.runtime.util.secrets import redact
+from tui.runtime.util.secrets import is_credential, redact
+from tui.runtime.workspace.workspace import Workspace
 
 _MODEL_KEY = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN")
-_CREDENTIAL_NAME = re.compile(
-    r"(^|_)(KEYS?|APIKEY|PASS|PAT|AUTH|AUTHORIZATION|COOKIE|JWT|DSN)(_|$)"
-    r"|TOKENS?(_|$)|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL",
-    re.IGNORECASE,
-)
 # They lead to the desktop, the terminal or folders that a sandbox doesn't have.
 _HOST_ONLY = re.compile(
     r"(WAYLAND_)?DISPLAY|XAUTHORITY|DBUS_.*|XDG_RUNTIME_DIR|TMUX.*|GPG_.*|.*_ASKPASS|.*_PROXY"
-    r"|GIT_CONFIG_(COUNT|VALUE_.*|PARAMETERS)|TMP|TEMP|TMPDIR|OLDPWD",
+    r"|GIT_CONFIG_(COUNT|VALUE_.*|PARAMETERS)|TMP|TEMP|TMPDIR|OLDPWD|SSH_AUTH_SOCK",
     re.IGNORECASE,
 )
+_NEEDED = re.compile(r"PATH|HOME|USER|LOGNAME|SHELL|LANG|TZ|LC_\w+")
 _URL_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _FOR_SERVERS = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", *CERTIFICATE_VARIABLES)
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
@@ -45,23 +43,51 @@ _UNATTENDED = {
     "PIP_NO_INPUT": "1",
     "PYTHONUNBUFFERED": "1",
 }
-_CACHES = """XDG_CACHE_HOME PIP_CACHE_DIR UV_CACHE_DIR NPM_CONFIG_CACHE YARN_CACHE_FOLDER
-    YARN_GLOBAL_FOLDER NPM_CONFIG_STORE_DIR BUN_INSTALL_CACHE_DIR GOPATH GOCACHE GRADLE_USER_HOME"""
 # Each would make a network request of its own that is then refused and reported.
 _NO_UPDATE_CHECKS = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
+# The supervisor cannot redirect a change of folder, so bash is given a `cd` that does.
+CD_INTO_TMP = {
+    "BASH_FUNC_cd%%": "() { [[ $# = 1 && $1/ = /tmp/* && -d $TMPDIR${1#/tmp} ]] && "
+    'set -- "$TMPDIR${1#/tmp}"; builtin cd "$@"; }'
+}
 
 
-def inherited(launch: Launch, withheld: Collection[str]) -> dict[str, str]:
-    confined = launch.policy is not None
-    env = {
-        name: _URL_LOGIN.sub("", value) if confined else value
+def withheld_credentials() -> list[str]:
+    """The variables that a sandboxed command loses, or gets without the login in their URL."""
+    return sorted(
+        name
         for name, value in os.environ.items()
-        if not (name in withheld or _MODEL_KEY.fullmatch(name) or redact(value) != value)
-        and not (confined and (_CREDENTIAL_NAME.search(name) or _HOST_ONLY.fullmatch(name)))
-    }
+        if not _HOST_ONLY.fullmatch(name) and _for_the_sandbox(name, value) != value
+    )
+
+
+@lru_cache(1024)
+def _for_the_sandbox(name: str, value: str) -> str | None:
+    if _NEEDED.fullmatch(name):
+        return value
+    value = _URL_LOGIN.sub("", value)
+    return None if _HOST_ONLY.fullmatch(name) or is_credential(name, value) else value
+
+
+def inherited(launch: Launch, withheld: Collection[str], workspace: Workspace) -> dict[str, str]:
+    env = {}
+    for name, value in os.environ.items():
+        holds_secret = name in withheld or _MODEL_KEY.fullmatch(name) or redact(value) != value
+        kept = value if launch.policy is None else _for_the_sandbox(name, value)
+        if kept is not None and (_NEEDED.fullmatch(name) or not holds_secret):
+            env[name] = kept
     if launch.workspace == "absent":
         return {n: v for n, v in env.items() if n in _FOR_SERVERS or n.lower() in _PROXY_VARIABLES}
+    if workspace.original:  # PATH or VIRTUAL_ENV would otherwise run the original's code.
+        original = re.compile(rf"(?<![^:= ]){re.escape(str(workspace.original.top))}(?![^/: ])")
+        env = {name: original.sub(lambda _: str(workspace.top), env[name]) for name in env}
     return env | _UNATTENDED
+
+
+def temporary_folder(folder: str) -> dict[str, str]:
+    """For the tiers that cannot mount one at /tmp. Java and zsh ignore TMPDIR."""
+    java = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} -Djava.io.tmpdir={folder} -XX:-UsePerfData"
+    return {"TMPDIR": folder, "TMPPREFIX": f"{folder}/zsh", "JAVA_TOOL_OPTIONS": java.strip()}
 
 
 def through_proxy(port: int) -> dict[str, str]:
@@ -69,10 +95,6 @@ def through_proxy(port: int) -> dict[str, str]:
     lower = dict(zip(_PROXY_VARIABLES, values, strict=True))
     upper = {name.upper(): value for name, value in lower.items()}
     return lower | upper | {"NODE_USE_ENV_PROXY": "1"} | _NO_UPDATE_CHECKS
-
-
-def package_caches(folder: Path) -> dict[str, str]:
-    return {name: f"{folder}/{name.lower()}" for name in _CACHES.split()}
 
 
 def caches_out_of_workspace(folder: str) -> dict[str, str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tui.runtime.sandbox.helper.wire import Kind, Layers, kind_at, within
-from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.view.secret_index import Index
 
 CONFIG_NAMES = ("koda.toml", ".koda")
@@ -82,7 +81,16 @@ class Layout:
     view: View = field(default_factory=View)
     env: dict[str, str] = field(default_factory=dict)
     read_only_env: dict[str, str] = field(default_factory=dict)
-    tmp: tuple[str, Kind] | None = None
+    top: str = ""  # the workspace's layer
+    alias: str = ""  # for a task, the original's path, at which `top` is shown too
+    private: dict[str, list[str]] = field(default_factory=dict)  # as in `wire.Spec`
+    redirects: dict[str, list[str]] = field(default_factory=dict)
+    to_merge: dict[str, str] = field(default_factory=dict)  # upper folders, and where each goes
+    work_suffix: str = field(default_factory=lambda: f".work-{os.urandom(4).hex()}")
+    tool_folders: list[str] = field(default_factory=list)
+    refuses_secrets: bool = False
+    forbidden: set[str] = field(default_factory=set)  # masked by a deny rule
+    unwritable: set[str] = field(default_factory=set)
     seeds: list[str] = field(default_factory=list)
     scratch: list[str] = field(default_factory=list)
     searched: dict[str, Index] = field(default_factory=dict)  # for secret and protected files
@@ -92,12 +100,19 @@ class Layout:
     repositories: set[str] = field(default_factory=set)
     steering: set[str] = field(default_factory=set)
 
-    def held(self, tier: Tier) -> set[str]:
-        """The protected paths that the kernel keeps this launch from changing."""
-        layers = self.view.layers
-        targets = [os.path.realpath(f"{self.cwd}/{name}") for name in CONFIG_NAMES]
-        if tier == Tier.LANDLOCK:  # where a writable folder is writable throughout
-            writable = [folder for folder in layers if layers[folder] == "write"]
-            return {path for path in targets if not any(within(path, top) for top in writable)}
-        read_only = {path for path, kind in layers.items() if kind == "read"}
+    def held(self) -> set[str]:
+        """The protected paths that the sandbox keeps this launch from changing."""
+        names = (f"{top}/{name}" for top in {self.cwd, self.top} for name in CONFIG_NAMES)
+        targets = map(os.path.realpath, names)
+        read_only = {path for path, kind in self.view.layers.items() if kind == "read"}
         return read_only | {path for path in targets if self.view.at(path) != "write"}
+
+    def writable_roots(self) -> list[str]:
+        """The searched folders in which the launch can change something."""
+        writable = [path for path, kind in self.view.layers.items() if kind == "write"]
+        return [root for root in self.searched if any(within(path, root) for path in writable)]
+
+    def from_inside(self, path: str) -> str:
+        """The real path of what a command knows by this one."""
+        is_aliased = self.alias and within(path, self.alias) and not within(path, self.top)
+        return self.top + path[len(self.alias) :] if is_aliased else path

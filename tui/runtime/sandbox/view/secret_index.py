@@ -40,6 +40,7 @@ _COARSEST_CLOCK_NS = 2 * 10**9
 class Findings:
     secrets: list[str] = field(default_factory=list)  # a folder too, if it can't be looked into
     links: list[str] = field(default_factory=list)  # named as secrets are
+    doubtful: list[str] = field(default_factory=list)  # secret or not by their content
     protected: list[str] = field(default_factory=list)
     repositories: list[str] = field(default_factory=list)  # each .git, and the bare ones
     foreign: list[str] = field(default_factory=list)  # of an owner or group that isn't the user's
@@ -81,6 +82,7 @@ class Index:
         self._lock = threading.Lock()
         self._folders: dict[str, _Folder] = {}
         self._found: dict[str, Findings] = {}
+        self._verdicts: dict[tuple[str, int, int], bool] = {}
         self._due = {root}
         self._watches: dict[int, str] = {}
         self._spare_watches = 0
@@ -112,6 +114,10 @@ class Index:
             for found in self._found.values():
                 for name, paths in vars(found).items():
                     getattr(total, name).extend(paths)
+            self._verdicts = dict(map(self._verdict, total.doubtful))
+            for (path, *_), is_one in self._verdicts.items():
+                if is_one:
+                    (total.links if os.path.islink(path) else total.secrets).append(path)
             self.linked |= set(filter(os.path.isfile, map(os.path.realpath, total.links)))
             total.secrets += filter(os.path.isfile, self.linked)
             return total
@@ -123,6 +129,15 @@ class Index:
             os.close(descriptor)
 
     __del__ = close
+
+    def _verdict(self, path: str) -> tuple[tuple[str, int, int], bool]:
+        """inotify is not asked about content, so a file is read again when its stamp changes."""
+        key = path, 0, 0
+        with suppress(OSError):
+            facts = os.stat(path)
+            key = path, facts.st_ctime_ns, facts.st_size
+        known = self._verdicts.get(key)
+        return key, is_secret(Path(path)) if known is None else known
 
     def _changed(self, reading: Path | None) -> set[str]:
         if self._inotify is None:
@@ -199,8 +214,10 @@ class Index:
         if entry.is_dir(follow_symlinks=False):
             if entry.name not in _UNSEARCHED and entry.path not in self._skipped:
                 folder.children[entry.path] = entry.inode()
-        elif may_be_secret(entry.name) and is_secret(Path(entry.path)):
+        elif is_secret_name(entry.name):
             (found.links if entry.is_symlink() else found.secrets).append(entry.path)
+        elif may_be_secret(entry.name):
+            found.doubtful.append(entry.path)
 
     def _watch(self, path: str) -> int:
         if self._inotify is None:

@@ -8,12 +8,18 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-SYSTEM = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/store /gnu/store
+from tui.runtime.workspace.workspace import Workspace
+
+_SYSTEM = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/store /gnu/store
     /run/current-system /sys/devices/system/cpu /sys/fs/cgroup /sys/kernel/mm/transparent_hugepage
     /var/lib/ca-certificates /System/Library /System/Cryptexes /System/Volumes/Preboot/Cryptexes
     /Library/Apple /Library/Developer /Library/Frameworks /Library/Java /Library/Perl
-    /Applications/Xcode.app /private/var/db/dyld /private/var/db/timezone /private/var/select
-    /private/var/db/xcode_select_link""".split()  # noqa: SIM905
+    /Library/Preferences/com.apple.dt.Xcode.plist /Applications/Xcode.app /private/var/db/dyld
+    /private/var/db/timezone /private/var/select /private/var/db/xcode_select_link"""
+SYSTEM = tuple(_SYSTEM.split())
+XCODE_LINK = "/private/var/db/xcode_select_link"
+# Homebrew and MacPorts keep the user's databases in var, and their passwords in etc.
+PACKAGE_PREFIXES = ("/opt/homebrew", "/usr/local", "/opt/local")
 # The parts of an installation that hold code. Its other parts may hold settings and tokens.
 _CODE = "bin lib lib64 libexec include pyvenv.cfg conda-meta ssl"
 _ALSO_BESIDE = {"go.env": "go.env VERSION pkg src", "release": "release conf jmods"}  # Go, a JDK
@@ -23,7 +29,9 @@ _MANAGED = "shims bin libexec plugins pyenv.d rbenv.d versions version installs"
 _CERTIFICATE_VARIABLES = """SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT
     NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO GIT_SSL_CAINFO NPM_CONFIG_CAFILE"""
 CERTIFICATE_VARIABLES = tuple(_CERTIFICATE_VARIABLES.split())
-_CREDENTIAL = re.compile(r"token|password|secret|_auth|://[^/\s]*@", re.IGNORECASE)
+_CREDENTIAL = re.compile(
+    r"token|passw|passphrase|secret|_auth|authorization|api.?key|://[^/\s]*@", re.IGNORECASE
+)
 MAX_SETTINGS_BYTES = 2**20
 
 
@@ -54,9 +62,23 @@ def certificates() -> list[Path]:
     return [path for path in named if path.is_absolute()]
 
 
+def system_folders() -> list[str]:
+    """With the Xcode that is in use, which may be a beta or have a version in its name."""
+    chosen = map(os.path.realpath, (XCODE_LINK, os.environ.get("DEVELOPER_DIR") or "/"))
+    apps = (re.match(r"/.*?\.app(?=/|$)", path) for path in chosen)
+    return [*SYSTEM, *(app[0] for app in apps if app)]
+
+
+def private_system_files() -> list[str]:
+    """The parts of the system folders that hold data and not code."""
+    data = filter(os.path.isdir, (f"{prefix}/var" for prefix in PACKAGE_PREFIXES))
+    settings = ("/etc", *(f"{prefix}/etc" for prefix in PACKAGE_PREFIXES))
+    return [*map(os.path.realpath, data), *(p for top in settings for p in closed_to_others(top))]
+
+
 @cache
-def private_system_files(root: str = "/etc") -> tuple[str, ...]:
-    """What only this user's standing lets them read: for root, password hashes and host keys."""
+def closed_to_others(root: str) -> tuple[str, ...]:
+    """What this user can read and others cannot. For root, that includes password hashes."""
     found, stack = [], [os.path.realpath(root)]
     while stack:
         with suppress(OSError), os.scandir(stack.pop()) as entries:
@@ -123,20 +145,27 @@ def _linked_programs(folder: Path) -> Iterator[Path]:
                 yield from _installation(target.parent)
 
 
-def toolchains(workspace: Path) -> list[Path]:
+def _venvs(workspace: Workspace) -> list[Path]:
+    return [top / name for top in dict.fromkeys((workspace.root, workspace.top)) for name in _VENVS]
+
+
+def toolchains(workspace: Workspace) -> list[Path]:
     found: list[Path] = []
-    venvs = [workspace / name for name in _VENVS]
-    for folder in dict.fromkeys(search_path()):
-        if folder.is_relative_to(workspace) and workspace != Path.home():
-            venvs.append(folder.parent)  # its links are the agent's to change
+    venvs = _venvs(workspace)
+    for folder in dict.fromkeys(map(workspace.in_copy, search_path())):
+        if folder.is_relative_to(workspace.top) and workspace.top != Path.home():
+            venvs.append(folder.parent)  # The agent can change its links, so they are not followed.
         elif not _is_system(folder):
             found += [*_installation(folder), *_linked_programs(folder)]
         elif folder.is_relative_to("/usr/local"):
             found += _linked_programs(folder)
     found += [path for venv in venvs for path in base_python(venv)]
-    cargo_settings = folder_from("CARGO_HOME", ".cargo") / "config.toml"
-    if not holds_credential(read_settings(cargo_settings)):
-        found.append(cargo_settings)
+    settings = (
+        folder_from("CARGO_HOME", ".cargo") / "config.toml",
+        *_parts(folder_from("XDG_CONFIG_HOME", ".config"), "go/env pnpm/rc pypoetry/config.toml"),
+        *_parts(Path.home(), ".m2/settings.xml .yarnrc .yarnrc.yml"),
+    )
+    found += [file for file in settings if not holds_credential(read_settings(file))]
     return list(dict.fromkeys(found))
 
 
@@ -151,9 +180,9 @@ def editable_sources(workspace: Path, module: str) -> Iterator[str]:
                         yield os.path.realpath(folder)
 
 
-def fingerprint(workspace: Path, settings: list[Path]) -> tuple[object, ...]:
+def fingerprint(workspace: Workspace, settings: list[Path]) -> tuple[object, ...]:
     """Changes when `toolchains` may have, or one of these files."""
-    venvs = [workspace / name / "pyvenv.cfg" for name in _VENVS]
+    venvs = [venv / "pyvenv.cfg" for venv in _venvs(workspace)]
     stamps: list[object] = [os.environ.get("PATH"), os.environ.get("HOME")]
     for path in (*os.get_exec_path(), *map(str, venvs + settings)):
         with suppress(OSError):
