@@ -8,10 +8,12 @@ from itertools import count, groupby
 import anyio
 
 from tui.runtime.agent import compaction
+from tui.runtime.agent.call_repair import repair
 from tui.runtime.agent.checks import Checks, request_to_fix
 from tui.runtime.agent.context_window import Window
 from tui.runtime.agent.history import History
 from tui.runtime.agent.repeats import Repeats
+from tui.runtime.agent.reply_markup import MarkupFilter
 from tui.runtime.agent.stream import StreamEmitter
 from tui.runtime.permissions.arguments import arguments_of
 from tui.runtime.permissions.broker import Broker
@@ -155,15 +157,17 @@ class Loop:
         messages, tools = self.history.messages, self._offered.specs
         effort = self.state.effort(self.agent)
         request = Request(self._system, messages, tools, longest, effort, schema)
+        markup = MarkupFilter(emitter, self._offered)
         try:
-            reply = await self.provider.complete(request, emitter)
+            reply = await self.provider.complete(request, markup)
         except BaseException:
             emitter.keep_partial()
             raise
         for notice in reply.notices:
             self.state.emit(events.Noticed(notice, "warning", self.agent.id))
-        emitter.finish(reply.message, reply.usage)
-        return reply.message
+        message = markup.finish(reply.message)
+        emitter.finish(message, reply.usage)
+        return replace(message, calls=tuple(repair(call, self._offered) for call in message.calls))
 
     async def _run_calls(self, calls: Sequence[ToolCall], repeats: Repeats) -> None:
         """Neighbouring reads run together; everything else runs in order."""

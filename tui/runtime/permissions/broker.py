@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
@@ -187,7 +188,9 @@ class Broker:
             return tool
         name = one_line(call.name, 80) or "A call with no name"
         if not any(tool.name == call.name for tool in offer.withheld):
-            raise Refusal(f"{name} is not one of the offered tools.")
+            nearest = get_close_matches(name.lower(), offer.names, n=1, cutoff=0.5)
+            hint = f" The nearest is {nearest[0]}." if nearest else ""
+            raise Refusal(f"{name} is not one of the offered tools.{hint}")
         if call.agent.is_subagent:
             raise Refusal(f"{name} is not offered to a subagent.")
         if self._state.mode == "plan":

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 BINARY_PROBE_BYTES = 8192
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # A source file has too few letters outside ASCII to tell these from Windows-1252, the commonest.
-_UNRELIABLE_GUESSES = (
-    *(f"iso{dash}8859-{part}" for dash in ("-", "") for part in range(1, 17)),
-    *(f"windows-{page}" for page in (1250, *range(1253, 1259))),
-    *(f"cp{page}" for page in (*range(720, 876), 37, 273, 424, 437, 500, 1006, 1026, 1125, 1258)),
-    *(f"mac{script}" for script in ("roman", "latin2", "iceland", "turkish", "greek", "cyrillic")),
-    *("cp1140", "hp-roman8", "ibm855", "johab", "koi8-t", "kz1048", "ptcp154", "tis-620"),
-)
+_UNRELIABLE_GUESSES = """cp037 cp273 cp424 cp437 cp500 cp720 cp737 cp775 cp850 cp852 cp856 cp857
+    cp858 cp860 cp861 cp862 cp863 cp864 cp865 cp869 cp874 cp875 cp1006 cp1026 cp1125 cp1140 cp1258
+    hp-roman8 ibm855 iso-8859-1 iso-8859-2 iso8859-3 iso8859-4 iso-8859-5 iso-8859-6 iso-8859-7
+    iso-8859-8 iso-8859-9 iso8859-10 iso-8859-13 iso8859-14 iso8859-15 iso8859-16 johab koi8-t
+    kz1048 maccyrillic macgreek maciceland maclatin2 macroman macturkish ptcp154 tis-620
+    windows-1250 windows-1253 windows-1254 windows-1255 windows-1256 windows-1257""".split()  # noqa: SIM905
 logging.getLogger("bs4").addHandler(logging.NullHandler())  # Its warnings would reach the screen.
 
 # Controls, bidi overrides, zero-width and tag characters, line separators and lone surrogates.
@@ -65,14 +64,12 @@ def decode_file(data: bytes, declared: str | None = None) -> Decoded:
     """Tries the declared charset, the byte-order mark, UTF-8, a guess, and then Windows-1252."""
     from bs4 import UnicodeDammit
 
-    known = [declared] if declared else []
-    found = UnicodeDammit(
-        data, known, user_encodings=["utf-8"], exclude_encodings=_UNRELIABLE_GUESSES
-    )
+    known, excluded = ([declared], ()) if declared else ([], _UNRELIABLE_GUESSES)
+    found = UnicodeDammit(data, known, user_encodings=["utf-8"], exclude_encodings=excluded)
     bom = data[: len(data) - len(found.detector.markup)]
     return Decoded(found.unicode_markup or "", found.original_encoding or "utf-8", bom)
 
 
 def decode(data: bytes, declared: str | None = None) -> str:
     """A document's text, with every line end made a line feed."""
-    return re.sub("\r\n?", "\n", decode_file(data, declared).text)
+    return decode_file(data, declared).text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,13 +1,14 @@
 """Mail in mbox files, Maildir folders, Apple Mail's .emlx, and .eml."""
 
-import email
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from email.errors import HeaderParseError
 from email.header import decode_header
 from email.message import Message
 from email.utils import mktime_tz, parsedate_tz
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 from typing import TextIO
@@ -16,7 +17,7 @@ from bs4 import BeautifulSoup
 
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.text import decode
-from tui.tools.connectors.store import Search, excerpt, fields, granted, page, serve
+from tui.tools.connectors.store import Hit, Search, excerpt, fields, granted, page, serve
 
 SEARCHED_BYTES = 2**20  # of each message; its text comes before its attachments
 READ_BYTES = 32 * 2**20
@@ -24,12 +25,14 @@ BLOCK_BYTES = 2**18
 _BOM = b"\xef\xbb\xbf"
 _LONE_CR = re.compile(rb"\r(?!\n)")
 _SEPARATOR = re.compile(rb"From .{0,400}\d\d:\d\d.{0,40}\d{4}|From \S*[ \r]*\n")
-# The bulk of a mailbox, and never read: a part's headers, then its base64 up to the next boundary.
-_ATTACHMENT = re.compile(
-    rb"(\nContent-Type: *(?:application|image|audio|video)/.*\n(?:[ \t]*\S.*\n){0,20}?\r?\n)"
-    rb"[A-Za-z0-9+/=\r\n]+(?=\n--|\Z)",
+_HEADER_BLOCK = re.compile(rb"(?:(?:[!-9;-~]+:|[ \t]|From )[^\n]*+(?:\n|\Z))*+")
+_FIELD = re.compile(
+    r"\n(From|To|Cc|Date|Subject|Content-(?:Type|Disposition|Transfer-Encoding)):[ \t]*"
+    r"(.*(?:\n[ \t].*)*)",
     re.IGNORECASE,
 )
+_PARAMETER = re.compile(r';\s*(\w+)\s*=\s*("[^"]*"|[^;\s]*)')
+MAX_NESTING = 50
 _HEADERS = ("From", "To", "Cc", "Date", "Subject")
 
 
@@ -65,19 +68,22 @@ def _messages(path: Path, most: int, start: int = 0) -> Iterator[tuple[int, byte
 
 def _bytes(text: str) -> bytes:
     """Of the same length as in the file, so that offsets hold."""
-    return _LONE_CR.sub(b"\n", text.encode("latin-1"))
+    data = text.encode("latin-1")
+    return _LONE_CR.sub(b"\n", data) if "\r" in text else data
 
 
 def _mbox(file: TextIO, most: int, start: int, offset: int) -> Iterator[tuple[int, bytes]]:
     """From `offset`, just after the separator at `start`, in blocks of whole lines."""
     message = bytearray()
     while block := _bytes(file.read(BLOCK_BYTES) + file.readline(BLOCK_BYTES)):
-        taken = 0
-        for found in re.finditer(rb"\nFrom [^\n]*(?=\n)", b"\n" + block):
-            if _SEPARATOR.match(block, found.start(), found.end()):
-                message += block[taken : found.start()]
+        taken, at = 0, -1
+        while (at := block.find(b"From ", at + 1)) >= 0:
+            starts_line = at == 0 or block[at - 1] == ord("\n")
+            end = block.find(b"\n", at) + 1 if starts_line else 0
+            if end and _SEPARATOR.match(block, at, end):
+                message += block[taken:at]
                 yield start, _unescaped(message[:most])
-                message, start, taken = bytearray(), offset + found.start(), found.end()
+                message, start, taken = bytearray(), offset + at, end
         message += block[taken:]
         del message[most:]
         offset += len(block)
@@ -85,11 +91,79 @@ def _mbox(file: TextIO, most: int, start: int, offset: int) -> Iterator[tuple[in
 
 
 def _unescaped(message: bytearray) -> bytes:
-    return re.sub(rb"\n>(>*From )", rb"\n\1", bytes(message))
+    data = bytes(message)
+    return re.sub(rb"\n>(>*From )", rb"\n\1", data) if b">From " in data else data
 
 
-def _header(message: Message, name: str) -> str:
-    raw = next((v for k, v in message.raw_items() if k.lower() == name.lower()), "")
+@dataclass
+class _Part:
+    """One part of a MIME message.
+
+    The `email` package decodes its body and its file name. That package's parser is not used,
+    because it goes through every attachment a line at a time.
+    """
+
+    headers: dict[str, str]  # The names are in lower case.
+    kind: str
+    body: bytes
+    inner: list["_Part"]
+
+    @classmethod
+    def parse(cls, raw: bytes, depth: int = 0, usual_kind: str = "text/plain") -> "_Part":
+        if depth > MAX_NESTING:
+            raise KodaError("its parts are nested too deeply")
+        end = block.end() if (block := _HEADER_BLOCK.match(raw)) else 0
+        found = _FIELD.findall("\n" + raw[:end].decode("ascii", "surrogateescape"))
+        headers = {name.lower(): value.strip() for name, value in reversed(found)}
+        kind = headers.get("content-type", "").partition(";")[0].strip().lower()
+        part = cls(headers, kind if "/" in kind else usual_kind, raw[end:], [])
+        if part.kind == "message/rfc822":
+            part.inner = [cls.parse(part.body.lstrip(), depth + 1)]
+        elif kind.startswith("multipart/") and (boundary := part.parameter("boundary")):
+            usual = "message/rfc822" if kind == "multipart/digest" else "text/plain"
+            part.inner = [cls.parse(raw, depth + 1, usual) for raw in _pieces(part.body, boundary)]
+        return part
+
+    def parameter(self, name: str) -> str | None:
+        found = _PARAMETER.findall(self.headers.get("content-type", ""))
+        return next((value.strip('"') for key, value in found if key.lower() == name), None)
+
+    def as_message(self, *names: str) -> Message:
+        message = Message()
+        for name in self.headers.keys() & names:
+            message.set_raw(name, self.headers[name])
+        return message
+
+    @property
+    def file_name(self) -> str | None:
+        names = ("content-disposition", "content-type")
+        is_named = (
+            "name" in (self.headers.get(names[0], "") + self.headers.get(names[1], "")).lower()
+        )
+        return self.as_message(*names).get_filename() if is_named else None
+
+    def file_names(self) -> list[str]:
+        own = [name] if (name := self.file_name) else []
+        return own + [name for part in self.inner for name in part.file_names()]
+
+
+def _pieces(body: bytes, boundary: str) -> list[bytes]:
+    """What lies between the boundary lines of a multipart body."""
+    mark = b"\n--" + boundary.encode("ascii", "replace")
+    pieces: list[list[bytes]] = [[]]  # The first is the preamble.
+    for piece in (b"\n" + body).split(mark)[1:]:
+        line, _, rest = piece.partition(b"\n")
+        if line.rstrip() == b"--":
+            break
+        if line.strip():  # This is a longer boundary that begins alike.
+            pieces[-1].append(piece)
+        else:
+            pieces.append([rest])
+    return [mark.join(piece) for piece in pieces[1:]]
+
+
+def _header(message: _Part, name: str) -> str:
+    raw = message.headers.get(name.lower(), "")
     return _words(raw if raw.isascii() else decode(raw.encode(errors="surrogateescape")))
 
 
@@ -102,14 +176,18 @@ def _words(value: str) -> str:
             return "".join(decode(p, c) if isinstance(p, bytes) else p for p, c in parts)
         return run[0]
 
+    if "=?" not in value:
+        return " ".join(value.split())
     word = r"=\?[^?\s]+\?[bBqQ]\?[^?]*\?="
     return " ".join(re.sub(rf"{word}(?:\s*{word})*", decoded, value).split())
 
 
-def _text(part: Message) -> str:
-    payload = part.get_payload(decode=True)
-    text = decode(payload, part.get_content_charset()) if isinstance(payload, bytes) else ""
-    if part.get_content_subtype() != "html":
+def _text(part: _Part) -> str:
+    message = part.as_message("content-transfer-encoding")
+    message.set_payload(part.body.lstrip(b"\r\n").decode("ascii", "surrogateescape"))
+    payload = message.get_payload(decode=True)
+    text = decode(payload, part.parameter("charset")) if isinstance(payload, bytes) else ""
+    if part.kind != "text/html":
         return text.strip()
     soup = BeautifulSoup(f"<html>{text}", "lxml")
     for tag in soup(("p", "br", "div", "tr", "td", "li", "h1", "h2", "h3")):
@@ -117,20 +195,17 @@ def _text(part: Message) -> str:
     return re.sub(r"\s*\n\s*", "\n", soup.get_text()).strip()
 
 
-def _body(part: Message) -> str:
-    if not part.is_multipart():
-        is_body = part.get_content_maintype() == "text" and not part.get_filename()
-        return _text(part) if is_body else ""
-    inner = [each for each in part.get_payload() if isinstance(each, Message)]
-    bodies = filter(None, map(_body, inner))
-    return next(bodies, "") if part.get_content_subtype() == "alternative" else "\n\n".join(bodies)
+def _body(part: _Part) -> str:
+    if not part.inner:
+        return _text(part) if part.kind.startswith("text/") and not part.file_name else ""
+    bodies = filter(None, map(_body, part.inner))
+    return next(bodies, "") if part.kind == "multipart/alternative" else "\n\n".join(bodies)
 
 
 def _details(raw: bytes) -> tuple[dict[str, str], str]:
-    message = email.message_from_bytes(_ATTACHMENT.sub(rb"\1", raw))
+    message = _Part.parse(raw)
     details = {name: _header(message, name) for name in _HEADERS}
-    names = (part.get_filename() for part in message.walk())
-    details["Attachments"] = ", ".join(_words(name) for name in names if name)
+    details["Attachments"] = ", ".join(map(_words, message.file_names()))
     return details, _body(message)
 
 
@@ -145,7 +220,11 @@ def search_mail(query: str = "", limit: int = 20) -> str:
     """Find the user's mail with every word of the query in its headers or text, newest first."""
     search = Search(granted(), query, limit)
 
-    def look(file_id: str, path: Path) -> Iterator[tuple[float, str]]:
+    def summary(details: dict[str, str], body: str, mail_id: str) -> str:
+        brief = [(name, details[name]) for name in ("From", "Date", "Subject")]
+        return fields(*brief, ("Text", excerpt(body, search.words)), ("id", mail_id))
+
+    def look(file_id: str, path: Path) -> Iterator[Hit]:
         for offset, raw in _messages(path, SEARCHED_BYTES):
             try:
                 details, body = _details(raw)
@@ -153,9 +232,10 @@ def search_mail(query: str = "", limit: int = 20) -> str:
                 search.skip(f"the message at byte {offset} of {path}", error)
                 continue
             if search.matches("\n".join([*details.values(), body])):
-                brief = [(name, details[name]) for name in ("From", "Date", "Subject")]
-                text = ("Text", excerpt(body, search.words))
-                yield -_sent(details["Date"]), fields(*brief, text, ("id", f"{file_id}#{offset}"))
+                yield (
+                    -_sent(details["Date"]),
+                    partial(summary, details, body, f"{file_id}#{offset}"),
+                )
 
     return search.run(_is_mail, look)
 

@@ -23,12 +23,17 @@ NO_SUCH_ID = "There is nothing with that id. Take one from a search."
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
 T = TypeVar("T")
+# A match's rank and its text. A text that is costly to make is given as a function.
+Hit = tuple[Any, str | Callable[[], str]]
 
 
 def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
-    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
+    text = unicodedata.normalize("NFKD", text)
+    while accent := _ACCENTS.search(text):  # A text has few kinds, so this beats `sub`.
+        text = text.replace(accent[0], "")
+    return text.casefold()
 
 
 def read_bytes(path: Path) -> bytes:
@@ -124,7 +129,7 @@ class Search:
             self._notes.append(f"Skipped {what}: {explain(error)[:200]}")
 
     def run(
-        self, wanted: Callable[[Path], bool], look: Callable[[str, Path], Iterable[tuple[Any, str]]]
+        self, wanted: Callable[[Path], bool], look: Callable[[str, Path], Iterable[Hit]]
     ) -> str:
         """`look` yields (rank, text) for each match in a file. The lowest ranks are shown."""
         best = heapq.nsmallest(self._limit, self._everything(wanted, look), key=lambda hit: hit[0])
@@ -133,11 +138,12 @@ class Search:
             count += f"; these are the first {len(best)}. Add words, or raise limit"
         if self._faults > MAX_PROBLEMS_NAMED:
             self._notes.append(f"Skipped {self._faults - MAX_PROBLEMS_NAMED} more.")
-        return "\n\n".join([f"{count}.", *(text for _, text in best), *self._notes])
+        texts = (text if isinstance(text, str) else text() for _, text in best)
+        return "\n\n".join([f"{count}.", *texts, *self._notes])
 
     def _everything(
-        self, wanted: Callable[[Path], bool], look: Callable[[str, Path], Iterable[tuple[Any, str]]]
-    ) -> Iterator[tuple[Any, str]]:
+        self, wanted: Callable[[Path], bool], look: Callable[[str, Path], Iterable[Hit]]
+    ) -> Iterator[Hit]:
         for file_id, path in self._store.files(wanted, lambda error: self.skip("a folder", error)):
             try:
                 for hit in look(file_id, path):

@@ -15,7 +15,7 @@ WRITES = {"asks": "yes", "summary": lambda arguments: str(arguments.get("path", 
 FILE_TOOLS = (
     builtin(
         "read_file",
-        "Read a file: text with line numbers, an image, a notebook, or a PDF by page.",
+        "Read text, an image, a notebook or a PDF.",
         reading.ReadArguments,
         reading.prepare_read,
         **READS,
@@ -30,7 +30,7 @@ FILE_TOOLS = (
     ),
     builtin(
         "write_file",
-        "Create a file, or replace one that you have read.",
+        "Create a file, or replace one you have read.",
         writing.WriteArguments,
         writing.prepare_write,
         **WRITES,
@@ -38,7 +38,7 @@ FILE_TOOLS = (
     builtin(
         "edit_file",
         "Replace exact text in a file. old must match once, unless replace_all. "
-        "For several changes, give edits.",
+        "edits: several at once.",
         writing.EditArguments,
         writing.prepare_edit,
         **WRITES,

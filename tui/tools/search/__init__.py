@@ -21,7 +21,7 @@ SEARCH_TOOLS = (
     ),
     builtin(
         "search",
-        "Search file contents by regex. context: lines around each match.",
+        "Search file contents by regex. context: lines around.",
         SearchArguments,
         prepare_search,
         summary=summarise,
