@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal
 import anyio
 from anyio import to_thread
 
+from tui.runtime.agent.context_window import ContextReport as ContextReport
 from tui.runtime.config.models import Config as Config
 from tui.runtime.config.models import Grant as Grant
 from tui.runtime.config.presets import header_variables, key_variables
@@ -24,13 +25,17 @@ from tui.runtime.inventory import inventory
 from tui.runtime.permissions import rules_in_force
 from tui.runtime.permissions.rules_in_force import Permission as Permission
 from tui.runtime.protocol import commands, events
-from tui.runtime.protocol.agents import MAIN, Agent, Role
+from tui.runtime.protocol.agents import MAIN, Agent, Effort, Role
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.instructions import PromptCommand, Resource
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.options import Options
 from tui.runtime.protocol.questions import Answer, Ask, Question
 from tui.runtime.protocol.results import FileVersions
+from tui.runtime.providers.discovery import Found as Found
+from tui.runtime.providers.menu import ModelMenu
+from tui.runtime.providers.menu import NewServer as NewServer
+from tui.runtime.providers.selection import effort_in_use
 from tui.runtime.runtime import Runtime
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.storage import session_file
@@ -247,8 +252,13 @@ class Koda:
     def prompts(self) -> list[events.PromptSubmitted]:
         return self._session.conversation.prompts()
 
-    def context_parts(self) -> list[tuple[str, int]]:
-        return self._session.context_parts()
+    def context(self) -> ContextReport:
+        return self._session.context(self.instruction_files())
+
+    async def learn_window(self) -> None:
+        """Asks the model's server for its limits, which otherwise waits for the first prompt."""
+        if self._session.loop:
+            await self._session.loop.learn_window()
 
     async def export(self, path: Path | None = None) -> Path:
         return await self._session.export(path)
@@ -340,6 +350,15 @@ class Koda:
     def model_name(self) -> str:
         """As `--model` takes it."""
         return self._session.models.name(self._session.agent.role.model) or ""
+
+    @property
+    def models(self) -> ModelMenu:
+        return ModelMenu(self.store)
+
+    def effort_for(self, wanted: Effort) -> Effort | None:
+        """The level that the model in use would get. None if it has no such control."""
+        loop = self._session.loop
+        return effort_in_use(loop.provider, wanted) if loop else None
 
     async def model_names(self) -> list[str]:
         """Those that can be used now. No local port is tried, and no hosted service."""

@@ -21,6 +21,7 @@ APIS = {  # by the end of the path
     "/v1/messages": "anthropic",
     ":streamRawPredict": "anthropic",
     "/api/chat": "ollama",
+    ":streamGenerateContent": "gemini",  # only a gateway speaks it, so its replies must be raw
 }
 
 
@@ -145,6 +146,7 @@ class ScriptedModel:
         self.requests: list[Received] = []
         self.rejections: list[str] = []
         self.pages = {"/v1/models": {"object": "list", "data": [{"id": "scripted"}]}}
+        self.checks = True  # whether it rejects what the real services would
         self.prefixes = ("/v1/", "/api/")  # where it takes completions
         self.visits = []  # (path, headers) of everything but completions
         self.closing = threading.Event()
@@ -184,7 +186,8 @@ class ScriptedModel:
             self.requests.append(request)
             number = len(self.requests)
             try:
-                model_rules.check(request)
+                if self.checks:
+                    model_rules.check(request)
             except model_rules.Rejected as fault:
                 self.rejections.append(str(fault))
                 return fail(400, str(fault), type="invalid_request_error")

@@ -181,7 +181,7 @@ def _anthropic(request):
         turn = []
         for message in request.messages:
             kind = message["content"][0]["type"]
-            turn = [] if (message["role"], kind) == ("user", "text") else [*turn, kind]
+            turn = [] if message["role"] == "user" and kind != "tool_result" else [*turn, kind]
         need(not turn or "thinking" in turn[0], f"Expected `thinking`, but found `{turn[:1]}`")
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from tui.runtime.agent import subagents
-from tui.runtime.agent.context_window import MAX_RESULT_CHARS
+from tui.runtime.agent.context_window import MAX_RESULT_CHARS, ContextReport, Window, context_report
 from tui.runtime.agent.conversation import Conversation
 from tui.runtime.agent.history import as_told, breakdown
 from tui.runtime.agent.loop import Loop
@@ -377,10 +377,14 @@ class Session:
     def prompts(self) -> list[events.PromptSubmitted]:
         return self.conversation.prompts()
 
-    def context_parts(self) -> list[tuple[str, int]]:
+    def context(self, files: Sequence[tuple[str, str]]) -> ContextReport:
         offer = self.offer()
         system = self.state.system_prompt(self.agent, offer)
-        return breakdown(system, offer.tools, self.conversation.history.messages)
+        conversation = self.conversation
+        history = conversation.history
+        parts = breakdown(system, offer.tools, history.messages)
+        window = self.loop.window if self.loop else Window(history)
+        return context_report(parts, files, window, history, conversation.events, conversation.cost)
 
     async def export(self, path: Path | None = None) -> Path:
         name = self.conversation.file.id

@@ -95,7 +95,7 @@ async def test_context_says_what_fills_the_window(koda, project):
     (project / "a").write_text("text\n" * 2000)
     agent = await koda()
     await agent.call("read_file", path="a")
-    parts = dict(agent.koda.context_parts())
+    parts = dict(agent.koda.context().parts)
     assert max(parts, key=parts.get) == "Tool results"
     assert 0.7 < sum(parts.values()) / agent.runtime.status.tokens < 1.3
 

@@ -28,9 +28,9 @@ async def provider(server, monkeypatch):
 
     def make(api="chat", model=None, price=None, **settings):
         config = Config(
-            **{"base_url": server.url, "api": api.replace("ollama", "chat"), **settings}
+            **{"base_url": server.url, "api": api and api.replace("ollama", "chat"), **settings}
         )
-        endpoint = replace(configured(config), api=api)
+        endpoint = replace(configured(config), api=api or "chat")
         made.append(RemoteProvider(endpoint, model or MODELS[api], price, config.max_output_tokens))
         return made[-1]
 

@@ -5,9 +5,9 @@ import asyncio
 from tests.support.model import call, say
 from tests.support.views import closed
 from tui.runtime.protocol import events
+from tui.runtime.providers import menu
 from tui.runtime.providers.discovery import Found
 from tui.screens.dialogs import key_queue
-from tui.screens.views import model as model_view
 
 ECHO = '[[tools]]\nname = "shout"\ndescription = "Echo."\ncommand = "echo {word}"\nargs = ["word"]'
 
@@ -45,7 +45,7 @@ async def test_enter_waits_for_a_list_that_is_still_loading(console, monkeypatch
         await asyncio.sleep(0.2)
         return [Found("Your server", "at here", ("scripted", "another"))]
 
-    monkeypatch.setattr(model_view, "discover", slowly)
+    monkeypatch.setattr(menu, "discover", slowly)
     monkeypatch.setattr(key_queue, "PATIENCE_S", 60)
     ui = await console()
     await ui.type("/model\ranoth\r")
@@ -53,7 +53,7 @@ async def test_enter_waits_for_a_list_that_is_still_loading(console, monkeypatch
 
 
 async def test_a_list_that_never_loads_does_not_keep_the_keys(console, monkeypatch):
-    monkeypatch.setattr(model_view, "discover", lambda *_, **__: asyncio.Event().wait())
+    monkeypatch.setattr(menu, "discover", lambda *_, **__: asyncio.Event().wait())
     monkeypatch.setattr(key_queue, "PATIENCE_S", 0.05)
     ui = await console()
     await ui.type("/model\r\r")

@@ -3,12 +3,12 @@ from functools import partial
 
 import pytest
 
-from tui.screens.views import model
+from tui.runtime.providers.local import catalog
 
 
 @pytest.fixture(autouse=True)
 def same_built_in_model(monkeypatch):
-    monkeypatch.setattr(model.catalog, "describe", lambda: "Qwen3.5-4B, 2.7 GB to download")
+    monkeypatch.setattr(catalog, "describe", lambda: "Qwen3.5-4B, 2.7 GB to download")
 
 
 @pytest.fixture

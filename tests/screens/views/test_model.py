@@ -9,8 +9,8 @@ from tests.support.views import MARKUP, closed, in_every_look, opened, row, surv
 from tui.runtime.config.presets import PRESETS
 from tui.runtime.protocol import events
 from tui.runtime.protocol.commands import SetModel
+from tui.runtime.providers import menu
 from tui.runtime.providers.discovery import Found
-from tui.screens.views import model as model_view
 
 UNSET = {"model": None, "base_url": None}
 FOUND = [
@@ -39,7 +39,7 @@ def found(monkeypatch):
     async def discover(*_, **__):
         return FOUND
 
-    monkeypatch.setattr(model_view, "discover", discover)
+    monkeypatch.setattr(menu, "discover", discover)
 
 
 async def test_the_first_run_shows_what_was_found(console, found, snapshot):
@@ -191,3 +191,13 @@ async def test_model_with_a_name_switches_at_once(small):
     await ui.submit("/model " + "x" * 301)
     await ui.see("at most 300 characters")
     assert ui.all(events.StatusChanged)[-1].model == "other"
+
+
+async def test_beside_a_given_server_no_other_port_is_tried_until_asked(small, presets):
+    with ScriptedModel() as other:
+        presets["vllm"] = replace(PRESETS["vllm"], url=other.url)
+        ui = await opened(await small(), "/model", "Look for servers")
+        await ui.gone("Asking each")
+        assert not other.visits
+        await ui.press("ctrl+end", "enter")
+        await ui.see("vllm:scripted")

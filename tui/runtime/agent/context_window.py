@@ -1,9 +1,12 @@
 """How much of a model's context window is taken, and how much is left."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tui.runtime.agent.history import BYTES_PER_TOKEN, History, tokens_in, tokens_of_tools
-from tui.runtime.protocol.messages import ToolSpec
+from tui.runtime.protocol import events
+from tui.runtime.protocol.messages import AssistantMessage, ToolSpec
 
 ASSUMED_SIZE = 128_000
 COMPACT_AT = 0.8
@@ -51,3 +54,47 @@ class Window:
         """Characters for each of this many results."""
         share = int(self.room * BYTES_PER_TOKEN / 3 / calls)
         return max(min(share, MAX_RESULT_CHARS), MIN_RESULT_CHARS)
+
+
+@dataclass(frozen=True)
+class ContextReport:
+    """What `/context` shows. Sizes are in tokens."""
+
+    parts: Sequence[tuple[str, int]]
+    instruction_files: Sequence[tuple[str, int]] = ()
+    size: int | None = None
+    compacts_at: int = 0
+    cost: float | None = None
+    prompt_tokens: int = 0  # of all the session's requests together
+    cached_tokens: int = 0  # those of them that the service read from its cache
+    hidden: Sequence[events.ResultsHidden] = ()
+    compactions: Sequence[events.Compacted] = ()
+    dropped_replies: int = 0  # by the latest compaction
+    dropped_calls: Sequence[tuple[str, int]] = ()  # by the latest compaction, for each tool
+
+
+def context_report(
+    parts: Sequence[tuple[str, int]],
+    instruction_files: Sequence[tuple[str, str]],
+    window: Window,
+    history: History,
+    past: Sequence[events.Stored],
+    cost: float | None,
+) -> ContextReport:
+    requests = (one for one in past if isinstance(one, events.ReplyFinished | events.Compacted))
+    usages = [request.usage for request in requests if request.usage]
+    own = [event for event in past if events.agent_of(event) == history.agent_id]
+    dropped = [one for one in history.summarised if isinstance(one, AssistantMessage)]
+    return ContextReport(
+        parts,
+        [(path, tokens_in(text)) for path, text in instruction_files],
+        window.size,
+        window.compacts_at,
+        cost,
+        sum(usage.input_tokens for usage in usages),
+        sum(usage.cached_tokens for usage in usages),
+        [event for event in own if isinstance(event, events.ResultsHidden)],
+        [event for event in own if isinstance(event, events.Compacted)],
+        len(dropped),
+        Counter(call.name for reply in dropped for call in reply.calls).most_common(),
+    )

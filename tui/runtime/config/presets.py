@@ -48,7 +48,7 @@ PRESETS = {
         ("ANTHROPIC_API_KEY",),
         "ANTHROPIC_BASE_URL",
         serves=r"claude-",
-        models=("claude-sonnet-5-6", "claude-opus-5-6", "claude-haiku-5-5"),
+        models=("claude-sonnet-5-6", "claude-opus-5-6", "claude-haiku-5-5", "claude-fable-5-2"),
         token_variable="ANTHROPIC_AUTH_TOKEN",
         headers_variable="ANTHROPIC_CUSTOM_HEADERS",
     ),

@@ -74,8 +74,7 @@ async def discover(
 
 async def known_models(config: Config) -> list[str]:
     """The models of the user's own servers, and of the services that have a key."""
-    hosted = {name: preset for name, preset in PRESETS.items() if preset.url.startswith("https:")}
-    return [name for found in await discover(config, presets=hosted) for name in found.models]
+    return [name for found in await discover(config, local_ports=False) for name in found.models]
 
 
 def _candidates(config: Config, presets: Mapping[str, Preset]) -> list[_Candidate]:

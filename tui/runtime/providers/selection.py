@@ -1,6 +1,8 @@
 """Which model a session uses, and the providers that the sessions of one process share."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, runtime_checkable
@@ -9,6 +11,7 @@ from anyio import to_thread
 
 from tui.runtime.config.layers import OF_ONE_ENDPOINT, names_its_provider
 from tui.runtime.config.models import Config
+from tui.runtime.config.presets import PRESETS
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.questions import Answer, Ask, Question
@@ -21,6 +24,8 @@ NO_MODEL = (
     "No model is set up. Run koda once to choose one, set a provider's key such as "
     "ANTHROPIC_API_KEY, or pass --model (with --base-url for your own server)."
 )
+_CLAUDE_WISH = re.compile(r"~(sonnet|opus|haiku|fable|claude-[\w.-]+)")
+_FAMILIES = {name.split("-")[1]: name for name in PRESETS["anthropic"].models}
 
 
 @runtime_checkable
@@ -108,12 +113,26 @@ class ModelChoice:
         self._made_with = _model_settings(store.config)
 
     def provider(self, name: str) -> Provider:
+        name = self._for_role(name) or ""
         if name not in self._open:
             self._open[name] = self._pool.acquire(self._store.config, name, self._ask)
         return self._open[name]
 
     def name(self, of_role: str | None) -> str | None:
-        return self._chosen or of_role or self._store.config.model
+        return self._chosen or self._for_role(of_role) or self._store.config.model
+
+    def _for_role(self, name: str | None) -> str | None:
+        """A role from Claude Code asks for "~haiku" or the like, which never changes provider."""
+        if not (wish := _CLAUDE_WISH.fullmatch(name or "")):
+            return name
+        config = self._store.config
+        current = self._chosen or config.model
+        with suppress(ConfigError):
+            if current and not is_built_in(config, current):
+                endpoint, served = resolve(config, current)
+                if endpoint.service == "anthropic":
+                    return current.removesuffix(served) + _FAMILIES.get(wish[1], wish[1])
+        return current
 
     def current(self, of_role: str | None) -> Provider | None:
         name = self.name(of_role)

@@ -60,11 +60,11 @@ def _tools(chat: Chat, _: str) -> None:
 
 
 def _model(chat: Chat, name: str) -> None:
-    from tui.screens.views.model import ModelScreen, fault_of
+    from tui.screens.views.model import ModelScreen
 
     if not name or "://" in name:
         chat.show(ModelScreen(chat.koda, chat.keys, name))
-    elif fault := fault_of(chat.koda.config, name):
+    elif fault := chat.koda.models.fault_of(name):
         raise KodaError(fault)
     else:
         chat.send(commands.SetModel(name))
@@ -84,6 +84,15 @@ def _sessions(chat: Chat, _: str) -> None:
             chat.send(commands.OpenSession(chosen))
 
     chat.show(SessionsScreen(chat.koda), resume)
+
+
+def _effort(chat: Chat, level: str) -> None:
+    from tui.screens.views.effort import EffortScreen, set_effort
+
+    if level:
+        set_effort(chat.koda, level)
+    else:
+        chat.show(EffortScreen(chat.koda))
 
 
 def _context(chat: Chat, _: str) -> None:
@@ -210,6 +219,7 @@ COMMANDS = (
     Slash("export", "Save the conversation as Markdown", _export, "[file]"),
     Slash("tools", "List the tools and who gets them; try your own", _tools),
     Slash("model", "List the models, or switch to one", _model, "[name]"),
+    Slash("effort", "Set how hard the model thinks", _effort, "[level]"),
     Slash("mcp", "Manage MCP servers and their grants", _mcp),
     Slash("sessions", "Search, resume or delete earlier conversations", _sessions),
     Slash(

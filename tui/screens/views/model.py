@@ -1,24 +1,15 @@
 """Choosing a model: the first run, and /model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 
-from anyio import to_thread
-from pydantic import ValidationError
 from textual.binding import Binding
 from textual.content import Content
 from textual.widgets import Input
 
-from tui.api import Koda
-from tui.runtime.config.models import Config
-from tui.runtime.config.parse import describe as describe_fault
+from tui.api import Found, Koda, NewServer
 from tui.runtime.protocol.commands import SetModel
-from tui.runtime.protocol.messages import Json
-from tui.runtime.providers.discovery import MAX_NAME_CHARS, Found, discover
-from tui.runtime.providers.endpoints import configured, is_built_in, resolve
-from tui.runtime.providers.local import catalog
-from tui.runtime.util.errors import ConfigError, KodaError, explain
-from tui.runtime.workspace.workspace import shorten_home
+from tui.runtime.util.errors import KodaError, explain
 from tui.screens.dialogs.forms import FormScreen
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, paragraph
@@ -26,60 +17,12 @@ from tui.widgets.keys import Keys
 from tui.widgets.strips.strip import MUTED
 
 BUILT_IN = "local"
-_OWN_SERVER = ""  # no model has this name
+_OWN_SERVER, _LOOK_HERE = "", " "  # no model has these names
 _SERVER_FIELDS = {
     "base_url": ("Address", "Like http://localhost:8000/v1"),
     "api_key_env": ("Key variable", "The environment variable that holds its key, if it has one."),
     "model": ("Model", "Leave it empty to choose from those that the server lists."),
 }
-
-
-@dataclass(frozen=True)
-class Server:
-    """The user's own, which is not in the configuration yet."""
-
-    config: Config
-    found: Found
-
-
-async def _ask_server(values: Json) -> Server:
-    try:
-        config = Config.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        label = _SERVER_FIELDS[str(fault["loc"][0])][0]
-        raise KodaError(f"{label}: {describe_fault(fault)}") from None
-    address = configured(config).address
-    if config.model:
-        return Server(config, Found("Your server", f"at {address}", (config.model,)))
-    if found := await discover(config, list_hosted=True, presets={}):
-        return Server(config, found[0])
-    raise KodaError(f"{address} lists no models. Check the address and the key, or name the model.")
-
-
-def fault_of(config: Config, name: str) -> str:
-    """Why this name leads to no model, or nothing."""
-    if len(name) > MAX_NAME_CHARS:
-        return f"A model's name has at most {MAX_NAME_CHARS} characters."
-    try:
-        if not is_built_in(config, name):
-            resolve(config, name)
-    except ConfigError as error:
-        return str(error)
-    return ""
-
-
-def _same_model(config: Config, name: str, other: str | None) -> bool:
-    """One model has several names, with and without its provider, and a name several servers."""
-    if not name or not other or name == other:
-        return name == other
-    if not (name.endswith(other) or other.endswith(name)):
-        return False
-    try:
-        (here, model), (there, other_model) = resolve(config, name), resolve(config, other)
-    except ConfigError:
-        return False
-    return (here.url, model) == (there.url, other_model)
 
 
 class ModelScreen(Table[str]):
@@ -89,11 +32,12 @@ class ModelScreen(Table[str]):
     BINDINGS = [Binding("ctrl+s", "save", show=False)]
 
     def __init__(self, koda: Koda, keys: Keys, typed: str = "") -> None:
-        self._koda, self._keys = koda, keys
+        self._koda, self._keys, self._menu = koda, keys, koda.models
+        self._local_ports = not self._menu.has_own_server  # others are tried only on request
         self._in_use = koda.status.model  # as its server names it
         self._first = not self._in_use
         self._found: list[Found] | None = None  # None while koda looks
-        self._server: Server | None = None
+        self._server: NewServer | None = None
         self._built_in = ""
         self._listing = False
         hints = [("Enter", "switch"), ("Ctrl+S", "switch and save as the default")]
@@ -104,16 +48,16 @@ class ModelScreen(Table[str]):
         self.search.value = typed
 
     def on_mount(self) -> None:
-        self.run_worker(self._look())
+        self.run_worker(self._look(), exclusive=True)
 
     async def _look(self) -> None:
-        self._built_in = await to_thread.run_sync(catalog.describe)
-        self._found = await discover(self._koda.config, list_hosted=False)
+        self._built_in = await self._menu.describe_built_in()
+        self._found = await self._menu.find(list_hosted=False, local_ports=self._local_ports)
         self._start = next((i.value for i in self._known() if self._is_in_use(i.value)), None)
         self._listing = not self._first
         self.redraw()
         if self._listing:  # slower, as it goes out to each service
-            self._found = await discover(self._koda.config, list_hosted=True)
+            self._found = await self._menu.find(list_hosted=True, local_ports=self._local_ports)
             self._listing = False
             self.redraw()
 
@@ -153,34 +97,35 @@ class ModelScreen(Table[str]):
             "Any server that speaks the OpenAI or the Anthropic API. Enter asks for its address."
         )
         yield self._item(_OWN_SERVER, "", "by its address", about)
+        if not self._local_ports:
+            about = "Tries the usual ports of Ollama, LM Studio, llama.cpp and vLLM."
+            yield self._item(_LOOK_HERE, "", "on this machine", about)
 
     def _item(self, name: str, source: str, more: str, about: str, typed: str = "") -> Item[str]:
-        config = self._koda.config
         marks = {
             "in use": self._is_in_use(name),
-            "default": _same_model(config, name, config.model),
+            "default": self._menu.is_same(name, self._menu.default),
         }
         shown_marks = () if self._first or self._server else filter(marks.get, marks)
         parts = [cell(mark, "$text-success") for mark in shown_marks]
         parts += filter(None, (cell(source), cell(more, MUTED)))
-        shown = cell(name) if name else cell("Your own server…", "$text-primary")
+        action = {_OWN_SERVER: "Your own server…", _LOOK_HERE: "Look for servers…"}.get(name)
+        shown = cell(action, "$text-primary") if action else cell(name)
         cells = (shown, Content.styled(" · ", MUTED).join(parts))
         return Item(name, cells=cells, detail=about, keywords=typed)
 
     def _is_in_use(self, name: str) -> bool:
         if name == BUILT_IN:
             return self._koda.is_constrained
-        session = self._koda.runtime.session
-        in_use = session.models.name(session.agent.role.model)
-        return _same_model(self._koda.config, name, in_use)
+        return self._menu.is_same(name, self._koda.model_name or None)
 
     def note(self) -> list[Content]:
-        store, rows = self._koda.store, []
-        if self._first and (named := store.config.model) and not self._server:
-            rows = paragraph(fault_of(store.config, named), self.room, "$text-error")
+        rows = []
+        if self._first and (named := self._menu.default) and not self._server:
+            rows = paragraph(self._menu.fault_of(named), self.room, "$text-error")
         if self._first or self._server:
-            text = f"The choice is saved in {shorten_home(store.user_file)}. /model changes it."
-            if self._found == [] and not self._server:
+            text = f"The choice is saved in {self._menu.saved_in}. /model changes it."
+            if self._found == [] and self._local_ports and not self._server:
                 text = f"No key, such as ANTHROPIC_API_KEY, and no running server was found. {text}"
             return rows + paragraph(text, self.room, MUTED)
         return [cell("Asking each provider for its models…", MUTED)] if self._listing else []
@@ -188,9 +133,13 @@ class ModelScreen(Table[str]):
     def choose(self, item: Item[str], *, save: bool = False) -> None:
         if item.value == _OWN_SERVER:
             self._open_server_form()
+        elif item.value == _LOOK_HERE:
+            self._local_ports, self._found, self.search.value = True, None, ""
+            self.redraw()
+            self.run_worker(self._look(), exclusive=True)
         elif self._server:
             self.run_worker(self._use_server(self._server, item.value), exclusive=True)
-        elif fault := fault_of(self._koda.config, item.value):
+        elif fault := self._menu.fault_of(item.value):
             self.notify(fault, severity="error")
         else:
             self._koda.send(SetModel(item.value, save or self._first))
@@ -205,10 +154,12 @@ class ModelScreen(Table[str]):
         if "://" in self.search.value:
             fields["base_url"]["default"] = self.search.value.strip()
         schema = {"properties": fields, "required": ["base_url"]}
-        form = FormScreen("Your own server", "", schema, _ask_server, self._keys)
+        labels = {name: label for name, (label, _) in _SERVER_FIELDS.items()}
+        check = partial(self._menu.try_server, labels=labels)
+        form = FormScreen("Your own server", "", schema, check, self._keys)
         self.app.push_screen(form, self._show_server)
 
-    def _show_server(self, server: Server | None) -> None:
+    def _show_server(self, server: NewServer | None) -> None:
         if server:
             self._server, self.search.value = server, ""
             self.hints = [("Enter", "choose")]
@@ -216,18 +167,13 @@ class ModelScreen(Table[str]):
             if server.config.model:
                 self.run_worker(self._use_server(server, server.config.model), exclusive=True)
 
-    async def _use_server(self, server: Server, name: str) -> None:
-        store = self._koda.store
-        # What described the last server must not follow to this one, least of all its key.
-        values = server.config.model_dump(
-            include={"base_url", "api_key_env", "api", "context_window"}
-        )
+    async def _use_server(self, server: NewServer, name: str) -> None:
         try:
-            await to_thread.run_sync(lambda: store.set_values("user", model=name, **values))
+            in_force = await self._menu.save_server(server, name)
         except (KodaError, OSError) as error:
             self.notify(explain(error), severity="error")
             return
-        if store.config.base_url == server.config.base_url:
+        if in_force:
             self._koda.send(SetModel(name, save=True))
         else:
             text = (

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.messages import (
     AssistantMessage,
     Image,
@@ -137,6 +138,10 @@ class Anthropic(Dialect):
             output = fields.setdefault("output_config", {})
             output["format"] = {"type": "json_schema", "schema": schema}
         return fields
+
+    def level(self, wanted: Effort | None) -> str | None:
+        level = super().level(wanted)
+        return "max" if level and wanted == "max" and not self.quirks.adaptive else level
 
     def _cap(self, request: Request) -> int:
         return self.output_cap(request) or self.quirks.output_cap or ASSUMED_OUTPUT_CAP
