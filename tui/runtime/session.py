@@ -69,6 +69,7 @@ class Session:
             bus.emit,
             bus.ask,
             store.options.record,
+            attended=bus.attended,
             repository_open=lambda: store.repository_open,
         )
         self.conversation = Conversation(session_file.SessionFile(store.workspace), (), bus.emit)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from contextlib import contextmanager, suppress
 
 import anyio
 import pytest
@@ -21,32 +22,32 @@ class Killed(BaseException):
     pass
 
 
-async def dying(rig, action, number, monkeypatch):
-    """Does nothing more on the disk or in the session from the given system call on."""
-    calls = itertools.count()
+@contextmanager
+def mortal(monkeypatch, number):
+    """From this system call on, nothing more reaches the disk or the session. Yields the deaths."""
+    calls, deaths, recover = itertools.count(), [], journal.Journal.recover
 
     class Mortal:
         def __getattr__(self, name):
             if name in WRITING_CALLS and next(calls) >= number:
+                deaths.append(name)
                 raise Killed
             return getattr(os, name)
 
-    async def no_recovery(*_):
-        pass
+    async def recover_if_alive(*arguments):
+        if not deaths:
+            await recover(*arguments)
 
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, suppress(Killed):
         patch.setattr(restore, "os", Mortal())
-        patch.setattr(journal.Journal, "recover", no_recovery)
-        try:
-            await getattr(rig.undo, action)()
-        except Killed:
-            return True
-    return False
+        patch.setattr(journal.Journal, "recover", recover_if_alive)
+        yield deaths
 
 
 @pytest.mark.parametrize("then", ["undo", "redo"])
 @pytest.mark.parametrize("action", ["undo", "redo"])
 async def test_death_at_each_system_call_loses_nothing(workspace, monkeypatch, action, then):
+    monkeypatch.setattr(restore, "MAX_REPLACED_ATOMICALLY", 0 if action == then else 100)
     root, rig = workspace.root, UndoRig(workspace)
     plant(root, {"a": "a", "b": "b", "d/c": "c", "locked/f": "f"})
     (root / "locked").chmod(0o555)
@@ -55,7 +56,9 @@ async def test_death_at_each_system_call_loses_nothing(workspace, monkeypatch, a
     wanted["redo"] = picture(root)
     for number in itertools.count():
         await getattr(rig.undo, "undo" if action == "redo" else "redo")()
-        if not await dying(rig, action, number, monkeypatch):
+        with mortal(monkeypatch, number) as deaths:
+            await getattr(rig.undo, action)()
+        if not deaths:
             break
         rig = UndoRig(workspace, rig.file.id)
         for step in (then, "undo" if then == "redo" else "redo"):

@@ -266,3 +266,17 @@ async def test_a_session_and_a_store_of_the_first_format_open_whole(workspace, p
     rig.answers = ["n"]
     assert [await rig.undo.undo() for _ in range(3)] == [True, False, True]
     assert text(rig, "a", "moved", "long") == "first\n7" + "x" * 600_000
+
+
+@pytest.mark.parametrize("obstacle", ["echo mine > d/c", "rm -r d; echo mine > d"])
+async def test_a_file_that_undo_is_stuck_on_does_not_hold_up_earlier_turns(rig, obstacle):
+    plant(rig.root, {"d/c": "c\n"})
+    await rig.turn("echo agent > a")
+    await rig.turn("echo agent > d/c")
+    subprocess.run(obstacle, shell=True, cwd=rig.root, check=True)
+    rig.answers = ["y"] * 9 if "rm" in obstacle else [None] * 9
+    assert await rig.undo.undo() is False and text(rig, "a") == "agent\n"
+    assert await rig.undo.undo() is False and text(rig, "a") == "a\n"
+    subprocess.run("rm -r d", shell=True, cwd=rig.root, check=True)
+    rig.answers = ["y"]
+    assert await rig.undo.undo() and text(rig, "d/c") == "c\n"

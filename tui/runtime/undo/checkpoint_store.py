@@ -13,6 +13,7 @@ import sqlite3
 import threading
 import weakref
 import zlib
+from array import array
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -105,7 +106,8 @@ class CheckpointStore:
 
     def chunks(self, digest: str) -> Iterator[bytes]:
         packed = self._packed(digest)
-        for part in map(self._packed, _parts(packed)) if _is_list(packed) else [packed]:
+        is_list = packed.startswith(_CHUNK_LIST)
+        for part in map(self._packed, _parts(packed)) if is_list else [packed]:
             try:
                 yield zlib.decompress(part)
             except zlib.error:
@@ -124,6 +126,14 @@ class CheckpointStore:
     def listing(self, path: str) -> FolderListing | None:
         row = self._row("names, stamps, files FROM folders WHERE path", os.fsencode(path))
         return FolderListing(*row) if row else None
+
+    def recall(self, listing: FolderListing | None) -> tuple[dict[str, int], dict[str, str]]:
+        """The stamps and the files' states of an earlier scan, by name."""
+        if not listing or not listing.names:
+            return {}, {}
+        names = os.fsdecode(listing.names).split("/")
+        stamps = dict(zip(names, array("q", listing.stamps), strict=True))
+        return stamps, self.table(listing.files)
 
     def put_listing(self, path: str, listing: FolderListing) -> None:
         with self._lock:
@@ -202,10 +212,6 @@ class CheckpointStore:
         for digest, packed in self._db.execute(lists, (len(_CHUNK_LIST), _CHUNK_LIST)):
             digests.update(_parts(packed) if digest in digests else ())
         return digests
-
-
-def _is_list(packed: bytes) -> bool:
-    return packed.startswith(_CHUNK_LIST)
 
 
 def _parts(chunk_list: bytes) -> list[str]:

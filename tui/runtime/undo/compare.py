@@ -10,7 +10,7 @@ from tui.runtime.protocol.events import CheckpointTaken, FilesChanged
 from tui.runtime.protocol.results import FileChange, Uncovered
 from tui.runtime.undo import disk
 from tui.runtime.undo.checkpoint_store import CheckpointStore
-from tui.runtime.undo.states import TABLES, State, describe
+from tui.runtime.undo.states import TABLES, State, describe, may_have_lost_files
 from tui.runtime.workspace.workspace import Workspace
 
 
@@ -77,9 +77,7 @@ def _moved_in(root: Path, found: Difference, started: float) -> Iterator[str]:
     """
     held = {State.parse(change.before).digest for change in found.changes}
     may_be_a_rename = any(change.before and not change.after for change in found.changes)
-    may_be_copied_out = any(
-        each.how != "created" and each.reason in ("bulky", "limit") for each in found.uncovered
-    )
+    may_be_copied_out = any(map(may_have_lost_files, found.uncovered))
     for change in found.changes:
         state = State.parse(change.after)
         if state.kind != "file" or state.digest in held:

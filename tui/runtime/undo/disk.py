@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from tui.runtime.undo.states import unstored
 from tui.runtime.util import nofollow
 
 MAX_NAMED_FILE_BYTES = 2**30  # for a file that undo is about to replace; a scan stops far sooner
+_MANY_PATHS = 100
 ABSENT = (FileNotFoundError, NotADirectoryError, nofollow.LinkInTheWay)
 _COARSE_CLOCK = 5 if sys.platform == "linux" else time.CLOCK_REALTIME  # CLOCK_REALTIME_COARSE
 _STATX = getattr(ctypes.CDLL(None), "statx", None)
@@ -105,8 +106,12 @@ class Reading:
     def __init__(self, store: CheckpointStore, root: Path, paths: Iterable[str]) -> None:
         self.states: dict[str, str | None] = {}
         self.stamps: dict[str, tuple[int, ...]] = {}
+        paths = sorted(paths, key=by_folder)
+        # For many files, it is quicker to look up what the last scan found than to read them.
+        recall = lru_cache(1)(lambda prefix: store.recall(store.listing(prefix)))
+        self._recall = recall if len(paths) > _MANY_PATHS else None
         with Folders(root) as folders:
-            for path in sorted(paths, key=by_folder):
+            for path in paths:
                 try:
                     self.states[path] = self._read(store, path, *folders.holding(path))
                 except ABSENT:
@@ -121,6 +126,11 @@ class Reading:
             return unstored("git", hash(identity(info)))
         if stat.S_ISDIR(info.st_mode):
             return f"folder:{mode_of(info)}:"
+        if self._recall:
+            stamps, states = self._recall(path.removesuffix(name))
+            is_unchanged = stamps.get(name) == hash(identity(info))
+            if is_unchanged and (known := states.get(name, "")).startswith("file:"):
+                return known
         return save(store, folder, name, info, MAX_NAMED_FILE_BYTES)
 
 

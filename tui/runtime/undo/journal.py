@@ -117,7 +117,7 @@ def _repair(path: str, before: str | None, now: str | None, after: str | None) -
     old, seen, new = map(State.parse, (before, now, after))
     if now in (before, after):
         return None
-    if not seen.kind and old.kind != new.kind and "folder" in (old.kind, new.kind):
+    if not seen.kind:
         return FileChange(path, None, after)
     if seen.kind == old.kind == "folder" and seen.mode == old.mode | 0o700:
         return FileChange(path, now, before)

@@ -16,6 +16,9 @@ from tui.runtime.util import nofollow
 from tui.runtime.util.errors import KodaError
 
 _PROGRESS_EVERY = 500  # files
+# A rename over a file makes ext4 write the new one to disk at once, which is ten times slower. So
+# above this many files the old one is removed first, as git does, and the journal covers the gap.
+MAX_REPLACED_ATOMICALLY = 100
 
 
 class NotEmpty(KodaError):
@@ -46,6 +49,7 @@ class Restorer:
         self._store, self._root, self._draft = store, root, draft
         self._stamps: dict[str, tuple[int, ...]] = {}
         self._faults: dict[str, Exception] = {}
+        self._is_bulk = False
         self._owner = os.geteuid(), os.getegid()
 
     def restore(
@@ -59,6 +63,7 @@ class Restorer:
         A file that no longer has its stamp has been saved since it was stored, and is left alone.
         """
         self._stamps, self._faults = dict(stamps), {}
+        self._is_bulk = len(changes) > MAX_REPLACED_ATOMICALLY
         ordered = sorted(changes, key=lambda change: disk.by_folder(change.path))
         steps = [_Step(c.path, State.parse(c.before), State.parse(c.after)) for c in ordered]
         passes = (
@@ -120,6 +125,8 @@ class Restorer:
                 old = self._unchanged(step.path, folder, name)
                 if old and (old.st_uid, old.st_gid) != self._owner:
                     self._keep_owner(folder, old)
+                if old and self._is_bulk:
+                    os.unlink(name, dir_fd=folder)
                 os.rename(self._draft, name, src_dir_fd=folder, dst_dir_fd=folder)
             except BaseException:
                 with suppress(OSError):

@@ -1,7 +1,8 @@
 """Works out what an undo or a redo must do, asks where the user could lose work, and does it."""
 
+import errno
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from anyio import to_thread
@@ -38,6 +39,7 @@ _TOGETHER = (
     Choice("e", "Ask about each, with its diff"),
     Choice("n", "No, undo nothing"),
 )
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _MAX_SAVES_OFFERED = 9  # each takes one digit
 
 
@@ -45,6 +47,7 @@ _MAX_SAVES_OFFERED = 9  # each takes one digit
 class Outcome:
     finished: bool  # False if it failed, was called off, or has a question still unanswered
     complete: bool  # False also if it left any change in place
+    stuck: frozenset[str] = frozenset()  # if it changed nothing, the paths that it can't change
 
 
 @dataclass
@@ -76,12 +79,19 @@ class Reversal:
         self._emit, self._ask, self._attended = emit, ask, attended
 
     async def undo(self, groups: Sequence[Sequence[Call]]) -> Outcome | None:
-        """Reverses the first group that changed anything. None if there is none."""
+        """Reverses the first group that changed anything. None if there is none.
+
+        A group that is stuck where an earlier undo left it does not hold up the ones before it.
+        """
+        outcome, stuck = None, set(self._history.stuck)
         for calls in groups:
             plan = await self._plan(calls)
             if plan.changes or plan.uncovered:
-                return await self._carry_out(plan)
-        return None
+                passed_one, outcome = outcome, await self._carry_out(plan)
+                outcome = replace(outcome, complete=outcome.complete and not passed_one)
+                if not (outcome.stuck and outcome.stuck <= stuck):
+                    break
+        return outcome
 
     async def redo(self, undone: Undone) -> Outcome:
         plan = _Plan("redo", undone.turns)
@@ -95,7 +105,9 @@ class Reversal:
     async def say_nothing_is_left(self, lead: str, since_turn: int = 0) -> None:
         """Also names every place where a change by the agent may still be."""
         calls, lines = self._history.calls, [lead]
-        if left := sorted({path for entry in self._history.undos for path in entry.left}):
+        if left := sorted(
+            {path for each in self._history.undos if each.turns for path in each.left}
+        ):
             lines.append(f"You chose to leave {some([quoted(path) for path in left])}.")
         if any(call.is_command and call.turn >= since_turn for call in calls):
             lines.append(_OUT_OF_REACH)
@@ -120,9 +132,6 @@ class Reversal:
                 plan.ran_commands = True
                 plan.by_commands.update(paths)
             plan.uncovered += map(describe, found.not_covered)
-            if found.uncovered and not found.not_covered:  # An older koda saved only the words.
-                plan.uncovered += found.uncovered
-                plan.doubts |= {change.path: _MOVED for change in changes if not change.before}
             plan.doubts |= dict.fromkeys(found.moved_in, _MOVED)
             if not call.changed or call.is_background:
                 plan.doubts |= dict.fromkeys(paths, _BESIDE_A_JOB if call.changed else _CRASHED)
@@ -167,11 +176,13 @@ class Reversal:
         done = tuple(step for step in steps if step.path not in faults)
         # What failed, or what nobody was there to decide, can be tried again.
         finished = answered and all(isinstance(error, NotEmpty) for error in faults.values())
-        if finished or steps:
-            turns, kept = plan.turns if finished else (), tuple(sorted(left)) if finished else ()
-            self._emit(FilesRestored(plan.how, turns, done, kept, finished))
+        kept = sorted(left if finished else {*left, *faults})
+        self._emit(FilesRestored(plan.how, plan.turns * finished, done, tuple(kept), finished))
         self._emit(self._report(plan, done, left, faults, answered))
-        return Outcome(finished, complete=not (left or faults or plan.uncovered))
+        was_dismissed = self._attended and not answered
+        needs_room = any(getattr(error, "errno", 0) in _NO_ROOM for error in faults.values())
+        stuck = frozenset(() if finished or done or was_dismissed or needs_room else kept)
+        return Outcome(finished, not (left or faults or plan.uncovered), stuck)
 
     async def _steps(self, plan: _Plan) -> tuple[list[FileChange], dict[str, tuple[int, ...]]]:
         """The changes from what is really there. Any surprise is noted in the plan."""

@@ -224,7 +224,7 @@ class Scanner:
         stamps = array("q", map(hash, map(disk.identity, infos)))
         if not folder.listing or folder.listing[:2] != (listed, stamps.tobytes()):
             known = folder.listing or self._store.listing(self._key + prefix)
-            stamped, old_files = self._recall(known)
+            stamped, old_files = self._store.recall(known)
             files, subfolders = {}, []
             for place, (name, info) in enumerate(zip(names, infos, strict=True)):
                 if stat.S_ISDIR(info.st_mode):
@@ -248,14 +248,6 @@ class Scanner:
                 if state.startswith(_WORTH_A_WARNING)
             }
         folder.hard_links, folder.is_current = linked, True
-
-    def _recall(self, listing: FolderListing | None) -> tuple[dict[str, int], dict[str, str]]:
-        """The stamps and the files' states of an earlier scan, by name."""
-        if not listing or not listing.names:
-            return {}, {}
-        names = os.fsdecode(listing.names).split("/")
-        stamps = dict(zip(names, array("q", listing.stamps), strict=True))
-        return stamps, self._store.table(listing.files)
 
     def _file(self, folder: int, prefix: str, name: str, info: os.stat_result) -> str | None:
         if self._recording and f"{self._root}/{prefix}{name}" == self._recording:

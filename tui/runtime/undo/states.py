@@ -46,5 +46,10 @@ def unstored(reason: Reason, stamp: int = 0) -> str:
     return str(State("unstored", reason, f"{stamp:x}"))
 
 
+def may_have_lost_files(change: Uncovered) -> bool:
+    """Whether a file that looks new could be the only copy of one that was in this place."""
+    return change.how != "created" and change.reason in ("bulky", "limit")
+
+
 def describe(change: Uncovered) -> str:
     return f"{quoted(change.path)} was {change.how} ({REASONS.get(change.reason, change.reason)})"

@@ -1,8 +1,10 @@
 """Which turn changed what, and what has been undone, worked out from a session's events."""
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, cast
 
 from tui.runtime.protocol.events import (
     CheckpointTaken,
@@ -12,10 +14,12 @@ from tui.runtime.protocol.events import (
     PromptSubmitted,
     RestoreStarted,
 )
-from tui.runtime.protocol.results import FileChange
+from tui.runtime.protocol.results import FileChange, Uncovered
 from tui.runtime.storage import session_file
+from tui.runtime.undo.states import REASONS, may_have_lost_files
 
 BACKGROUND = "background-"  # starts the call id of an interval in which a job ran
+_FIRST_FORMAT = re.compile(r"(.*) was (created|changed|deleted) \((.*)\)")
 
 
 @dataclass(eq=False)
@@ -52,6 +56,7 @@ class TurnChanges:
         self.undos: list[Undone] = []  # those that have not been redone, the latest last
         self.restores: list[tuple[float, FilesRestored]] = []  # each with its time
         self.open_entry: RestoreStarted | None = None  # in progress, or cut short by a kill
+        self.stuck: set[str] = set()  # what undos since the last change could not finish
         self.turn = 0
         self._open: dict[str, Call] = {}
         self._own_steps = 0
@@ -73,9 +78,10 @@ class TurnChanges:
                 self._open[event.call_id] = Call(self.turn, self.turn, event)
                 self.calls.append(self._open[event.call_id])
             case FilesChanged() if call := self._open.pop(event.call_id, None):
-                call.changed, call.undone_by = event, None  # a job goes on through an undo
+                call.changed = event if event.time else _upgraded(event)
+                call.undone_by = None  # A job goes on through an undo.
                 if event.changes:
-                    self._unfinished = None
+                    self._unfinished, self.stuck = None, set()
             case RestoreStarted():
                 self.open_entry = event
             case FilesRestored():
@@ -98,10 +104,12 @@ class TurnChanges:
         ]
 
     def _undone(self, event: FilesRestored, time: float) -> None:
+        self.stuck.update(() if event.finished else event.left)
         if not event.turns and not event.changes:
             return
         entry, paths = self._unfinished, {change.path for change in event.changes}
-        if entry and paths.isdisjoint(change.path for change in entry.changes):
+        goes_on = entry and (not entry.left or not {*paths, *event.left}.isdisjoint(entry.left))
+        if entry and goes_on and paths.isdisjoint(change.path for change in entry.changes):
             entry.turns, entry.changes = event.turns, entry.changes + event.changes
         else:
             self.undos.append(entry := Undone(event.turns, event.changes, time))
@@ -139,6 +147,19 @@ class TurnChanges:
         self._unfinished = None
         taken, changed = CheckpointTaken("", "", time), FilesChanged("", changes, time=time)
         self.calls.append(Call(self.turn, group or -self._own_steps, taken, changed))
+
+
+def _upgraded(event: FilesChanged) -> FilesChanged:
+    """The first session format described what is not covered only in sentences."""
+    keys = {words: key for key, words in REASONS.items()}
+    uncovered = tuple(
+        Uncovered(found[1], cast(Any, found[2]), keys.get(found[3], found[3]))
+        for found in map(_FIRST_FORMAT.fullmatch, event.uncovered)
+        if found
+    )
+    is_unsafe = any(map(may_have_lost_files, uncovered))
+    moved_in = tuple(change.path for change in event.changes if is_unsafe and not change.before)
+    return replace(event, not_covered=uncovered, moved_in=moved_in)
 
 
 def states_in(session: Path) -> Iterator[str]:
