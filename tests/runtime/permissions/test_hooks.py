@@ -146,7 +146,8 @@ async def test_with_nobody_there_a_failed_guard_refuses(start, project):
 
 async def test_a_formatter_is_told_to_the_model_and_undone_with_the_edit(start, model, project):
     (project / "other").write_text("x\n")
-    formatter = "echo tidy > a.txt; echo y > other"
+    (project / "other").chmod(0o755)
+    formatter = "echo tidy > a.txt; sed -i s/x/y/ other"
     agent = await start(hook("PostToolUse", formatter, matcher="edit_file|write_file"), yes=True)
     await agent.call("write_file", path="a.txt", content="messy\n")
     assert "hook changed a.txt, other" in model.last_tool_result

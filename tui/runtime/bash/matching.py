@@ -28,6 +28,7 @@ class Script:
     def __init__(self, text: str) -> None:
         self._texts: list[str] = []
         self._calls: list[list[str]] = []
+        self.run_words: list[str] = []  # the programs and scripts that it starts, as written
         self._seen: set[str] = set()
         self._read(text, 0)
 
@@ -71,6 +72,7 @@ class Script:
                 if number >= programs.MAX_WRAPPERS:
                     self._calls.append([UNKNOWN])
                 name, code = call[0].program, programs.code_in(call)
+                self.run_words += (word.text for word in (call[0], *code.words))
                 fed |= name == "xargs"
                 if name in programs.SHELLS or not programs.is_interpreter(call[0]):
                     reads_input |= code.from_stdin

@@ -147,9 +147,11 @@ class Answers:
             with locked(dirs.private(self.file.parent)):
                 self.load()
                 lines = dict.fromkeys((*self.grants, *grants))
+                # A grant for a secret file replaces the earlier answer that kept it hidden.
+                gone = {removed, *(Rule("hidden", line.value, line.name) for line in grants)}
                 saved = {
                     "project": str(self._workspace.project),
-                    "rules": [asdict(rule) for rule in sorted((self.project | rules) - {removed})],
+                    "rules": [asdict(rule) for rule in sorted((self.project | rules) - gone)],
                     "grants": [asdict(line) for line in lines if line != removed],
                 }
                 write_atomically(self.file, json.dumps(saved, indent=1).encode(), 0o600)

@@ -1,19 +1,47 @@
 """Puts approvals to the user, one at a time, and acts on the answers."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Literal
 
 import anyio
 from anyio import to_thread
 
+from tui.runtime.config.saved import Rule
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.permissions.rules import Approval, Option
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol.effects import InstallReachesHost, StartsServer
 from tui.runtime.protocol.events import Emit, Noticed, ToolsChanged
 from tui.runtime.protocol.questions import NO, YES, Answer, Ask, Choice, Question, confirm
+from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.util.errors import ConfigError
 from tui.runtime.util.secrets import redact
+
+
+@dataclass(frozen=True)
+class Option:
+    """One answer to an approval, and what koda remembers of it."""
+
+    choice: Choice
+    rules: tuple[Rule, ...] = ()
+    grants: tuple[GrantLine, ...] = ()
+    is_saved: bool = False  # for the project; otherwise the rules end with the session
+
+
+@dataclass(frozen=True)
+class Approval:
+    """The verdict that the user has to be asked."""
+
+    title: str
+    preview: str
+    syntax: Literal["text", "bash", "diff", "json"] = "text"
+    note: str = ""
+    always: str = ""  # what "always" would cover, in words; empty if it is not offered
+    rules: tuple[Rule, ...] = ()  # what "always" adds
+    grants: tuple[GrantLine, ...] = ()  # what "always in this project" adds as well
+    by_yes: bool = False  # --yes answers it
+    options: tuple[Option, ...] = ()  # in place of the usual answers
 
 
 class Approver:
@@ -47,12 +75,12 @@ class Approver:
                         (o for o in options if answer and o.choice.key == answer.key), None
                     )
                     if chosen:
-                        await self._remember(chosen)
+                        await self._remember(chosen, approval.always or "your answer")
                     if not chosen or chosen.choice.meaning == "reject":
                         raise self._refusal(approval, answer, by_user)
                     return True
 
-    async def _remember(self, option: Option) -> None:
+    async def _remember(self, option: Option, what: str) -> None:
         store = self._state.store
 
         def save() -> None:
@@ -65,7 +93,8 @@ class Approver:
             except ConfigError as error:
                 self._state.emit(Noticed(f"The answer is not saved. {error}", "warning"))
             else:
-                self._state.emit(Noticed("Saved for this project. /permissions can revoke it."))
+                saved = f"Saved for this project: {redact(what)}. /permissions can revoke it."
+                self._state.emit(Noticed(saved))
                 self._state.emit(ToolsChanged())
                 return
         store.answers.session |= {*option.rules}

@@ -17,11 +17,11 @@ import anyio
 from anyio import to_thread
 
 from tui.runtime.permissions import output
-from tui.runtime.permissions.approvals import Approver
+from tui.runtime.permissions.approvals import Approval, Approver
 from tui.runtime.permissions.arguments import arguments_of
 from tui.runtime.permissions.hooks import Hooks, PreparedCall
 from tui.runtime.permissions.offer import Offer
-from tui.runtime.permissions.rules import Approval, ApprovalRules
+from tui.runtime.permissions.rules import ApprovalRules
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent
@@ -238,7 +238,7 @@ class Broker:
     ) -> AbstractAsyncContextManager[None]:
         undo, root = self._state.undo, self._state.workspace.root
         if files := written_files(effect):
-            paths = [file.path for file in files if not self.rules.is_scratch(file.path)]
+            paths = [file.path for file in files if not self.rules.files.is_scratch(file.path)]
             return undo.checkpointed(call.id, paths) if paths else nullcontext()
         match effect:
             case (

@@ -21,8 +21,8 @@ from tui.runtime.workspace.workspace import shorten_home
 _NAMING_ARGUMENT = {"delegate": "role", "skill": "name"}
 _EDITING_TOOLS = ("write_file", "edit_file", "apply_patch")
 _READING_TOOLS = ("read_file", "search")
+_INSTALLED = PACKAGE_FOLDERS | {".venv", "venv"}  # installers have to replace what is in these
 _PROJECT_DIR = re.compile(r"^\$\{?(CLAUDE|KODA)_PROJECT_DIR(:-[^}]*)?\}?/")
-_SCRIPT_SUFFIXES = (".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl")
 
 
 class DenyRules:
@@ -132,12 +132,19 @@ def guarding_files(store: ConfigStore) -> set[Path]:
     """
     found = {rule.source for rule in store.deny if rule.source.name != "koda.toml"}
     for hook in store.config.hook:
-        for word in re.findall(r"[^\s;&|<>()=]+", re.sub("[\"']", "", hook.command)):
+        from tui.runtime.bash.matching import Script
+
+        for word in Script(hook.command).run_words:
             below, is_from_top = _PROJECT_DIR.subn("", word)
-            path = (project_dir(store) if is_from_top else store.workspace.root) / below
-            if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK):
-                found.add(Path(os.path.realpath(path)))
-    return {p for p in found if p.is_relative_to(store.workspace.top) and os.path.isfile(p)}  # noqa: PTH113
+            folder = project_dir(store) if is_from_top else store.workspace.root
+            found.add(Path(os.path.realpath(folder / below)))
+    return {
+        path
+        for path in found
+        if path.is_relative_to(store.workspace.top)
+        and os.path.isfile(path)  # noqa: PTH113 (a word may be too long for a name)
+        and _INSTALLED.isdisjoint(path.relative_to(store.workspace.top).parts)
+    }
 
 
 def _refusal(pattern: Pattern, what: str, advice: str = "Do not work around it.") -> Refusal:

@@ -29,6 +29,7 @@ from tui.runtime.protocol.questions import NO, YES, Question, confirm
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.util import diffs
+from tui.runtime.util.errors import KodaError
 from tui.runtime.util.naming import quoted, some
 from tui.runtime.util.secrets import redact
 from tui.runtime.util.text import one_line
@@ -290,11 +291,15 @@ class Hooks:
             runs[place] = _Run(hook, reply, use)
 
         changes: list[str] = []
-        async with self._checkpointed(changes) if may_write else nullcontext():
-            for number, round_ in enumerate(rounds):
-                async with anyio.create_task_group() as group:
-                    for index, each in enumerate(round_):
-                        group.start_soon(run, (number, index), *each)
+        try:
+            async with self._checkpointed(changes) if may_write else nullcontext():
+                for number, round_ in enumerate(rounds):
+                    async with anyio.create_task_group() as group:
+                        for index, each in enumerate(round_):
+                            group.start_soon(run, (number, index), *each)
+        except KodaError as error:  # no checkpoint could be saved, so none of them has run
+            hook, use, _ = next(filter(None, rounds))[0]
+            runs[0, 0] = _Run(hook, Reply(failure=f"could not start: {error}"), use)
         ordered = [runs[place] for place in sorted(runs)]
         self._report(event, agent, ordered)
         changed = f"A {event} hook changed {some(changes)}. Read a file again before you edit it."

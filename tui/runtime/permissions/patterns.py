@@ -21,6 +21,10 @@ def names_tool(pattern: Pattern, name: str) -> bool:
     return is_server or fnmatchcase(name, pattern.tool)
 
 
+def names_whole_tool(patterns: Iterable[Pattern], name: str) -> bool:
+    return any(not pattern.argument and names_tool(pattern, name) for pattern in patterns)
+
+
 def names_host(pattern: Pattern, host: str, port: int) -> bool:
     """`*.example.org` stands for the subdomains, without the domain itself."""
     named = Policy(network_hosts=(pattern.argument.removeprefix("*."),))

@@ -3,14 +3,14 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from tui.runtime.config.saved import REPOSITORY, Rule
-from tui.runtime.permissions.deny import DenyRules, guarding_files
-from tui.runtime.permissions.patterns import globs_of, names_host, names_tool
+from tui.runtime.permissions.approvals import Approval, Option
+from tui.runtime.permissions.deny import DenyRules
+from tui.runtime.permissions.patterns import names_host, names_whole_tool
+from tui.runtime.permissions.rules_files import FileRules
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol.agents import Agent
 from tui.runtime.protocol.effects import (
@@ -32,14 +32,11 @@ from tui.runtime.protocol.questions import NO, YES, Choice
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.sandbox.launch import Tier
-from tui.runtime.util import dirs, network_log
+from tui.runtime.util import network_log
 from tui.runtime.util.naming import quoted, some
-from tui.runtime.workspace.secret_files import is_secret
 from tui.runtime.workspace.workspace import shorten_home
 
 UNSANDBOXED = "no sandbox"  # the terms of a command rule that was given outside the sandbox
-_EDITS = Rule("edits")
-_THE_REST = "changes to the rest of the repository"
 _GIT_KEY_USES = {
     "sign": "sign with the key",
     "push": "push to",
@@ -48,39 +45,14 @@ _GIT_KEY_USES = {
 }
 
 
-@dataclass(frozen=True)
-class Option:
-    """One answer to an approval, and what koda remembers of it."""
-
-    choice: Choice
-    rules: tuple[Rule, ...] = ()
-    grants: tuple[GrantLine, ...] = ()
-    is_saved: bool = False  # for the project; otherwise the rules end with the session
-
-
-@dataclass(frozen=True)
-class Approval:
-    """The verdict that the user has to be asked."""
-
-    title: str
-    preview: str
-    syntax: Literal["text", "bash", "diff", "json"] = "text"
-    note: str = ""
-    always: str = ""  # what "always" would cover, in words; empty if it is not offered
-    rules: tuple[Rule, ...] = ()  # what "always" adds
-    grants: tuple[GrantLine, ...] = ()  # what "always in this project" adds as well
-    by_yes: bool = False  # --yes answers it
-    options: tuple[Option, ...] = ()  # in place of the usual answers
-
-
 class ApprovalRules:
     def __init__(self, state: SessionState) -> None:
         self._state = state
         self._store = state.store
         self._answers = state.store.answers
         self._workspace = state.workspace
-        self._own_dirs = tuple(f"{folder.resolve()}/" for folder in dirs.own_dirs())
         self._deny = DenyRules(state.store)
+        self.files = FileRules(state)
 
     @property
     def deny(self) -> DenyRules:
@@ -100,9 +72,9 @@ class ApprovalRules:
         self.deny.check(effect)
         match effect:
             case ReadsPath():
-                return self._read(effect)
+                return self.files.read(effect)
             case WritesFile() | WritesFiles():
-                return self._write(written_files(effect))
+                return self.files.write(written_files(effect))
             case RunsCommand():
                 return self._command(effect)
             case OpensSecrets():
@@ -122,103 +94,6 @@ class ApprovalRules:
             case ReachesHost():
                 return self._host(effect)
 
-    # Files
-
-    def is_scratch(self, path: Path) -> bool:
-        """Whether it lies in the temporary folder that file tools share with commands."""
-        return self._state.sandbox.tmp.holds(path)
-
-    def _is_kodas_own(self, path: Path) -> bool:
-        """A task's copy lies in koda's data folder, but its files are the project's."""
-        if not f"{path}/".startswith(self._own_dirs) or self.is_scratch(path):
-            return False
-        return not (self._workspace.original and path.is_relative_to(self._workspace.top))
-
-    def _read(self, effect: ReadsPath) -> Approval | None:
-        path, workspace = effect.path, self._workspace
-        is_sensitive = effect.secret or self._is_kodas_own(path)
-        if workspace.contains(path) and not is_sensitive:
-            return None
-        rule = Rule("read", self._answers.portable(path))
-        if path.parent == self._state.saved_results or rule in self._answers:
-            return None
-        shown = workspace.show(path)
-        allowed = globs_of(self._store.allow, "read_file", deny=False)
-        if is_sensitive:
-            if any(glob.start == path and not glob.rest for glob in allowed):
-                return None
-            note = "It may hold secrets, and the model would see them."
-            return Approval("Read a secret file?", shown, "text", note, f"reading {shown}", (rule,))
-        policy = self._store.config.shell.policy
-        granted = (folder.resolve() for folder in (*policy.paths, *policy.write_paths))
-        if (
-            any(map(path.is_relative_to, (workspace.top, *granted)))
-            or self.is_scratch(path)
-            or any(glob.matches(str(path)) for glob in allowed)
-            or any(_below(folder) in self._answers for folder in (path, *path.parents))
-        ):
-            return None
-        always, folder = f"reading {shown}", path if path.is_dir() else path.parent
-        if not Path.home().resolve().is_relative_to(folder):  # one key never opens all of home
-            always, rule = f"reads in {shorten_home(folder)}", _below(folder)
-        return Approval("Read outside the workspace?", shown, always=always, rules=(rule,))
-
-    def _write(self, files: Sequence[WritesFile]) -> Approval | None:
-        """The strictest verdict on any of the files is the verdict on all of them."""
-        needs = {file.path: need for file in files if (need := self._needed_to_write(file.path))}
-        if not needs:
-            return None
-        first, show = files[0].path, self._show
-        title = f"{'Edit' if first.exists() else 'Create'} {show(first)}?"
-        title = title if len(files) == 1 else f"Change {len(files):,} files?"
-        diff = "".join(file.diff for file in files)
-        if notes := [
-            f"{'This file' if len(files) == 1 else show(path)} {need}"
-            for path, need in needs.items()
-            if isinstance(need, str)
-        ]:
-            return Approval(title, diff, "diff", " ".join(notes))
-        if REPOSITORY in needs.values():
-            note = "This is in the same repository, but outside the folder that koda started in."
-            return Approval(title, diff, "diff", note, _THE_REST, (REPOSITORY,))
-        return Approval(title, diff, "diff", "", "edits in the workspace", (_EDITS,), by_yes=True)
-
-    def _needed_to_write(self, path: Path) -> Rule | str | None:
-        """The rule that would allow the change, or the reason why it asks every time."""
-        from tui.runtime.sandbox.view.secret_index import linked_secrets, steers_git
-
-        workspace = self._workspace
-        if self._is_in_original(path):
-            raise Refusal(
-                f"{shorten_home(path)} is in the original, which a task never changes. "
-                "Give the path relative to the workspace, to change the task's copy."
-            )
-        in_repository = path.is_relative_to(workspace.top)
-        if self.is_scratch(path) and not in_repository:
-            return None
-        if workspace.is_protected(path) or self._is_kodas_own(path) or steers_git(workspace, path):
-            return "decides what koda or git may run, so every change to it asks."
-        if path in guarding_files(self._store):
-            return "holds deny rules or is run by a hook, so every change to it asks."
-        if is_secret(path) or path in linked_secrets(workspace):
-            return "is a secret file."
-        allowed = globs_of(self._store.allow, "edit_file", deny=False)
-        if any(glob.matches(str(path)) for glob in allowed):
-            return None
-        if not in_repository:
-            return "is outside the workspace."
-        if not workspace.contains(path) and not self._store.repository_open:
-            return REPOSITORY
-        if self._state.mode == "auto" or _EDITS in self._answers or self._allows("edit_file"):
-            return None
-        return _EDITS
-
-    def _is_in_original(self, path: Path) -> bool:
-        original = self._workspace.original
-        if not original or path.is_relative_to(self._workspace.top):
-            return False
-        return path.is_relative_to(original.top) or path.is_relative_to(original.project)
-
     # Commands
 
     def _command(self, effect: RunsCommand) -> Approval | None:
@@ -231,7 +106,7 @@ class ApprovalRules:
             return None
         if self._state.mode == "auto" and self._undo_covers(effect):
             return self._beyond_undo(effect)
-        if self._allows(tool or "run_command"):
+        if names_whole_tool(self._store.allow, tool or "run_command"):
             return None
         always, rules = self._tool_rule(tool) if tool else self._command_rules(effect)
         if not rules:
@@ -300,7 +175,10 @@ class ApprovalRules:
         names = []
         for line in effect.grants:
             path = Path(line.value).expanduser()
-            rule, shown = Rule("hidden", self._answers.portable(path), line.name), self._show(path)
+            rule, shown = (
+                Rule("hidden", self._answers.portable(path), line.name),
+                quoted(self._workspace.show(path)),
+            )
             if line is effect.grants[0]:
                 self.deny.check(ReadsPath(path))
                 if self._answers.has_grant(line):
@@ -359,7 +237,7 @@ class ApprovalRules:
         if effect.read_only or harmless:
             return None
         if (original := self._workspace.original) and any(
-            self._is_in_original(path) or original.top.is_relative_to(path)
+            self.files.is_in_original(path) or original.top.is_relative_to(path)
             for path in map(Path.resolve, policy.write_paths)
         ):
             raise Refusal(f"{effect.server} could change the original, which a task never does.")
@@ -368,7 +246,9 @@ class ApprovalRules:
         grant = [policy.paths, policy.write_paths, policy.network_hosts]
         terms = _digest([grant, [server.model_dump() for server in servers]])
         rule = Rule("server_tool", f"{effect.tool} on {effect.server}", terms)
-        if rule in self._answers or self._allows(f"mcp__{effect.server}__{effect.tool}"):
+        if rule in self._answers or names_whole_tool(
+            self._store.allow, f"mcp__{effect.server}__{effect.tool}"
+        ):
             return None
         if remote := any(server.url for server in servers):
             note = "This server runs elsewhere: no sandbox holds it."
@@ -408,17 +288,6 @@ class ApprovalRules:
             pattern.tool == "web_fetch" and names_host(pattern, effect.host, effect.port)
             for pattern in self._store.allow
         )
-
-    def _show(self, path: Path) -> str:
-        return quoted(self._workspace.show(path))
-
-    def _allows(self, tool: str) -> bool:
-        """Whether an allow rule names the whole tool."""
-        return any(not p.argument and names_tool(p, tool) for p in self._store.allow)
-
-
-def _below(folder: Path) -> Rule:
-    return Rule("read_folder", shorten_home(folder))
 
 
 def _digest(value: object) -> str:
