@@ -108,3 +108,15 @@ async def test_init_asks_for_instructions_under_its_own_name(small, model):
     assert "write AGENTS.md" in sent and "check = true" in sent
     await ui.see("/init")
     assert "Look over this project" not in ui.text
+
+
+async def test_another_agents_files_say_what_is_not_applied(home, small, snapshot):
+    fields = {"description": "checks the code", "model": "haiku", "isolation": "worktree"}
+    document(home / ".claude/agents/audit.md", "Look closely.", **fields)
+    document(home / ".claude/commands/fix.md", "Fix $0.", **{"allowed-tools": "Bash"})
+    ui = await opened(await small(), "/skills", "koda does not apply allowed-tools")
+    await ui.press("escape")
+    await opened(ui, "/agent", "● in use")
+    await ui.press("up")
+    await ui.see("only tools that read")
+    await ui.matches(snapshot)

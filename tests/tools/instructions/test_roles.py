@@ -49,6 +49,7 @@ def test_a_role_that_is_limited_in_any_way_gets_no_changing_tool(lines, origin):
         ("\treadonly: true", "not a field of its own"),
         ("metadata:\n  tools: read_file", "not a field of its own"),
         ("- tools: read_file", "not a field of its own"),
+        ("\u200btools: read_file", "not a field of its own"),
         ("tools = read_file", "not a field of its own"),
         ("allowed tools: read_file", "not a field of its own"),
         ("tools: read_file\nTools: run_command", "twice"),

@@ -70,7 +70,7 @@ async def test_a_missing_program_is_named_and_one_grant_gives_it(koda, home, mon
     monkeypatch.setenv("PATH", str(program.parent), prepend=":")
     agent = await granted(await koda(entry("--spawns", grant={"tools": ["spawn"]})))
     [note] = (await agent.call("mcp__test__spawn", text="helper")).result.notes
-    assert note.endswith("koda mcp grant test --program helper")
+    assert "`koda mcp grant test --program helper`" in note
 
     admin, stop_agreeing = agent.koda.mcp, agree_to_everything(agent)
     paths = await admin.program_paths("helper", home)

@@ -64,7 +64,7 @@ _UNLIMITED_MODES = (
     *("workspacewrite", "dangerfullaccess", "primary", "subagent", "all"),
 )
 _FIELD_LINE = re.compile(
-    r"""^([ \t>*-]*)["']?([\w -]{1,40}?)["']?[ \t]*([:=\uff1a])""", re.MULTILINE
+    r"""^([^\w\n#"']*)["']?([\w -]{1,40}?)["']?[ \t]*([:=\uff1a])""", re.MULTILINE
 )
 _EFFORTS = {"none": "off", "minimal": "low", "xhigh": "max"} | {e: e for e in get_args(Effort)}
 

@@ -15,6 +15,7 @@ _MISSING_PROGRAM = re.compile(
     r"spawn (\S+) (?:ENOENT|EACCES)|([\w.+-]+): (?:command )?not found"
     r"|No such file or directory: '([\w.+-]+)'"
 )
+_OLD_PYTHON_SDK = re.compile(r"'Server' object has no attribute 'list_|named 'mcp.server.fastmcp'")
 _NESTED_SANDBOX = re.compile(r"No usable sandbox|Chromium sandboxing failed|without --no-sandbox")
 # With the lines indented under it, unless they are a stack.
 _ERROR = re.compile(r"^(?=\S).*error.*(?:\n +(?! |at ).*)*", re.IGNORECASE | re.MULTILINE)
@@ -28,10 +29,12 @@ def advice(output: str, server: str) -> str:
             "Chromium's own sandbox can't start inside koda's. Add --no-sandbox to the server's "
             "args; koda's sandbox still holds it."
         )
+    if _OLD_PYTHON_SDK.search(output):
+        return "It was written for version 1 of the Python SDK. With uvx, add --with 'mcp<2' first."
     for match in _MISSING_PROGRAM.finditer(output):
         if shutil.which(program := (match[1] or match[2] or match[3]).replace("\0", "")):
             command = f"koda mcp grant {server} --program {shlex.quote(one_line(program))}"
-            return f"It runs a program that its grant does not include. Run: {command}"
+            return f"It runs a program that its grant does not include. Run `{command}`."
     return ""
 
 

@@ -228,3 +228,23 @@ async def test_a_new_server_takes_the_highlight(opened):
     await ui.gone("Start second")
     await ui.press("escape")
     await ui.see("command  ~/server")
+
+
+async def test_prompts_and_resources_are_ticked_like_tools(opened, model, snapshot):
+    ui = await opened(served("--library"))
+    await ui.press("enter")
+    await ui.see("[r] count")
+    await ui.press("ctrl+l")
+    await ui.answer("y")
+    await ui.see("[r] count")
+    await ui.type("test:")
+    await ui.see("@test:notes://today")
+    await ui.press("enter")
+    await ui.see("[x] /test:plain")
+    await ui.matches(snapshot)
+    await ui.press("ctrl+s")
+    await ui.answer("y")
+    await ui.see("prompts: plain")
+    await ui.press("escape")
+    await ui.turn("/test:plain")
+    assert model.requests[0].user_texts == ["plain {}"]

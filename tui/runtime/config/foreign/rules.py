@@ -171,7 +171,7 @@ def translate_rule(rule: Any, decision: str, file: SettingsFile, workspace: Work
     if tool in _PATH_TOOLS:
         return [f"{_PATH_TOOLS[tool]}({_glob(pattern, file, workspace)})"]
     if tool == "run_command":
-        return [f"{tool}({re.sub(r' *:[*]$', ' *', pattern)})"]
+        return [f"{tool}({re.sub(r' *:[*]$', ' *', ' '.join(pattern.split()))})"]
     if tool == "web_fetch" and pattern.lower().startswith("domain:"):
         return [f"{tool}({pattern.partition(':')[2].strip()})"]
     if tool in ("delegate", "skill"):

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import ConfigError
+from tui.runtime.util.text import decode
 from tui.runtime.workspace.workspace import Workspace
 
 MAX_FILE_BYTES = 64 * 2**20  # Claude Code keeps its whole history beside its servers
@@ -56,7 +57,7 @@ class SettingsFile:
                 raise ConfigError("It should be a JSON object.")
             return table
         try:
-            return tomllib.loads(data.decode("utf-8-sig"))
+            return tomllib.loads(decode(data))
         except (ValueError, RecursionError) as error:
             raise ConfigError(f"It is not TOML: {error}.") from None
 
