@@ -8,9 +8,12 @@ from tests.support.model import call, calls, raw_call, say
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.messages import ToolCall
 from tui.runtime.protocol.questions import Answer
+from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.sandbox.view import secret_index
 from tui.runtime.undo.states import MAX_FILE_BYTES
 from tui.runtime.util import secrets
+from tui.runtime.workspace.workspace import Workspace
 
 
 def keys(question):
@@ -321,12 +324,14 @@ async def test_auto_mode_asks_before_a_command_while_undo_lacks_a_file(koda, pro
     assert [path.name for path in project.iterdir()] == ["a"]
 
 
-async def test_auto_mode_is_quiet_beside_what_undo_lacks_and_keeps_it_safe(koda, project):
+@pytest.mark.parametrize("tier", [Tier.NAMESPACES, Tier.LANDLOCK])
+async def test_auto_mode_is_quiet_beside_what_undo_lacks_and_keeps_it_safe(koda, project, tier):
     (project / "video.mp4").touch()
     os.truncate(project / "video.mp4", MAX_FILE_BYTES + 1)
-    agent = await koda(auto=True)
-    if agent.runtime.status.sandbox != "namespaces":
-        pytest.skip("needs user namespaces")
+    agent = await koda(sandbox=Sandbox(Workspace(project), best=tier))
+    if agent.runtime.status.sandbox != tier:
+        pytest.skip(f"needs the {tier} tier")
+    agent.runtime.session.set_mode("auto")
     await agent.call("run_command", command="touch a; for f in *; do : > $f; rm $f; done; touch b")
     assert (project / "video.mp4").stat().st_size == MAX_FILE_BYTES + 1
     assert sorted(path.name for path in project.iterdir()) == ["b", "video.mp4"]

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.harness import until
 from tests.support.model import call, say
+from tests.support.shell import sandboxed
 from tui.runtime.permissions.hook_protocol import matches, read_reply, tool_uses
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.effects import WritesFile, WritesFiles
@@ -27,13 +28,7 @@ def sent(model):
 
 @pytest.fixture
 async def start(koda):
-    async def sandboxed(*hooks, **options):
-        agent = await koda("".join(hooks), **options)
-        if agent.runtime.status.sandbox == "none":
-            pytest.skip("hooks need a sandbox")
-        return agent
-
-    return sandboxed
+    return lambda *hooks, **options: sandboxed(koda, config="".join(hooks), **options)
 
 
 GUARD = """\

@@ -161,3 +161,20 @@ def test_another_agents_command_waits_for_trust_by_itself(repository):
     assert "runs: git log -1" in store.project.preview()
     store.trust(store.project)
     assert ConfigStore(Workspace(repository)).documents_trusted
+
+
+async def test_a_task_shares_trust_and_answers_and_leaves_the_original_alone(
+    koda, repository, worktree
+):
+    (worktree / "koda.toml").write_text(TOOL + '[permissions]\ndeny = ["read_file(./private)"]')
+    trusted(worktree)
+    await (await koda()).call("write_file", "s", path="a", content="")
+    task = await koda(folder=worktree, task="side", trust=False)
+    assert "t" in task.runtime.session.offer().names
+    assert "shared" in (await task.call("read_file", path="shared.txt")).result.text
+    await task.call("write_file", path=str(worktree / "b"), content="")
+    assert (task.koda.workspace.root / "b").exists()
+    assert not (worktree / "b").exists()
+    refused = await task.call("write_file", path=str(repository / "c"), content="")
+    assert "which a task never changes" in refused.reason
+    assert "deny rule" in (await task.call("read_file", path=str(repository / "private"))).reason

@@ -66,6 +66,7 @@ def _launch(hook: Hook, payload: Json, state: SessionState, may_write: bool) -> 
         "writable" if may_write or policy is None else "throwaway",
         env={"CLAUDE_PROJECT_DIR": folder, "KODA_PROJECT_DIR": folder},
         pipes=True,
+        writes_repository=state.store.repository_open,
     )
 
 

@@ -31,7 +31,6 @@ from tui.runtime.protocol.policy import Policy
 from tui.runtime.protocol.questions import NO, YES, Choice
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
-from tui.runtime.sandbox.launch import Tier
 from tui.runtime.util import network_log
 from tui.runtime.util.naming import quoted, some
 from tui.runtime.workspace.workspace import shorten_home
@@ -116,9 +115,8 @@ class ApprovalRules:
             effect.command,
             "bash",
             _reach(policy, "the workspace and .git" if effect.writes_git else "the workspace"),
-            ", ".join([always, *(f"reading {Path(line.value).name}" for line in effect.unmask)]),
+            always,
             rules,
-            effect.unmask,
             by_yes=policy is not None or no_sandbox,
         )
 
@@ -152,8 +150,6 @@ class ApprovalRules:
 
     def needs_approval(self, effect: RunsCommand, uncovered: str) -> bool:
         """Whether auto mode asks about a path that undo lacks, or can keep it read-only instead."""
-        if self._state.sandbox.tier not in (Tier.NAMESPACES, Tier.SEATBELT):
-            return True
         name = re.escape(Path(uncovered).name)
         is_named = re.search(rf"(?<![\w.-]){name}(?![\w.-])", effect.command)
         return bool(is_named) or Rule("uncovered", uncovered) in self._answers

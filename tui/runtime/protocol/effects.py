@@ -39,7 +39,6 @@ class RunsCommand:
     policy: Policy | None  # None: outside the sandbox, by `access = "full"` or `sandbox = false`
     custom_tool: str = ""
     writes_git: bool = False
-    unmask: tuple[GrantLine, ...] = ()  # would unmask the secret files that the command names
     uncovered: tuple[str, ...] = ()  # what undo has no copy of; known once a checkpoint is taken
 
 
