@@ -67,7 +67,10 @@ class Registry:
 
     def tools(self) -> Sequence[Tool]:
         served = self._servers.tools() if self._servers else ()
-        parts = (*FILE_TOOLS, *SEARCH_TOOLS, *self.shell.tools(), *self._own, *served)
+        shell = self.shell.tools()
+        # A custom tool may be named apply_patch, and then takes the built-in one's place.
+        files = (t for t in FILE_TOOLS if not t.replaces or all(t.name != s.name for s in shell))
+        parts = (*files, *SEARCH_TOOLS, *shell, *self._own, *served)
         if parts != self._parts:
             self._parts = parts
             self._tools = tuple(sorted(parts, key=lambda tool: _ORDER.index(tool.source)))

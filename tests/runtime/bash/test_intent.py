@@ -1,6 +1,6 @@
 import pytest
 
-from tui.runtime.bash.intent import only_reads, secret_files, writes_git
+from tui.runtime.bash.intent import only_reads, writes_git
 
 
 @pytest.mark.parametrize(
@@ -27,31 +27,6 @@ def test_naming_git_or_reading_with_it_does_not(command):
     assert not writes_git(command)
 
 
-@pytest.mark.parametrize(
-    ("command", "named"),
-    [
-        ("cat .env ./.env", [".env"]),
-        ("node --env-file='.env' a.js", [".env"]),
-        ("wc < api/.env.local", ["api/.env.local"]),
-        ('cd api && source ".env.local"', ["api/.env.local"]),
-        ("cat .env.example .env.missing ../.env", []),
-        ("cat " + "a" * 5000 + ".key", []),
-    ],
-    ids=lambda value: str(value)[:30],
-)
-def test_the_secret_files_that_a_command_names_are_found(workspace, project, command, named):
-    (project / "api").mkdir()
-    for name in (".env", ".env.example", "api/.env.local", "../.env"):
-        (project / name).write_text("A=1")
-    assert secret_files(command, workspace) == [project / name for name in named]
-
-
-def test_a_secret_name_that_is_a_link_stands_for_its_target(workspace, project):
-    (project / "dev.conf").write_text("A=1")
-    (project / ".env").symlink_to("dev.conf")
-    assert secret_files("cat .env", workspace) == [project / "dev.conf"]
-
-
 READERS = """ls -la; git status --short
 cd src && rg -n 'a|b' . 2>/dev/null | sort -u | uniq -c | head -5
 find . -name '*.py' | xargs wc -l 2>&1
@@ -63,6 +38,7 @@ cat a >> /tmp/b
 echo $(rm a)
 ls && make
 ./ls
+cat api/.env
 PATH=. ls
 find . -delete
 find . | xargs rm

@@ -52,6 +52,11 @@ async def test_cells_can_be_added_and_removed(workspace, notebook):
         await run_tool(WRITE, workspace, path="n.ipynb", content="x = 1")
 
 
+async def test_a_new_notebook_can_be_written_as_cells(workspace, project):
+    await run_tool(WRITE, workspace, path="new.ipynb", content="<<cell: code>>\nx = 1\n")
+    assert json.loads((project / "new.ipynb").read_text())["cells"][0]["source"] == ["x = 1"]
+
+
 async def test_a_pdf_is_read_by_page(workspace, project):
     def named(**entries):
         return DictionaryObject({NameObject(f"/{k}"): v for k, v in entries.items()})

@@ -91,6 +91,13 @@ async def test_a_letter_that_the_encoding_lacks_is_refused(workspace, project):
     assert (project / "f").read_bytes() == b"caf\xe9\n"
 
 
+async def test_bytes_that_cannot_be_decoded_are_never_written_back(workspace, project):
+    plant(project, {"f": (before := "ab".encode("utf-16") + b"\x00\xd8\x81")})
+    with pytest.raises(ToolError, match="can't be kept"):
+        await overwrite(workspace, "f", "ab\ufffd")
+    assert (project / "f").read_bytes() == before
+
+
 A, B = "first-secret-1", "other-secret-2"
 
 

@@ -95,3 +95,9 @@ async def test_a_write_that_fails_reverts_the_earlier_ones(workspace, project):
     with pytest.raises(ToolError, match="Nothing was changed"), file_size_limit(2**20):
         await action.run()
     assert picture(project) == before
+
+
+async def test_a_custom_tool_keeps_the_name(koda):
+    config = '[[tools]]\nname = "apply_patch"\ndescription = "Mine."\ncommand = "echo mine"\n'
+    agent = await koda(config, model="gpt-5.1", yes=True)
+    assert "mine" in (await agent.call("apply_patch")).result.text

@@ -249,7 +249,7 @@ async def test_bad_arguments_are_an_error_and_nothing_asks(agent, arguments, sai
 
 
 async def test_always_for_git_status_covers_nothing_attached_to_it(agent, repository, project):
-    await run(agent, "git status", "a")
+    await run(agent, "git status", "a", access="write")
     assert "git status …" in agent.questions[0].choices[1].label
     assert (await run(agent, "git status --short", "")).exit_code == 0
     for command in ("git status && touch M", "git status $(touch M)", "git status > M"):
@@ -282,7 +282,7 @@ async def test_a_secret_file_is_masked_until_one_answer_opens_it_for_the_project
 
 async def test_a_denial_names_the_grant_and_offers_a_rerun(agent, model, home):
     (home / "notes.txt").write_text("outside")
-    result = await run(agent, f"cat {home}/notes.txt")
+    result = await run(agent, f"cat {home}/notes.txt", access="write")
     assert result.grants == (GrantLine("shell", "paths", "~/notes.txt"),)
     assert f"Denied by the sandbox: {home}/notes.txt" in model.last_tool_result
 

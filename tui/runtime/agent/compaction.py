@@ -12,11 +12,11 @@ from anyio import to_thread
 
 from tui.runtime.agent.context_window import Window
 from tui.runtime.agent.history import BYTES_PER_TOKEN, History, recap, tokens_in, tokens_of
-from tui.runtime.permissions.output import clip
 from tui.runtime.protocol.events import Compacted, ResultsHidden
 from tui.runtime.protocol.messages import AssistantMessage, Message, ToolMessage, Usage, UserMessage
 from tui.runtime.providers.base import ContextOverflow, Listener, Provider, Request
 from tui.runtime.util import dirs
+from tui.runtime.util.text import clip
 
 # Shares of the room that the system prompt and the tools leave in the window.
 RECENT_SHARE = 0.2

@@ -5,7 +5,6 @@ The sandbox enforces the guess, so a wrong one makes the command fail and never 
 
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from tui.runtime.bash.programs import (
     GIT_VALUED,
@@ -15,11 +14,8 @@ from tui.runtime.bash.programs import (
     split_options,
     wrapped,
 )
-from tui.runtime.bash.syntax import Word, commands_in, parse, source, unquote, walk
-from tui.runtime.workspace.secret_files import is_secret, may_be_secret
-from tui.runtime.workspace.workspace import Workspace
-
-MAX_FOLDERS = 16  # So many of a command's `cd` targets are searched for secret files.
+from tui.runtime.bash.syntax import Word, commands_in, parse, source, walk
+from tui.runtime.workspace.secret_files import is_secret_name
 
 _GIT_READS = frozenset(
     (
@@ -73,6 +69,8 @@ def _is_reader(words: Sequence[Word]) -> bool:
     if not words or (program := words[0].text) not in _WRITING_ARGUMENT:
         return False
     checked = [word.text for word in words[1:]]
+    if any(is_secret_name(text.rpartition("/")[2]) for text in checked):
+        return False  # A read call would see the file masked, where another call can ask for it.
     if program == "sed":  # The words after its script are files, unless they are more options.
         scripts = [at for at, text in enumerate(checked) if not text.startswith("-")][:1]
         checked = [text for at, text in enumerate(checked) if at in scripts or text.startswith("-")]
@@ -114,27 +112,3 @@ def _git_only_reads(arguments: Sequence[Word]) -> bool:
         case [subcommand, *_]:
             return subcommand in _GIT_READS
     return False
-
-
-def secret_files(script: str, workspace: Workspace) -> list[Path]:
-    """The workspace's secret files that it names. This blocks."""
-    words = (
-        unquote(node).rpartition("=")[2].removeprefix("@")
-        for node in walk(parse(script))
-        if node.type in ("word", "raw_string", "string", "concatenation")
-    )
-    named = dict.fromkeys(word for word in words if may_be_secret(word.rpartition("/")[2]))
-    if not named:
-        return []
-    entered = [call[1].text for call in _calls(script) if call[0].text == "cd" and call[1:]]
-    found: dict[Path, None] = {}
-    for folder in ["", *entered[:MAX_FOLDERS]]:
-        for name in named:
-            try:
-                path = workspace.resolve(str(written := Path(folder, name)))
-                is_one = is_secret(path) or is_secret(written)  # .env may be a link
-                if is_one and workspace.contains(path) and path.is_file():
-                    found[path] = None
-            except (OSError, RuntimeError):  # too long for a name, or a loop of links
-                continue
-    return list(found)

@@ -32,7 +32,7 @@ from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import Action, CallContext, Refusal, Tool, ToolError
 from tui.runtime.util.errors import explain
 from tui.runtime.util.secrets import redact
-from tui.runtime.util.text import one_line
+from tui.runtime.util.text import clip, one_line
 
 Delegate = Callable[[str, str, str | None], Awaitable[str]]
 MAX_SUMMARY_CHARS = 2000
@@ -95,7 +95,7 @@ class Broker:
             reason = redact(str(refusal))
             ending = events.CallRefused(agent.id, call.id, call.name, reason, refusal.grants)
         except Exception as error:  # a tool's own fault must not end the conversation
-            text = output.clip(redact(explain(error)), budget)
+            text = clip(redact(explain(error)), budget)
             ending = call.finished(ToolResult(text, is_error=True))
         finally:
             call.live.close()

@@ -12,6 +12,7 @@ from anyio import to_thread
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.util import dirs
 from tui.runtime.util.secrets import Redactor, redact
+from tui.runtime.util.text import head_and_tail, with_gap
 
 LIVE_INTERVAL_S = 0.08
 LIVE_CHARS = 8_000
@@ -23,15 +24,23 @@ class LiveOutput:
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
         self._unshown = ""
+        self._gather: Callable[[], None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._redactor = Redactor()
         self.tail = ""
 
-    def write(self, text: str) -> None:
-        text = self._redactor.feed(text)
-        self.tail = (self.tail + text)[-LIVE_CHARS:]
-        self._unshown = (self._unshown + text)[-LIVE_CHARS:]
-        if self._unshown and not self._timer:
+    def write(self, text: str | Callable[[], None]) -> None:
+        """A function is called before each update, to write what it has gathered since the last."""
+        if callable(text):
+            self._gather = text
+        else:
+            text = self._redactor.feed(text)
+            self.tail = (self.tail + text)[-LIVE_CHARS:]
+            self._unshown = (self._unshown + text)[-LIVE_CHARS:]
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if (self._unshown or self._gather) and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(LIVE_INTERVAL_S, self._flush)
 
     def close(self) -> None:
@@ -39,17 +48,12 @@ class LiveOutput:
             self._timer.cancel()
 
     def _flush(self) -> None:
+        if self._gather:
+            self._gather()
         text, self._unshown, self._timer = self._unshown, "", None
-        self._show(text)
-
-
-def clip(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return (
-        f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
-    )
+        self._schedule()
+        if text:
+            self._show(text)
 
 
 async def fit(result: ToolResult, budget: int, folder: Path) -> ToolResult:
@@ -57,18 +61,12 @@ async def fit(result: ToolResult, budget: int, folder: Path) -> ToolResult:
     text = redact(result.text)
     result = replace(result, redacted=result.redacted or text != result.text)
     if len(text) > budget:
-        half = budget // 2
-        head = text[: text.rfind("\n", half // 2, half) + 1 or half]
-        tail = text[text.find("\n", -half, -half // 2) + 1 or -half :]
-        middle = text[len(head) : len(text) - len(tail)]
-        count = len(middle.encode(errors="replace")) + result.dropped
-        more = ""
-        with suppress(OSError):  # on a full disk, the head and tail still serve
+        head, tail, dropped = head_and_tail(text, budget)
+        advice, line = "", head.count("\n") + 1
+        with suppress(OSError):  # On a full disk, the head and tail still serve.
             saved = await to_thread.run_sync(_save, text, folder)
-            more = (
-                f" For more, call read_file with path {saved} and offset {head.count(chr(10)) + 1}."
-            )
-        text = f"{head}\n[{count:,} bytes dropped here.{more}]\n{tail}"
+            advice = f"For more, call read_file with path {saved} and offset {line}."
+        text = with_gap(head, tail, dropped + result.dropped, advice)
     notes, outcome = tuple(map(redact, result.notes)), redact(result.outcome)
     return replace(result, text=text, diff=redact(result.diff), notes=notes, outcome=outcome)
 

@@ -36,7 +36,7 @@ class CallContext:
     call_id: str
     workspace: Workspace
     budget: int  # characters of result that the model's window has room for
-    output: Callable[[str], None]  # live output for the card
+    output: Callable[[str | Callable[[], None]], None]  # `LiveOutput.write`, for the card
     permit: Callable[[Effect], Awaitable[object]]  # for an effect found midway; raises Refusal
     ask: Ask
     emit: Emit

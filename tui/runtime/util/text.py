@@ -34,13 +34,30 @@ def visible(text: str) -> str:
 
 
 def exact(text: str) -> str:
-    """For what is to be approved: also the joiners, on whose width terminals disagree."""
+    """For text to be approved. It also spells out joiners, whose width differs by terminal."""
     return visible(text).replace("\u200d", "<U+200D>")
 
 
 def one_line(text: str, limit: int = 200) -> str:
     line = " ".join(text[: limit * 4].split())
     return visible(line if len(line) <= limit else line[: limit - 1] + "…")
+
+
+def head_and_tail(text: str, limit: int) -> tuple[str, str, int]:
+    """Both ends of a long text, in whole lines if it has them, and the bytes between them."""
+    half = max(limit // 2, 1)
+    head = text[: text.rfind("\n", half // 2, half) + 1 or half]
+    tail = text[text.find("\n", -half, -half // 2) + 1 or -half :]
+    return head, tail, len(text[len(head) : -len(tail)].encode(errors="replace"))
+
+
+def with_gap(head: str, tail: str, dropped: int, advice: str = "") -> str:
+    head = head.removesuffix("\n")
+    return f"{head}\n[{dropped:,} bytes dropped here{advice and '. '}{advice}]\n{tail}"
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else with_gap(*head_and_tail(text, limit))
 
 
 @dataclass(frozen=True)

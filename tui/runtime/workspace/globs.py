@@ -26,7 +26,7 @@ _FOLDERS = "(?:[^/]++/)*"
 
 
 def translate(glob: str) -> str:
-    """To match a whole path, which has no slash at either end. Raises ValueError."""
+    """A pattern for a whole path, which has no slash at either end. Raises ValueError."""
     parts: list[list[str]] = [[]]
     for token in (found[0] for found in _TOKEN.finditer(glob)):
         if token in ("[", "\\"):

@@ -19,7 +19,7 @@ from tui.runtime.util.errors import KodaError
 from tui.runtime.util.text import decode
 from tui.tools.connectors.store import Hit, Search, excerpt, fields, granted, page, serve
 
-SEARCHED_BYTES = 2**20  # of each message; its text comes before its attachments
+SEARCHED_BYTES = 2**20  # So much of each message is searched. Text comes before attachments.
 READ_BYTES = 32 * 2**20
 BLOCK_BYTES = 2**18
 _BOM = b"\xef\xbb\xbf"
@@ -67,7 +67,7 @@ def _messages(path: Path, most: int, start: int = 0) -> Iterator[tuple[int, byte
 
 
 def _bytes(text: str) -> bytes:
-    """Of the same length as in the file, so that offsets hold."""
+    """The result is as long as it was in the file, so that offsets stay right."""
     data = text.encode("latin-1")
     return _LONE_CR.sub(b"\n", data) if "\r" in text else data
 

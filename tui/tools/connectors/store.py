@@ -1,4 +1,4 @@
-"""What the connectors share: the granted files, word search, and one bad file hiding no other."""
+"""What the connectors share: the granted files, and a word search that survives a bad file."""
 
 import heapq
 import os
@@ -15,10 +15,10 @@ from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.text import decode
 
 MAX_RESULTS = 200
-MAX_FILE_BYTES = 64 * 2**20  # of those that are parsed whole; a mailbox is streamed
+MAX_FILE_BYTES = 64 * 2**20  # This limits files that are parsed whole. A mailbox is streamed.
 MAX_PROBLEMS_NAMED = 10
 PAGE_CHARS = 20_000
-SEARCH_SECONDS = 100  # under a call's default timeout, so that what was found is still told
+SEARCH_SECONDS = 100  # This is under a call's default timeout, so partial results still arrive.
 NO_SUCH_ID = "There is nothing with that id. Take one from a search."
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
@@ -152,7 +152,7 @@ class Search:
             except TimeoutError:
                 self._notes.append(f"Not all was searched: {SEARCH_SECONDS} s ran out in {path}.")
                 return
-            except Exception as error:  # parsers of these formats raise errors of every kind
+            except Exception as error:  # The parsers of these formats raise errors of every kind.
                 self.skip(path, error)
 
 

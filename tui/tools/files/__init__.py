@@ -3,7 +3,7 @@
 from tui.runtime.protocol.tool import Availability
 from tui.runtime.providers.catalog import writes_patches
 from tui.tools.define import builtin
-from tui.tools.files import patches, reading, writing
+from tui.tools.files import calls
 
 READS = {
     "availability": Availability.SUBAGENT,
@@ -16,40 +16,40 @@ FILE_TOOLS = (
     builtin(
         "read_file",
         "Read text, an image, a notebook or a PDF.",
-        reading.ReadArguments,
-        reading.prepare_read,
+        calls.ReadArguments,
+        calls.prepare_read,
         **READS,
     ),
     builtin(
         "list_dir",
         "List a folder.",
-        reading.ListArguments,
-        reading.prepare_list,
+        calls.ListArguments,
+        calls.prepare_list,
         summary=lambda arguments: str(arguments.get("path") or "."),
         **READS,
     ),
     builtin(
         "write_file",
         "Create a file, or replace one you have read.",
-        writing.WriteArguments,
-        writing.prepare_write,
+        calls.WriteArguments,
+        calls.prepare_write,
         **WRITES,
     ),
     builtin(
         "edit_file",
         "Replace exact text in a file. old must match once, unless replace_all. "
         "edits: several at once.",
-        writing.EditArguments,
-        writing.prepare_edit,
+        calls.EditArguments,
+        calls.prepare_edit,
         **WRITES,
     ),
     builtin(
         "apply_patch",
         "Add, update, move or delete files with a *** Begin Patch ... *** End Patch patch.",
-        writing.PatchArguments,
-        writing.prepare_patch,
+        calls.PatchArguments,
+        calls.prepare_patch,
         asks="yes",
-        summary=lambda arguments: ", ".join(patches.paths_in(str(arguments.get("patch", "")))),
+        summary=calls.summarise_patch,
         replaces="edit_file",
         suits=writes_patches,
     ),

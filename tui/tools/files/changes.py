@@ -19,7 +19,7 @@ from tui.runtime.util.syntax import introduced_error
 from tui.runtime.util.text import Decoded, decode_file, is_text
 from tui.tools.files import edits, seen
 from tui.tools.files.edits import MAX_EDITED_BYTES
-from tui.tools.files.notebooks import Notebook
+from tui.tools.files.notebooks import EMPTY_NOTEBOOK, HOW_TO_EDIT, Notebook
 from tui.tools.files.paths import locate, open_regular, reach, show
 from tui.tools.files.redactions import MARKER_REFUSED, Masked
 
@@ -65,7 +65,7 @@ class Target:
     def written(self, content: str) -> Change:
         """Replace the whole file, which the model must have seen as it is now."""
         is_binary = not is_text(self.before or b"")
-        decoded = Decoded() if is_binary else decode_file(self.before or b"")
+        decoded = Decoded() if is_binary else self._decoded()
         as_cells = content.startswith("<<cell")
 
         def rewrite(text: str, from_model: Callable[[str], str]) -> str:
@@ -87,13 +87,7 @@ class Target:
             raise ToolError(f"No file at {self.given}. Use find_files, or write_file.")
         if not is_text(self.before):
             raise ToolError(f"{self.given} is binary. Change it with run_command.")
-        decoded = decode_file(self.before)
-        if decoded.text.encode(decoded.encoding, "replace") != self.before[len(decoded.bom) :]:
-            raise ToolError(
-                f"{self.shown} has bytes that can't be kept as {decoded.encoding} text. "
-                "Change it with run_command."
-            )
-        change = self._changed(decoded, rewrite, as_cells=True)
+        change = self._changed(self._decoded(), rewrite, as_cells=True)
         return replace(change, is_seen=self._first_unseen_line() is None)
 
     def deleted(self) -> Change:
@@ -109,6 +103,17 @@ class Target:
                 f"Not written: {self.shown} has changed since you last saw it. Read it again."
             )
 
+    def _decoded(self) -> Decoded:
+        """The old text, provided that saving it unchanged would give the same bytes."""
+        decoded = decode_file(before := self.before or b"")
+        again = decoded.bom + decoded.text.encode(decoded.encoding, "replace")
+        if again != before or "\0" in decoded.text[:100]:  # Damaged UTF-16 decodes with NULs.
+            raise ToolError(
+                f"{self.shown} has bytes that can't be kept as {decoded.encoding} text. "
+                "Change it with run_command."
+            )
+        return decoded
+
     def _first_unseen_line(self) -> int | None:
         return seen.first_unseen_line(self.context, self.shown, seen.version_of(self.before or b""))
 
@@ -123,12 +128,14 @@ class Target:
 
     def _changed(self, decoded: Decoded, rewrite: Rewrite, as_cells: bool) -> Change:
         is_notebook = self.path.suffix.lower() == ".ipynb"
-        notebook = Notebook.parse(decoded.text) if is_notebook and as_cells else None
-        text = self._keeping_secrets(notebook.sources if notebook else decoded.text, rewrite)
-        if notebook:
-            text = edits.rewrite(decoded.text, notebook.saved_with(text))
-        elif is_notebook and Notebook.parse(decoded.text) and not Notebook.parse(text):
-            raise ToolError(f"Not written: {self.shown} would no longer be a valid notebook.")
+        notebook = Notebook.parse(decoded.text or EMPTY_NOTEBOOK) if is_notebook else None
+        if notebook and as_cells:
+            sources = self._keeping_secrets(notebook.sources, rewrite)
+            text = edits.rewrite(decoded.text, notebook.saved_with(sources))
+        else:
+            text = self._keeping_secrets(decoded.text, rewrite)
+            if notebook and not Notebook.parse(text):
+                raise ToolError(f"Not written: that is not a valid notebook. {HOW_TO_EDIT}")
         try:
             after = decoded.encode(text)
         except UnicodeEncodeError as error:

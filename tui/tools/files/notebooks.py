@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tui.runtime.permissions.output import clip
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.tool import ToolError
+from tui.runtime.util.text import clip
 
 MAX_OUTPUT_CHARS = 2000
+EMPTY_NOTEBOOK = '{\n "cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}\n'
 HOW_TO_EDIT = "[Edit it as shown, without the outputs. A line <<cell: code>> starts a new cell.]"
 _HEADING = re.compile(r"^<<cell(?: (\d{1,9}))?: (code|markdown|raw)>>(?:\n|\Z)", re.MULTILINE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")

@@ -71,10 +71,6 @@ def parse(patch: str) -> list[Section]:
     return [section for section, _ in bodies]
 
 
-def paths_in(patch: str) -> list[str]:
-    return [path.strip() for _, path in _SECTION.findall(patch)]
-
-
 def merged(sections: Sequence[Section]) -> list[Section]:
     """Models replace a file by deleting and adding it, and may update one file in two sections."""
     by_path: dict[str, Section] = {}

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import BinaryIO, TextIO
 
 from anyio import from_thread, to_thread
-from pydantic import Field
 
 from tui.runtime.protocol.effects import ReadsPath
 from tui.runtime.protocol.results import SeenFile, ToolResult
@@ -17,26 +16,14 @@ from tui.runtime.protocol.tool import Action, CallContext, ToolError
 from tui.runtime.util import images, secrets
 from tui.runtime.util.naming import counted, quoted
 from tui.runtime.util.text import decode_file, is_text
-from tui.tools.define import Arguments
 from tui.tools.files.edits import MAX_EDITED_BYTES
 from tui.tools.files.notebooks import HOW_TO_EDIT, Notebook
 from tui.tools.files.paths import ROOM_FOR_ADVICE, fitting, open_folder, open_regular, reach, show
 from tui.tools.files.seen import version_of
 
-DEFAULT_LINES = 2000
 SMALLEST_PAGE = 100
 _CHUNK_CHARS = 2**20
 _POSITION = re.compile(r"(.+?):(\d{1,15})(?::(\d{1,15})|-(\d{1,15}))?")
-
-
-class ReadArguments(Arguments):
-    path: str
-    offset: int = Field(1, ge=0, description="First line")
-    limit: int = Field(DEFAULT_LINES, ge=1)
-
-
-class ListArguments(Arguments):
-    path: str = "."
 
 
 @dataclass(frozen=True)
@@ -46,8 +33,8 @@ class _Range:
     column: int = 1
 
 
-async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action:
-    effect, wanted = await to_thread.run_sync(_position, arguments, context)
+async def read_file(path: str, offset: int, limit: int, context: CallContext) -> Action:
+    effect, wanted = await to_thread.run_sync(_position, path, offset, limit, context)
 
     def read() -> ToolResult:
         shown = quoted(show(context, effect.path))
@@ -57,13 +44,13 @@ async def prepare_read(arguments: ReadArguments, context: CallContext) -> Action
     return Action(effect, partial(to_thread.run_sync, read))
 
 
-def _position(arguments: ReadArguments, context: CallContext) -> tuple[ReadsPath, _Range]:
+def _position(path: str, offset: int, limit: int, context: CallContext) -> tuple[ReadsPath, _Range]:
     """A path may end in :line, in :first-last, or in :line:column to page a very long line."""
-    effect = reach(context, arguments.path)
-    if not (found := _POSITION.fullmatch(arguments.path)) or os.path.lexists(effect.path):
-        return effect, _Range(max(arguments.offset, 1), arguments.limit)
+    effect = reach(context, path)
+    if not (found := _POSITION.fullmatch(path)) or os.path.lexists(effect.path):
+        return effect, _Range(max(offset, 1), limit)
     first = max(int(found[2]), 1)
-    limit = max(int(found[4]) - first + 1, 1) if found[4] else arguments.limit
+    limit = max(int(found[4]) - first + 1, 1) if found[4] else limit
     return reach(context, found[1]), _Range(first, limit, max(int(found[3] or 1), 1))
 
 
@@ -171,8 +158,8 @@ def _skip_columns(file: TextIO, count: int) -> bool:
     return True
 
 
-async def prepare_list(arguments: ListArguments, context: CallContext) -> Action:
-    effect = await to_thread.run_sync(reach, context, arguments.path)
+async def list_dir(path: str, context: CallContext) -> Action:
+    effect = await to_thread.run_sync(reach, context, path)
     return Action(effect, partial(to_thread.run_sync, _list, effect.path, context))
 
 

@@ -6,43 +6,17 @@ from dataclasses import replace
 from functools import partial
 
 from anyio import to_thread
-from pydantic import Field
 
 from tui.runtime.protocol.effects import WritesFile, WritesFiles
 from tui.runtime.protocol.tool import Action, CallContext, ToolError
 from tui.runtime.util import diffs
 from tui.runtime.util.text import decode_file, is_text
-from tui.tools.define import Arguments
 from tui.tools.files import edits, patches
 from tui.tools.files.changes import Change, Target, carry_out
 from tui.tools.files.paths import named
 
-MAX_EDITS = 100
 MAX_PATCHED_FILES = 200
 FromModel = Callable[[str], str]
-
-
-class WriteArguments(Arguments):
-    path: str
-    content: str
-
-
-class Edit(Arguments):
-    old: str
-    new: str
-    replace_all: bool = False
-
-
-class EditArguments(Arguments):
-    path: str
-    old: str | None = None
-    new: str | None = None
-    replace_all: bool = False
-    edits: list[Edit] = Field([], max_length=MAX_EDITS)
-
-
-class PatchArguments(Arguments):
-    patch: str
 
 
 def _action(changes: Sequence[Change]) -> Action:
@@ -51,39 +25,31 @@ def _action(changes: Sequence[Change]) -> Action:
     return Action(effect, partial(to_thread.run_sync, carry_out, changes))
 
 
-async def prepare_write(arguments: WriteArguments, context: CallContext) -> Action:
-    target = await Target.open(context, arguments.path)
-    return _action([await to_thread.run_sync(target.written, arguments.content)])
+async def write_file(path: str, content: str, context: CallContext) -> Action:
+    target = await Target.open(context, path)
+    return _action([await to_thread.run_sync(target.written, content)])
 
 
-async def prepare_edit(arguments: EditArguments, context: CallContext) -> Action:
-    steps = _steps(arguments)
+async def edit_file(
+    path: str, steps: Sequence[tuple[str, str, bool]], context: CallContext
+) -> Action:
+    """Each step is the old text, the new, and whether to replace every match."""
 
     def rewrite(text: str, from_model: FromModel) -> str:
-        for number, step in enumerate(steps, 1):
+        for number, (old, new, everywhere) in enumerate(steps, 1):
             try:
-                everywhere = step.replace_all or arguments.replace_all
-                text = edits.replace(text, from_model(step.old), from_model(step.new), everywhere)
+                text = edits.replace(text, from_model(old), from_model(new), everywhere)
             except ToolError as error:
                 which = f"No edit was made, as edit {number} of {len(steps)} failed. "
                 raise ToolError(which * (len(steps) > 1) + str(error)) from None
         return text
 
-    target = await Target.open(context, arguments.path)
+    target = await Target.open(context, path)
     return _action([await to_thread.run_sync(target.edited, rewrite)])
 
 
-def _steps(arguments: EditArguments) -> list[Edit]:
-    if arguments.edits and not arguments.old and not arguments.new:
-        return arguments.edits
-    if arguments.old is None or arguments.new is None:
-        raise ToolError("Give both `old` and `new`, or a list of such pairs as `edits`.")
-    first = Edit(old=arguments.old, new=arguments.new)
-    return arguments.edits if first in arguments.edits else [first, *arguments.edits]
-
-
-async def prepare_patch(arguments: PatchArguments, context: CallContext) -> Action:
-    sections = await to_thread.run_sync(patches.parse, arguments.patch)
+async def apply_patch(patch: str, context: CallContext) -> Action:
+    sections = await to_thread.run_sync(patches.parse, patch)
     if len(sections) > MAX_PATCHED_FILES:
         raise ToolError(f"A patch may have at most {MAX_PATCHED_FILES} sections. Split it.")
     changes: list[Change] = []

@@ -9,6 +9,7 @@ import mcp_types as types
 from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.util import secrets
+from tui.runtime.util.text import head_and_tail, with_gap
 
 MAX_TEXT = 1_000_000  # characters
 MAX_IMAGES = 8
@@ -56,12 +57,14 @@ def convert(result: types.CallToolResult) -> ToolResult:
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
 
     # Redacted before it is cut, so that the cut can't split a secret.
-    text, dropped = secrets.redact("\n".join(parts)) or "(no content)", 0
+    whole = "\n".join(parts) or "(no content)"
+    text, dropped = secrets.redact(whole), 0
+    redacted = text != whole
     if len(text) > MAX_TEXT:
-        half = MAX_TEXT // 2
-        dropped = len(text[half:-half].encode(errors="replace"))
-        text = f"{text[:half]}\n[{dropped:,} bytes left out]\n{text[-half:]}"
-    return ToolResult(text, bool(result.is_error), images=tuple(images), dropped=dropped)
+        head, tail, dropped = head_and_tail(text, MAX_TEXT)
+        text = with_gap(head, tail, dropped)
+    is_error = bool(result.is_error)
+    return ToolResult(text, is_error, images=tuple(images), dropped=dropped, redacted=redacted)
 
 
 def convert_prompt(result: types.GetPromptResult) -> ToolResult:

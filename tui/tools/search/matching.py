@@ -22,8 +22,8 @@ MAX_SEARCHED_BYTES = 256 * 2**20  # A file can be one line, which is held in mem
 _ROW = re.compile(rb"/dev/fd/(\d+)\0(\d+)([:-])([^\n]*)\n")
 _SEARCHED = re.compile(rb"(\d+) files searched")
 _IN_PYTHON = POSIX_CLASSES | {"[:word:]": "0-9A-Za-z_", r"\<": r"\b(?=\w)", r"\>": r"\b(?<=\w)"}
-# With an encoding, a stray Latin-1 byte becomes U+FFFD, which . matches.
-_ALWAYS = ("--no-config", "--no-messages", "--null", "--crlf", "--encoding=utf-8")
+_ALWAYS = ("--no-config", "--no-messages", "--null", "--crlf")
+_TAKES_ANY_LETTER = re.compile(r"[^\0-\x7f]|(?<!\\)\.|\[\^|\\[WSDx]|\\\\")
 _LISTING = ("--files-with-matches", "-m1", "--stats", "--max-depth=1", "--no-ignore", "--hidden")
 # The keys are the names that ripgrep is given: a file's own, or its folder's if all of the
 # folder's files are wanted. It takes a folder much more quickly than a list of files.
@@ -68,6 +68,8 @@ class Matcher:
         # A file in a legacy encoding has to be decoded before its letters can match.
         pattern = self._query.pattern + ("" if self._query.pattern.isascii() else "|\ufffd")
         flags = [*_LISTING, f"--max-filesize={MAX_SEARCHED_BYTES}"]
+        if _TAKES_ANY_LETTER.search(pattern):  # This costs time, but makes a stray byte U+FFFD.
+            flags.append("--encoding=utf-8")
         output = await self._in_ripgrep(pattern, flags, names)
         searched = _SEARCHED.search((output or b"").rpartition(b"\0")[2])
         too_large = []
@@ -88,7 +90,7 @@ class Matcher:
     async def lines(self, files: list[int], most: int) -> list[Line]:
         """Up to `most` matches from each of these open files, in the order given."""
         names, pattern = [f"/dev/fd/{file}" for file in files], self._query.pattern
-        flags = ["-nH", "--text", f"-m{most}", f"-C{self._query.context}"]
+        flags = ["-nH", "--text", "--encoding=utf-8", f"-m{most}", f"-C{self._query.context}"]
         flags += [f"--max-columns={LINE_WIDTH * 4}", "--max-columns-preview"]
         if (output := await self._in_ripgrep(pattern, flags, names, files)) is None:
             output = await self._in_python(pattern, names, most, files)

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 
-from tui.runtime.util.text import visible
+from tui.runtime.util.text import visible, with_gap
 
 HEAD_BYTES = 128 * 1024
 TAIL_BYTES = 384 * 1024
@@ -71,8 +71,7 @@ class Capture:
         end = len(kept) if final else _finished_length(kept)
         text, dropped = readable(kept[: min(seam, end)]), self._dropped
         if dropped:
-            text = text.removesuffix("\n")
-            text += f"\n[{dropped:,} bytes dropped here]\n{readable(kept[seam:end])}"
+            text = with_gap(text, readable(kept[seam:end]), dropped)
         self._kept, self._dropped = kept[end:], 0
         return text, dropped
 

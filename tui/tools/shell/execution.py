@@ -30,8 +30,6 @@ from tui.tools.shell.capture import Capture, Live
 from tui.tools.shell.command import Command
 from tui.tools.shell.outcomes import Ending, result_of
 
-LIVE_INTERVAL_S = 0.05
-
 
 @dataclass(frozen=True)
 class Execution:
@@ -46,19 +44,11 @@ class Execution:
 
     async def run(self) -> ToolResult:
         live = Live(self.context.output)
-
-        async def keep_showing() -> None:
-            while True:
-                await anyio.sleep(LIVE_INTERVAL_S)
-                live.flush()
-
-        async with anyio.create_task_group() as group:
-            group.start_soon(keep_showing)
-            try:
-                ending = await self.perform(live.write, anyio.CancelScope())
-            finally:
-                live.flush(final=True)
-                group.cancel_scope.cancel()
+        self.context.output(live.flush)
+        try:
+            ending = await self.perform(live.write, anyio.CancelScope())
+        finally:
+            live.flush(final=True)
         return self.result(ending)
 
     def result(self, ending: Ending) -> ToolResult:

@@ -1,4 +1,4 @@
-"""The web tools' way out: the sandbox's proxy, opened to one permitted host at a time."""
+"""Sends the web tools' requests through the sandbox's proxy, to one permitted host at a time."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress

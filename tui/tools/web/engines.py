@@ -15,7 +15,7 @@ from tui.tools.web.access import get, permit, proxy_to, reaching
 from tui.tools.web.pages import as_data
 
 MAX_RESULTS = 8
-ENGINES = ("duckduckgo", "yahoo")  # the second only if the first has nothing
+ENGINES = ("duckduckgo", "yahoo")  # The second is asked only if the first finds nothing.
 
 Hit = tuple[Any, Any, Any]  # title, URL and excerpt, as the engine sent them
 
@@ -52,7 +52,7 @@ def _ask_engine(engine: str, query: str, proxy: str) -> list[Hit]:
     from ddgs import DDGS
     from ddgs.exceptions import DDGSException
 
-    with suppress(DDGSException):  # also how it says that nothing was found
+    with suppress(DDGSException):  # ddgs also raises this when it finds nothing.
         results = DDGS(proxy, timeout=15).text(query, backend=engine, max_results=MAX_RESULTS)
         return [(r["title"], r["href"], r["body"]) for r in results]
     return []

@@ -43,7 +43,7 @@ def as_data(text: str) -> str:
 
 
 def to_markdown(page: Page) -> str:
-    """Blocking."""
+    """This blocks."""
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
@@ -68,6 +68,6 @@ def to_markdown(page: Page) -> str:
     converter = MarkdownConverter(heading_style="ATX", escape_underscores=False, bullets="-")
     try:
         text = converter.convert_soup(soup)
-    except (RecursionError, ValueError):  # nested too deep, or a colspan that is no number
+    except (RecursionError, ValueError):  # It is nested too deeply, or a colspan is no number.
         text = soup.get_text("\n")
     return re.sub(r"\n{3,}", "\n\n", f"{title}\n\n{text}").strip()
