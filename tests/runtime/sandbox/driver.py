@@ -34,6 +34,16 @@ def open_the_way_to(needed):
                 kernel.call("mount", f"{original}/{name}", str(shut / name), None, 0x5000, None)
 
 
+def become_an_ordinary_user(needed):
+    if os.geteuid() == 0:
+        needed = (sys.prefix, sys.base_prefix, Path(__file__).parents[3], *needed)
+        open_the_way_to([Path(path).resolve() for path in needed])
+        os.setgroups([SECOND_GROUP])
+        os.setgid(USER)
+        os.setuid(USER)
+        kernel.prctl(4, 1)  # It is dumpable again, as a process that the user started would be.
+
+
 def act_like_docker():
     """Its default filter refuses new namespaces and pidfd_getfd."""
     refuse = (seccomp.RETURN, 0, 0, seccomp.REFUSE)
@@ -64,13 +74,7 @@ async def answer(home, best, command, workspace, policy, **options):
 
 
 if __name__ == "__main__":
-    if os.geteuid() == 0:
-        needed = (sys.prefix, sys.base_prefix, Path(__file__).parents[3], sys.argv[1])
-        open_the_way_to([Path(path).resolve() for path in needed])
-        os.setgroups([SECOND_GROUP])
-        os.setgid(USER)
-        os.setuid(USER)
-        kernel.prctl(4, 1)  # dumpable again, as a process that the user started would be
+    become_an_ordinary_user([Path(sys.argv[1])])
     if "docker" in sys.argv:
         act_like_docker()
     for line in sys.stdin:

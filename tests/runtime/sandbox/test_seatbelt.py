@@ -1,6 +1,7 @@
 """The generated profile, read as Seatbelt documents it. None of this has run on a Mac."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.runtime.sandbox.support import launch, make_repository, write
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.view import toolchains
 from tui.runtime.sandbox.view.planner import Planner
 from tui.runtime.sandbox.view.tmp import SharedTmp
 
@@ -22,7 +24,7 @@ def profile(workspace, project, home, tmp_path):
 
     def make(kind):
         layout = Planner(workspace, tmp_path, tmp).plan(launch("", kind, policy), Tier.SEATBELT)
-        return seatbelt.wrap(["true"], layout.view.layers, policy, [7000])
+        return seatbelt.wrap(["true"], layout.view.layers, policy, [7000], online=False)
 
     yield make
     tmp.remove()
@@ -67,3 +69,26 @@ def test_the_folder_around_a_secret_cannot_be_renamed(profile, project):
     argv = profile("writable")
     (name,) = [word.partition("=")[0] for word in argv if word.endswith(f"={project}/sub")]
     assert f'(deny file-write-unlink (require-all (literal (param "{name}"))' in argv[2]
+
+
+def test_homebrews_data_is_shut_and_the_chosen_xcode_is_open(profile, home, monkeypatch):
+    files = ("brew/bin/tool", "brew/var/postgres/data", "brew/etc/key", "Xcode-beta.app/Contents/a")
+    write(home, dict.fromkeys(files, ""))
+    (home / "brew/etc/key").chmod(0o600)
+    (home / "link").symlink_to("Xcode-beta.app/Contents")
+    monkeypatch.setattr(toolchains, "SYSTEM", (*toolchains.SYSTEM, str(home / "brew")))
+    monkeypatch.setattr(toolchains, "PACKAGE_PREFIXES", (str(home / "brew"),))
+    monkeypatch.setattr(toolchains, "XCODE_LINK", str(home / "link"))
+    for argv in (profile("throwaway"), profile("absent")):
+        assert [allows(argv, "file-read*", home / f) for f in files] == [True, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "start"), [([], "t/tmp."), (["-d", "-t", "a"], "t/a."), (["own.XXX"], "own.")]
+)
+def test_mktemp_uses_tmpdir_unless_it_has_a_template(home, arguments, start):
+    (home / "t").mkdir()
+    seatbelt.write_programs(home)
+    command, env = [home / "mktemp", *arguments], {"TMPDIR": str(home / "t")}
+    made = home / subprocess.check_output(command, cwd=home, env=env, text=True).strip()
+    assert (str(made).startswith(f"{home}/{start}"), made.is_dir()) == (True, "-d" in arguments)

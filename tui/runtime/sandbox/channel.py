@@ -47,7 +47,8 @@ class ForkServer:
         ours, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._requests, [where], [theirs.fileno(), *streams])
-        return Channel(ours)
+            # macOS may flush a socket that only a message holds, so a copy is kept for a while.
+            return Channel(ours, theirs.dup() if sys.platform == "darwin" else None)
 
     def close(self) -> None:
         """Blocking."""
@@ -57,9 +58,9 @@ class ForkServer:
 
 
 class Channel:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, in_flight: socket.socket | None = None) -> None:
         connection.setblocking(False)
-        self._socket = connection
+        self._socket, self._in_flight = connection, in_flight
         self._sending = anyio.Lock(fast_acquire=True)
 
     async def start(self, spec: wire.Spec) -> list[socket.socket]:
@@ -68,6 +69,7 @@ class Channel:
         with anyio.move_on_after(START_PATIENCE_S, shield=True), suppress(EOFError):
             await self.send(spec)
             event, sockets = await self.receive()
+            self._release()
             if event[0] == "failed":
                 raise KodaError(COULD_NOT_START + event[1])
             return sockets
@@ -118,7 +120,12 @@ class Channel:
             self._socket.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
+        self._release()
         self._socket.close()
+
+    def _release(self) -> None:
+        if self._in_flight:
+            self._in_flight.close()
 
 
 class _Pipe:

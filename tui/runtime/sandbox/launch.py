@@ -20,6 +20,17 @@ class Tier(StrEnum):
 
 
 @dataclass(frozen=True)
+class HostRequest:
+    """A connection that the policy does not allow yet."""
+
+    host: str
+    port: int
+    address: str = ""  # the private address that the host resolves to
+    registry: str = ""  # the name of the package registry that the host serves
+    also: tuple[str, ...] = ()  # what a yes covers besides: that address, the registry's hosts
+
+
+@dataclass(frozen=True)
 class Launch:
     argv: Sequence[str]
     origin: str  # its name in the connection log
@@ -32,7 +43,7 @@ class Launch:
     writes_git: bool = False
     writes_repository: bool = False  # a write call may change all of `Workspace.top`
     background: bool = False  # later write calls and the user's browser can reach its ports
-    ask_host: Callable[[str, int], Awaitable[bool]] | None = None  # for a host not in the policy
+    ask_host: Callable[[HostRequest], Awaitable[bool]] | None = None
     private_mirrors: bool = False  # a host that it may reach may be on a private network
     keep_git_change: Callable[[str], Awaitable[bool]] | None = None  # gets a diff; else reverted
     use_git_key: Callable[[UsesGitKey], Awaitable[bool]] | None = None  # to sign, push or fetch

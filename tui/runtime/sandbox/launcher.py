@@ -1,5 +1,6 @@
 """Starts a keeper for a launch. It is all that finding the tier needs, so it imports little."""
 
+import os
 import socket
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager, closing
@@ -11,6 +12,7 @@ import anyio
 from anyio import to_thread
 
 from tui.runtime.protocol.policy import Policy
+from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.channel import COULD_NOT_START, Channel, ForkServer, Pipes
 from tui.runtime.sandbox.helper import wire
 from tui.runtime.sandbox.launch import Launch, Tier
@@ -111,9 +113,10 @@ class Launcher:
         if tier != Tier.NONE:
             env |= environment.through_proxy(port)
         if tier == Tier.SEATBELT:
-            from tui.runtime.sandbox import seatbelt
-
-            argv = seatbelt.wrap(argv, layout.view.layers, launch.policy or Policy(), [port])
+            policy = launch.policy or Policy()
+            online = bool(policy.network_hosts or launch.ask_host)
+            argv = seatbelt.wrap(argv, layout.view.layers, policy, [port], online=online)
+            env["PATH"] = f"{self.planner.programs}:{env.get('PATH', os.defpath)}"
         is_aliased = layout.alias and wire.within(layout.cwd, layout.top)
         inside = layout.alias + layout.cwd[len(layout.top) :] if is_aliased else layout.cwd
         return wire.Spec(

@@ -20,7 +20,7 @@ from tui.runtime.sandbox.network.connections import MAX_DENIALS, Network
 from tui.runtime.sandbox.protected import unreported
 from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome
 from tui.runtime.sandbox.protected.revert import TakeBack
-from tui.runtime.sandbox.secret_opens import SecretOpens
+from tui.runtime.sandbox.secret_opens import SecretOpens, ask_in_advance
 from tui.runtime.sandbox.view import task_copy
 from tui.runtime.sandbox.view.denials import Explainer
 from tui.runtime.sandbox.view.layout import Layout
@@ -47,6 +47,9 @@ class Launches:
 
     @asynccontextmanager
     async def run(self, launch: Launch, tier: Tier) -> AsyncIterator["Running"]:
+        if tier == Tier.SEATBELT and launch.ask_secret:
+            layout = await to_thread.run_sync(self._launcher.planner.plan, launch, tier)
+            launch = await ask_in_advance(launch, layout)
         layout, baseline = await to_thread.run_sync(self._prepare, launch, tier)
         async with AsyncExitStack() as cleanup:
             if baseline:

@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -14,6 +15,22 @@ from tui.runtime.sandbox.launch import Denial, Launch
 from tui.runtime.sandbox.view.denials import FORBIDDEN, SECRET
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.workspace.secret_files import remember_values
+
+
+def _undecided(layout: Layout) -> list[Path]:
+    masks = {mask for mask, kind in layout.view.layers.items() if kind == "mask"}
+    masks -= {*layout.forbidden, *layout.unmasked, *layout.stand_ins}
+    return [Path(mask) for mask in sorted(masks) if within(mask, layout.top)]
+
+
+async def ask_in_advance(launch: Launch, layout: Layout) -> Launch:
+    """Seatbelt cannot pause an open, so the files that programs load unbidden are asked first."""
+    policy, ask, secrets = launch.policy, launch.ask_secret, _undecided(layout)
+    for path in secrets:
+        is_loaded = ".env" in path.name.lower() or path.name in " ".join(launch.argv)
+        if policy and ask and is_loaded and await ask(path, [p for p in secrets if p != path]):
+            policy = replace(policy, paths=(*policy.paths, path))
+    return replace(launch, policy=policy)
 
 
 class SecretOpens:
@@ -48,9 +65,7 @@ class SecretOpens:
         if path in layout.forbidden:
             self._deny(Denial(None, path, FORBIDDEN))
             return False
-        masks = {mask for mask, kind in layout.view.layers.items() if kind == "mask"}
-        masks -= {path, *layout.forbidden, *layout.unmasked, *layout.stand_ins}
-        others = [Path(mask) for mask in sorted(masks) if within(mask, layout.top)]
+        others = [other for other in _undecided(layout) if other != Path(path)]
         if not (self._ask and await self._ask(Path(path), others)):
             self._deny(Denial("paths", path, SECRET))
             return False

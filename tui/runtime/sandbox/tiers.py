@@ -8,8 +8,6 @@ from tui.runtime.sandbox.launch import Tier
 _GAPS = {
     Tier.NAMESPACES: (),
     Tier.LANDLOCK: (
-        "A write call can change .git, koda.toml and .koda while it runs. Changes to koda's files "
-        "and to git's hooks and config are taken back when it ends.",
         "A command can see that files outside the grant exist, and list other processes.",
     ),
     Tier.SEATBELT: (

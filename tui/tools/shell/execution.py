@@ -22,7 +22,7 @@ from tui.runtime.protocol.effects import (
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import CallContext, Refusal
-from tui.runtime.sandbox.launch import Launch, Process, Tier
+from tui.runtime.sandbox.launch import HostRequest, Launch, Process, Tier
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import network_log
 from tui.runtime.util.timeout import UserClock
@@ -90,13 +90,15 @@ class Execution:
             grants = (command.grant("paths", str(each)) for each in (path, *others))
             return await is_permitted(OpensSecrets(tuple(grants)))
 
-        async def ask_host(host: str, port: int) -> bool:
-            effect = ReachesHost(
-                host, port, command.grant("network_hosts", network_log.address(host, port))
+        async def ask_host(request: HostRequest) -> bool:
+            host, port, granted = request.host, request.port, _table(self.store, command).policy
+            if all(granted.allows_host(each, port) for each in (host, request.address or host)):
+                return True  # It was granted after the command started.
+            entries = (network_log.address(host, port), *request.also)
+            line, *also = (command.grant("network_hosts", entry) for entry in entries)
+            return await is_permitted(
+                ReachesHost(host, port, line, "", tuple(also), request.registry, request.address)
             )
-            if _table(self.store, command).policy.allows_host(host, port):
-                return True  # granted since the command started
-            return await is_permitted(effect)
 
         reads = command.access == "read"
         return Launch(

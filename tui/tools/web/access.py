@@ -16,6 +16,7 @@ from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import CallContext, Refusal, ToolError
 from tui.runtime.sandbox.launch import Denial, Launch
 from tui.runtime.sandbox.network import proxy
+from tui.runtime.sandbox.network.requests import BROKEN
 from tui.runtime.util import network_log
 
 MAX_URL_CHARS = 8_000
@@ -59,7 +60,7 @@ async def proxy_to(origin: str, to: ReachesHost) -> AsyncIterator[str]:
     gate = proxy.Proxy(launch, proxy.resolve, denials.append)
 
     async def attend(client: SocketStream) -> None:
-        with suppress(*proxy.BROKEN):
+        with suppress(*BROKEN):
             async with client:
                 await gate.serve(client)
 

@@ -6,13 +6,12 @@ from urllib.parse import urlsplit
 
 import anyio
 import pytest
-from anyio.streams.buffered import BufferedByteReceiveStream
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.runtime.sandbox.support import python, run, serving, serving_http
 from tui.runtime.protocol.policy import Policy
-from tui.runtime.sandbox.network import proxy
+from tui.runtime.sandbox.network import requests
 from tui.runtime.util import network_log
 
 CURL = "curl -sS --noproxy ''"
@@ -32,6 +31,23 @@ async def to_loopback(host, port):
 
 async def to_nothing(host, port):
     raise OSError
+
+
+class Wire:
+    """Delivers bytes in pieces, and keeps what is sent to it."""
+
+    def __init__(self, data=b"", piece=2**20):
+        self.pieces = [data[at : at + piece] for at in range(0, len(data), piece)]
+
+    async def receive(self):
+        return self.pieces.pop(0) if self.pieces else b""
+
+    async def send(self, data):
+        self.pieces.append(data)
+
+
+def parse(head):
+    return anyio.run(requests.RequestReader(Wire(head + b"\r\n\r\n")).head)
 
 
 def raw(request):
@@ -59,8 +75,8 @@ async def test_only_the_granted_host_is_reached_and_both_attempts_are_logged(san
 async def test_a_new_host_asks_once(sandbox, answer):
     asked = []
 
-    async def ask(host, port):
-        asked.append((host, port))
+    async def ask(request):
+        asked.append((request.host, request.port))
         return answer
 
     with serving_http() as (address, heard):
@@ -80,6 +96,32 @@ async def test_a_public_name_with_a_private_address_needs_that_address_granted(o
         ran = await run(sandbox, command, policy=hosts("public.example", f"127.0.0.1:{port}"))
     assert ran.output == "hello"  # so it dialled the address that was checked, not the name
     assert [allowed for _, _, allowed in logged()] == [False, True]
+
+
+@pytest.mark.parametrize("is_registry", [True, False])
+async def test_a_private_address_is_shown_and_only_a_known_name_is_looked_up_first(
+    open_sandbox, monkeypatch, is_registry
+):
+    steps = []
+
+    async def look_up(host, port):
+        steps.append("lookup")
+        return ["127.0.0.1"]
+
+    async def ask(request):
+        steps.append((request.registry, request.address))
+        return True
+
+    sandbox = await open_sandbox(resolver=look_up)
+    with serving_http() as ((_, port), _):
+        urls = [f"http://{name}.example:{port}/" for name in ("index", "files")[: 1 + is_registry]]
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", " ".join(urls) * is_registry)
+        ran = await run(sandbox, f"{CURL} {' '.join(urls)}", ask_host=ask)
+    assert ran.output == "hello" * len(urls)
+    if is_registry:
+        assert steps == ["lookup", ("Python", "127.0.0.1"), "lookup"]
+    else:
+        assert steps == [("", ""), "lookup", ("", "127.0.0.1")]
 
 
 @pytest.mark.parametrize("how", ["", "--proxytunnel"])
@@ -120,18 +162,18 @@ async def test_nonsense_and_dead_hosts_get_an_answer(open_sandbox):
 @pytest.mark.parametrize(
     "head",
     [
-        b"GET http://granted.example@other.example/ HTTP/1.1",
-        b"GET /relative HTTP/1.1",
-        b"CONNECT a.example:99999 HTTP/1.1",
-        b"GET http://a.example/ HTTP/1.1\r\nA: b\nHost: other.example",
-        b"POST http://a.example/ HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked",
-        b"GET http://a.example/" + b"x" * proxy.MAX_HEAD_BYTES + b" HTTP/1.1",
+        b"GET http://granted.example@other.example/ HTTP/1.0",
+        b"GET /relative HTTP/1.0",
+        b"CONNECT a.example:99999 HTTP/1.0",
+        b"GET http://a.example/ HTTP/1.0\r\nA: b\rHost: other.example",
+        b"POST http://a/ HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nTransfer-Encoding: chunked",
+        b"GET http://a.example/" + b"x" * requests.MAX_HEAD_BYTES + b" HTTP/1.0",
     ],
     ids=range(6),
 )
 def test_an_ambiguous_request_is_refused(head):
     with pytest.raises(ValueError, match=r"\w"):
-        proxy.parse(head)
+        parse(head)
 
 
 pieces = st.sampled_from([b"a.example", b"[::1]", b":81", b"/", b"?q", b"#", b"@", b"\r\n", b" "])
@@ -143,11 +185,11 @@ pieces = st.sampled_from([b"a.example", b"[::1]", b":81", b"/", b"?q", b"#", b"@
     st.lists(st.sampled_from([b"Host: b", b"A: b", b"Content-Length: 2", b"bad"]), max_size=3),
 )
 def test_what_is_passed_on_names_the_host_that_was_checked(start, target, headers):
-    request = proxy.parse(b"CONNECT a.example:1 HTTP/1.1")
+    request = parse(b"CONNECT a.example:1 HTTP/1.0")
     with suppress(ValueError):
-        request = proxy.parse(b"\r\n".join([start + target + b" HTTP/1.1", *headers]))
+        request = parse(b"\r\n".join([start + target + b" HTTP/1.0", *headers]))
     passed = request.head(to_proxy=True)
-    assert proxy.parse(passed.removesuffix(b"\r\n\r\n")) == request
+    assert parse(passed.removesuffix(b"\r\n\r\n")) == request
     assert passed.lower().count(b"\r\nhost:") == 1
 
 
@@ -165,18 +207,18 @@ fields = st.tuples(gaps, field_names, gaps, st.just(b":"), gaps, field_values, g
     st.lists(fields, max_size=3),
 )
 def test_a_server_reads_the_host_and_the_length_that_the_proxy_did(method, rest, headers):
-    request = proxy.parse(b"GET http://a.example/ HTTP/1.1")
+    request = parse(b"GET http://a.example/ HTTP/1.0")
     with suppress(ValueError):
-        first = b"%b http://a.example%b HTTP/1.1" % (method, rest)
-        request = proxy.parse(b"\r\n".join([first, *headers]))
+        first = b"%b http://a.example%b HTTP/1.0" % (method, rest)
+        request = parse(b"\r\n".join([first, *headers]))
     line, _, head = request.head(to_proxy=True).partition(b"\r\n")
     url, seen = urlsplit(line.split(b" ")[1].decode()), http.client.parse_headers(io.BytesIO(head))
     assert (url.hostname, url.port or 80) == (request.host, request.port)
     assert seen.get_all("host") == [url.netloc]
-    if request.body_bytes is None:
-        assert (seen["transfer-encoding"].strip(), seen["content-length"]) == ("chunked", None)
+    if request.is_chunked:
+        assert (seen["transfer-encoding"].lower(), seen["content-length"]) == ("chunked", None)
     else:
-        assert list(map(int, seen.get_all("content-length", [0]))) == [request.body_bytes]
+        assert list(map(int, seen.get_all("content-length", [0]))) in ([0], [2])
         assert "transfer-encoding" not in seen
 
 
@@ -184,17 +226,19 @@ def test_a_server_reads_the_host_and_the_length_that_the_proxy_did(method, rest,
 def test_a_body_is_passed_on_whole_and_nothing_after_it(chunks, is_chunked, piece):
     framed = b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in (*chunks, b""))
     body = framed if is_chunked else b"".join(chunks)
-    sent = body + b"GET http://other.example/ HTTP/1.1\r\n\r\n"
+    framing = b"Transfer-Encoding: chunked" if is_chunked else b"Content-Length: %d" % len(body)
+    head = b"POST http://a.example/ HTTP/1.1\r\nHost: a\r\n%b\r\n\r\n" % framing
+    sent = head + body + b"GET http://other.example/ HTTP/1.1\r\n\r\n"
 
     async def passed():
-        to_proxy, client = anyio.create_memory_object_stream(1000)
-        server, heard = anyio.create_memory_object_stream(1000)
-        with to_proxy, client, server, heard:
-            for at in range(0, len(sent), piece):
-                to_proxy.send_nowait(sent[at : at + piece])
-            size = None if is_chunked else len(body)
-            await proxy._pass_body(BufferedByteReceiveStream(client), server, size)
-            server.close()
-            return b"".join([data async for data in heard])
+        reader, server = requests.RequestReader(Wire(sent, piece)), Wire()
+        await reader.pass_body(await reader.head(), server)
+        return b"".join(server.pieces)
 
-    assert anyio.run(passed) == body
+    heard = anyio.run(passed)
+    if is_chunked:
+        rest, heard = io.BytesIO(heard), b""
+        while size := int(rest.readline(), 16):
+            heard += rest.read(size + 2).removesuffix(b"\r\n")
+        assert rest.read() == b"\r\n"
+    assert heard == b"".join(chunks)

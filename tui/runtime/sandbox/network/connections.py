@@ -12,7 +12,8 @@ from anyio.abc import ByteStream, SocketStream, TaskGroup
 from tui.runtime.protocol.policy import Policy, is_loopback, is_this_machine, split_host
 from tui.runtime.sandbox.channel import Channel
 from tui.runtime.sandbox.launch import Denial, Launch, Tier
-from tui.runtime.sandbox.network.proxy import BROKEN, Proxy, Resolver, splice
+from tui.runtime.sandbox.network.proxy import Proxy, Resolver, splice
+from tui.runtime.sandbox.network.requests import BROKEN
 from tui.runtime.util import network_log
 
 MAX_CONNECTIONS = 256  # at once, for each launch; more wait their turn

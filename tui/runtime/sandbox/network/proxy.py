@@ -6,84 +6,24 @@ import re
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteStream
 
-from tui.runtime.protocol.policy import Policy, is_loopback, split_host
-from tui.runtime.sandbox.launch import Denial, Launch
+from tui.runtime.protocol.policy import Policy, is_loopback
+from tui.runtime.sandbox.launch import Denial, HostRequest, Launch
+from tui.runtime.sandbox.network import registries
+from tui.runtime.sandbox.network.requests import BROKEN, MAX_HEAD_BYTES, Request, RequestReader
 from tui.runtime.util import network_log
 
-MAX_HEAD_BYTES = 64 * 1024
 PATIENCE_S = 30
-MAX_QUESTIONS = 20  # for each launch; hosts past it are refused unasked
-BROKEN = (OSError, anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream)
+MAX_QUESTIONS = 20  # For each launch. Hosts past it are refused without a question.
 _CUT_SHORT = (anyio.IncompleteRead, anyio.DelimiterNotFound)
-_REQUEST_LINE = re.compile(rb"([A-Z-]{1,20}) ([\x21-\x7e]+) (HTTP/1\.[01])")
-_URL = re.compile(r"http://([^/?#]+)([^#]*)(#.*)?", re.IGNORECASE)
-_HEADER = re.compile(rb"([\w!#$%&'*+.^`|~-]+):[^\r\n\0]*")
-_FRAMING = re.compile(rb"content-length: *([0-9]{1,18}) *|transfer-encoding: *chunked *")
-_CHUNK = re.compile(rb"([0-9a-fA-F]{1,15})(;|$)")
-_FOR_THE_PROXY = (
-    b"host",
-    b"connection",
-    b"keep-alive",
-    b"proxy-connection",
-    b"proxy-authorization",
-)
 _PRIVATE_NAME = re.compile(r"[^.]+|.*\.(local|internal|lan|corp|home|home\.arpa|localhost)")
 Resolver = Callable[[str, int], Awaitable[Sequence[str]]]
-
-
-@dataclass(frozen=True)
-class Request:
-    host: str
-    port: int
-    method: str
-    path: str = ""
-    rest: bytes = b""  # the version and the headers to pass on
-    body_bytes: int | None = 0  # None: it comes in chunks
-
-    def head(self, *, to_proxy: bool, login: bytes = b"") -> bytes:
-        target = network_log.address(self.host, self.port)
-        if self.method == "CONNECT":
-            start = f"CONNECT {target} HTTP/1.1\r\nHost: {target}".encode()
-            return start + b"\r\n" + login + b"\r\n"
-        target = target.removesuffix(":80")
-        url = f"http://{target}{self.path}" if to_proxy else self.path
-        last = f"Host: {target}\r\nConnection: close\r\n".encode()
-        return f"{self.method} {url} ".encode() + self.rest + last + login + b"\r\n"
-
-
-def parse(head: bytes) -> Request:
-    """Raises ValueError."""
-    first, *headers = head.split(b"\r\n")
-    line = _REQUEST_LINE.fullmatch(first)
-    if len(head) > MAX_HEAD_BYTES or not line or not all(map(_HEADER.fullmatch, headers)):
-        raise ValueError("this is not an HTTP/1 request")
-    method, target = line[1].decode(), line[2].decode()
-    if method == "CONNECT":
-        host, port = split_host(target)
-        return Request(host, port or 443, method)
-    if not (url := _URL.fullmatch(target)):
-        raise ValueError("a proxy takes CONNECT, or a whole http:// URL")
-    host, port = split_host(url[1])
-    kept = [header for header in headers if header.partition(b":")[0].lower() not in _FOR_THE_PROXY]
-    rest = b"".join(part + b"\r\n" for part in (line[3], *kept))
-    return Request(host, port or 80, method, "/" + url[2].removeprefix("/"), rest, _size(kept))
-
-
-def _size(headers: list[bytes]) -> int | None:
-    framing = [
-        h.lower() for h in headers if re.match(rb"(?i)content-length:|transfer-encoding:", h)
-    ]
-    known = _FRAMING.fullmatch(b"".join(framing) or b"content-length:0")
-    if not known:
-        raise ValueError("the length of its body is unclear")
-    return int(known[1]) if known[1] else None
 
 
 async def resolve(host: str, port: int) -> Sequence[str]:
@@ -105,25 +45,6 @@ async def splice(one: ByteStream, other: ByteStream) -> None:
         group.start_soon(pour, other, one)
 
 
-async def _pass_body(client: BufferedByteStream, server: ByteStream, size: int | None) -> None:
-    """And no more: a second request could name another host to the user's proxy."""
-
-    async def copy(left: int) -> None:
-        while left:
-            data = await client.receive(min(left, 2**16))
-            left -= len(data)
-            await server.send(data)
-
-    with suppress(*BROKEN, *_CUT_SHORT):
-        await copy(size or 0)
-        while size is None and (chunk := _CHUNK.match(await client.receive_until(b"\r\n", 1024))):
-            await server.send(chunk[1] + b"\r\n")
-            await copy(length := int(chunk[1], 16))
-            await server.send(b"\r\n")
-            if not length or await client.receive_exactly(2) != b"\r\n":
-                break
-
-
 def _users_proxy(request: Request) -> SplitResult | None:
     import urllib.request
 
@@ -133,6 +54,15 @@ def _users_proxy(request: Request) -> SplitResult | None:
     if not chosen or is_loopback(request.host) or bypassed:
         return None
     return urlsplit(chosen if "://" in chosen else f"http://{chosen}")
+
+
+def _ip(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    ip = ipaddress.ip_address(address)
+    return getattr(ip, "ipv4_mapped", None) or ip
+
+
+def _is_familiar(host: str) -> bool:
+    return bool(registries.registry_of(host)[0]) or registries.is_in_hosts_file(host)
 
 
 class _Refused(Exception):
@@ -147,17 +77,15 @@ class Proxy:
         self._policy = launch.policy or Policy()
         self._resolve = resolver
         self._deny = deny
-        self._answers: dict[tuple[str, int], bool] = {}
+        self._asked: set[tuple[str, int, str]] = set()
         self._asking = anyio.Lock()
 
-    async def serve(self, connection: ByteStream) -> None:
-        client = BufferedByteStream(connection)
+    async def serve(self, client: ByteStream) -> None:
+        reader = RequestReader(client)
         try:
             with anyio.fail_after(PATIENCE_S):
-                request = parse(await client.receive_until(b"\r\n\r\n", MAX_HEAD_BYTES))
-        except anyio.IncompleteRead:
-            return None
-        except (ValueError, TimeoutError, anyio.DelimiterNotFound) as error:
+                request = await reader.head()
+        except (ValueError, TimeoutError) as error:
             return await self._reply(client, "400 Bad Request", str(error))
         target = network_log.address(request.host, request.port)
         try:
@@ -170,9 +98,11 @@ class Proxy:
         async with server:
             if request.method == "CONNECT":
                 await client.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
+                if reader.unread:
+                    await server.send(reader.unread)
                 return await splice(client, server)
             async with anyio.create_task_group() as group:
-                group.start_soon(_pass_body, client, server, request.body_bytes)
+                group.start_soon(reader.pass_body, request, server)
                 with suppress(*BROKEN):
                     async for data in server:
                         await client.send(data)
@@ -184,36 +114,74 @@ class Proxy:
         head = f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
         await client.send(head.encode() + body)
 
-    async def _is_granted(self, host: str, port: int) -> bool:
-        if self._policy.allows_host(host, port):
-            return True
-        async with self._asking:
-            ask = self._launch.ask_host
-            if ask and (host, port) not in self._answers and len(self._answers) < MAX_QUESTIONS:
-                self._answers[host, port] = await ask(host, port)
-            return self._answers.get((host, port), False)
-
-    async def _addresses(self, host: str, port: int) -> Sequence[str]:
-        """Those that may be dialled. None are known for a name that doesn't resolve here."""
-        with suppress(ValueError):
-            return [str(ipaddress.ip_address(host))]
-        try:
-            found = ["127.0.0.1", "::1"] if host == "localhost" else await self._resolve(host, port)
-        except OSError:
-            return []
+    async def _admit(self, host: str, port: int) -> Sequence[str]:
+        """The addresses that may be dialled. There are none for a name that does not resolve."""
+        found = None
+        if not self._policy.allows_host(host, port):
+            # A lookup sends the name out, and a command could put a secret in a name. So only a
+            # name that the user has written down is looked up before the question.
+            may_ask = self._launch.ask_host is not None
+            if may_ask and await anyio.to_thread.run_sync(_is_familiar, host):
+                found = await self._look_up(host, port)
+            await self._ask(host, port, self._private_address(host, port, found or ()))
+            if not self._policy.allows_host(host, port):
+                target = network_log.address(host, port)
+                self._deny(Denial("network_hosts", target, "is not a granted host"))
+                raise _Refused("is not a granted host")
+        found = await self._look_up(host, port) if found is None else found
+        if address := self._private_address(host, port, found):
+            await self._ask(host, port, address)
         fit = [address for address in found if self._may_stand_for(host, address, port)]
         if found and not fit:
             reason = f"resolves to the private address {found[0]}"
-            self._deny(
-                Denial("network_hosts", network_log.address(found[0], port), f"{host} {reason}")
-            )
+            target = network_log.address(found[0], port)
+            self._deny(Denial("network_hosts", target, f"{host} {reason}"))
             raise _Refused(reason)
         return fit
 
+    async def _ask(self, host: str, port: int, address: str) -> None:
+        """A yes widens this launch's policy."""
+        async with self._asking:
+            ask, policy = self._launch.ask_host, self._policy
+            is_open = policy.allows_host(host, port) and policy.allows_host(address or host, port)
+            is_spent = (host, port, address) in self._asked or len(self._asked) >= MAX_QUESTIONS
+            if not ask or is_open or is_spent:
+                return
+            self._asked.add((host, port, address))
+            name, hosts = await anyio.to_thread.run_sync(registries.registry_of, host)
+            target = network_log.address(host, port)
+            also = [*hosts, *([network_log.address(address, port)] if address else [])]
+            also = [entry for entry in also if entry != target]
+            if await ask(HostRequest(host, port, address, name, tuple(also))):
+                self._policy = replace(policy, network_hosts=(*policy.network_hosts, target, *also))
+
+    async def _look_up(self, host: str, port: int) -> Sequence[str]:
+        with suppress(ValueError):
+            return [str(ipaddress.ip_address(host))]
+        with suppress(OSError):
+            return ["127.0.0.1", "::1"] if host == "localhost" else await self._resolve(host, port)
+        return []
+
+    def _private_address(self, host: str, port: int, found: Sequence[str]) -> str:
+        """The one to ask about. A link-local address, such as a cloud's metadata, never is."""
+        if any(self._may_stand_for(host, address, port) for address in found):
+            return ""
+        return next(
+            (
+                each
+                for each in found
+                if not _ip(each).is_link_local and not _ip(each).is_unspecified
+            ),
+            "",
+        )
+
     def _may_stand_for(self, host: str, address: str, port: int) -> bool:
-        ip = ipaddress.ip_address(address)
-        ip = getattr(ip, "ipv4_mapped", None) or ip
-        if ip.is_global or host == "localhost" or self._policy.allows_host(address, port):
+        ip = _ip(address)
+        if (
+            ip.is_global
+            or host in ("localhost", address)
+            or self._policy.allows_host(address, port)
+        ):
             return True
         is_nearer_still = ip.is_loopback or ip.is_link_local or ip.is_unspecified
         expected = self._launch.private_mirrors or bool(_PRIVATE_NAME.fullmatch(host))
@@ -221,16 +189,12 @@ class Proxy:
 
     async def _connect(self, request: Request, target: str) -> ByteStream:
         try:
-            is_granted = await self._is_granted(request.host, request.port)
+            addresses = await self._admit(request.host, request.port)
         except anyio.get_cancelled_exc_class():
             network_log.record(
                 self._launch.origin, target, allowed=False, note="ended while asking"
             )
             raise
-        if not is_granted:
-            self._deny(Denial("network_hosts", target, "is not a granted host"))
-            raise _Refused("is not a granted host")
-        addresses = await self._addresses(request.host, request.port)
         upstream = await anyio.to_thread.run_sync(_users_proxy, request)
         network_log.record(
             self._launch.origin, target, note="through your proxy" if upstream else ""
@@ -238,7 +202,7 @@ class Proxy:
         if upstream:
             return await self._chain(upstream, request)
         failure = OSError("its name does not resolve")
-        for address in addresses:  # never the name again, which might now resolve otherwise
+        for address in addresses:  # The name is not used again, as it might now resolve otherwise.
             try:
                 with anyio.fail_after(PATIENCE_S / len(addresses)):
                     server = await anyio.connect_tcp(address, request.port)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tui.runtime.protocol.policy import Policy
+from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.git import config_files, repos
 from tui.runtime.sandbox.helper.wire import Kind, Layers, within
 from tui.runtime.sandbox.launch import Launch, Tier
@@ -46,6 +47,7 @@ class Planner:
         self._home = os.path.realpath(Path.home())
         self._tools: tuple[object, View] | None = None
         self._settings = dirs.private(scratch / "settings")
+        self.programs = scratch / "programs"  # They go first on the PATH on macOS.
         self._settings_env: dict[str, str] = {}
         self._git_configs = config_files.with_includes(config_files.user_files())
         # This has their logins redacted before a file tool can read one.
@@ -75,6 +77,11 @@ class Planner:
                 dirs.private(Path(folder))  # Otherwise the command could make it and fill it.
             view.hide(folder)
         view.show(launch.program)
+        if tier == Tier.SEATBELT:  # It cannot show one file in place of another.
+            layout.refuses_secrets = True
+            seatbelt.write_programs(self.programs)
+            view.show([self.programs])
+            layout.env["xcrun_db"] = f"{layout.env['TMPDIR']}/xcrun_db"
         self._cover(layout, launch, tier)
         task_copy.replace_original(layout, self._workspace, tier)
         if tier == Tier.NAMESPACES:

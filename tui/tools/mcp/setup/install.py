@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from tui.runtime.protocol.policy import Policy
-from tui.runtime.sandbox.launch import Launch
+from tui.runtime.sandbox.launch import HostRequest, Launch
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import ConfigError, KodaError
 from tui.tools.mcp.setup.program import files_of, runtime_of, search_path
@@ -123,7 +123,10 @@ async def run_install(
     """Does nothing if it is installed, also by another koda meanwhile."""
     turns = count()
 
-    async def allow(host: str, port: int) -> bool:
+    async def allow(request: HostRequest) -> bool:
+        host, port = request.host, request.port
+        if request.address:  # The name leads to this machine, which the user has not been told.
+            return await ask_host(request.address, port)
         is_expected = install.expects(host, port, is_first=next(turns) == 0)
         return is_expected or await ask_host(host, port)
 

@@ -1,0 +1,1 @@
+"""Whether ordinary commands give the same result inside the sandbox as outside it."""
