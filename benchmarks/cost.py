@@ -158,7 +158,7 @@ class Replay:
         self._first_seen = {}
 
     def __call__(self, request):
-        self.server.requests.clear()  # 200 whole conversations would take gigabytes
+        self.server.requests[-1] = None  # 200 whole conversations would take gigabytes
         reply = self._reply(request) if request.tool_names else self._summary()
         self.bill.add(request.body, reply)
         return replace(reply, chunk=4_000)

@@ -15,6 +15,7 @@ from tui.runtime.protocol.commands import Prompt, Result
 from tui.runtime.protocol.options import Options
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.text import one_line, visible
+from tui.runtime.workspace.mentions import find_mentions
 
 EXIT_STATUS = {"done": 0, "failed": 1, "interrupted": 130}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -119,7 +120,8 @@ class _Stdout:
                 self.write(encode(each))
 
 
-async def run_prompt(options: Options, prompt: str, as_json: bool) -> int:
+async def run_prompt(options: Options, prompt: str, as_json: bool, typed: str = "") -> int:
+    """Only `typed`, the part given after -p, can attach files with @. Piped text cannot."""
     koda, progress, scope = Koda(options), Progress(), anyio.CancelScope()
     stdout, result = _Stdout(koda, scope), Result("interrupted")
     koda.subscribe(progress)
@@ -132,7 +134,11 @@ async def run_prompt(options: Options, prompt: str, as_json: bool) -> int:
 
     with scope, anyio.open_signal_receiver(*_STOP_SIGNALS) as signals:
         async with koda.running(stop_on_signal):
-            result = await koda.perform(Prompt(prompt))
+            root = koda.workspace.root
+            files, missing = await anyio.to_thread.run_sync(find_mentions, typed, root)
+            for name in missing:
+                _say(f"Nothing is attached for @{name}, as there is no such file.")
+            result = await koda.perform(Prompt(prompt, files=files))
 
     if refused := progress.refused:
         _say("\n- ".join([f"Refused ({len(refused)}):", *refused]))

@@ -146,7 +146,7 @@ def _headless(options: Options, prompt: str, as_json: bool, schema_file: Path | 
 
     schema = read_output_schema(schema_file) if schema_file else None
     options = replace(options, attended=False, output_schema=schema)
-    return anyio.run(run_prompt, options, text, as_json)
+    return anyio.run(run_prompt, options, text, as_json, prompt)
 
 
 def _piped_input(*, is_optional: bool) -> str:

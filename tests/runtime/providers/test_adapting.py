@@ -38,7 +38,8 @@ def test_an_unlisted_name_gets_a_relatives_abilities_but_no_price():
     for name in ("sonnet", "claude-opus-9", "prod-gpt-7"):
         facts = catalog.look_up(name)
         assert ("medium" in facts.efforts, facts.rates, facts.window) == (True, (), 200_000)
-    assert catalog.look_up("qwen3-coder") is None
+    for name in ("qwen3-coder", "Qwen3.5-27B-Claude-4.6-Opus-Distilled", "gpt-5-distill-4b"):
+        assert catalog.look_up(name) is None and not catalog.writes_patches(name)
     assert catalog.look_up("deepseek-v4-pro").rates == ()  # it may be on the user's own hardware
 
 

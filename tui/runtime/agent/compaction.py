@@ -90,7 +90,7 @@ async def hide_old_results(history: History, window: Window, folder: Path) -> Re
 
 
 def _unseen(messages: Sequence[Message]) -> int:
-    """A prompt that the model has yet to see, and its attachments: never condensed."""
+    """Counts the last messages that are a new prompt and its attachments, which must stay whole."""
     for count, message in enumerate(reversed(messages), 1):
         if not isinstance(message, UserMessage):
             break

@@ -37,13 +37,13 @@ class Window:
 
     @property
     def room(self) -> int:
-        """For the conversation itself."""
+        """The tokens that are left for the conversation itself."""
         size = self.size or ASSUMED_SIZE
         return max(size - self.overhead, size // 8)
 
     @property
     def compacts_at(self) -> int:
-        """A share of the room: no summary helps where the tools alone nearly fill the window."""
+        """This is a share of the room, since no summary can shrink the tools or system prompt."""
         return self.overhead + int(self.room * COMPACT_AT)
 
     @property

@@ -27,7 +27,7 @@ class Reply:
 
 
 class Listener(Protocol):
-    """Hears a reply as it arrives."""
+    """Receives a reply as it arrives."""
 
     def text(self, delta: str) -> None: ...
 
@@ -37,7 +37,7 @@ class Listener(Protocol):
         """Work before or between words: loading the model, reading the prompt, writing a call."""
 
     def retrying(self, reason: str, attempt: int, wait_s: float) -> None:
-        """All that was heard of this reply is void."""
+        """The request will be made again, so discard what has arrived of its reply."""
 
 
 class ProviderError(KodaError):

@@ -23,6 +23,8 @@ _RELATIVES = (
     (r"\b(gpt-?[5-9]|codex\b)", "gpt-5-4"),
     (r"\bgemini-", "gemini-pro-latest"),
 )
+# Open models are often named after the closed one whose answers they were tuned on.
+_OPEN_WEIGHTS = re.compile(r"qwen|llama|gemma|glm|stral|deepseek|distill|gguf|\b\d+b\b")
 RELATIVE_WINDOW = 200_000  # no current model of those families has less
 
 
@@ -69,14 +71,16 @@ def look_up(model: str, service: str = "", *, hosted: bool = False) -> ModelFact
                 return replace(facts, window=min(facts.window, RELATIVE_WINDOW))
             return facts if is_closed else replace(facts, rates=())
     relative = next((key for pattern, key in _RELATIVES if re.search(pattern, name)), name)
-    if relative != name and (guess := look_up(relative)):
+    if relative != name and not _OPEN_WEIGHTS.search(name) and (guess := look_up(relative)):
         return replace(guess, window=min(guess.window, RELATIVE_WINDOW), rates=())
     return None
 
 
 def writes_patches(model: str) -> bool:
     """Whether the model was trained to edit files with `apply_patch`."""
-    return bool(re.search(r"\b(gpt-?[5-9]|gpt-daybreak|codex\b)", normalise(model)))
+    name = normalise(model)
+    is_gpt = re.search(r"\b(gpt-?[5-9]|gpt-daybreak|codex\b)", name)
+    return bool(is_gpt) and not _OPEN_WEIGHTS.search(name)
 
 
 @cache

@@ -78,7 +78,7 @@ async def known_models(config: Config) -> list[str]:
 
 
 def _candidates(config: Config, presets: Mapping[str, Preset]) -> list[_Candidate]:
-    """One that is set up wrongly is left out; choosing it by name says what is wrong."""
+    """A server that is set up wrongly is left out. Choosing it by name shows its error."""
     candidates = []
     if config.base_url:
         with suppress(ConfigError):

@@ -107,7 +107,7 @@ def resolve(config: Config, name: str) -> tuple[Endpoint, str]:
 
 
 def _refuse_another_key(config: Config, provider: str) -> None:
-    """It may be another service's key; and to use the preset's may bill another account."""
+    """Without a `base_url`, a key or header may be meant for a service other than this preset."""
     if any(table.name.lower() == provider for table in config.provider):
         return
     preset = PRESETS[provider]

@@ -1,4 +1,4 @@
-"""Lets a fast stream gather. Waking for each token costs several times more than reading it."""
+"""Reads a fast stream in batches, as waking for each token costs more than reading it does."""
 
 from collections.abc import Callable
 from time import monotonic
@@ -6,7 +6,7 @@ from time import monotonic
 PAUSE_S = 0.024
 UNPACED_EVENTS = 100  # a short reply is never held up
 ALREADY_THERE_S = 0.0002  # an event that comes this soon was not waited for
-FLOOD_EVENTS = 250  # this many between two pauses gather by themselves
+FLOOD_EVENTS = 250  # a stream with this many between two pauses already comes in batches
 
 
 class Pace:
@@ -22,7 +22,7 @@ class Pace:
         """How long to pause after this event: only when caught up with a quick stream."""
         waited_s = self._clock() - self._began
         self._since_pause += 1
-        # A slow machine looks like waiting too. This keeps its pauses in proportion to its work.
+        # On a slow machine every event seems waited for, so pauses are kept in proportion to work.
         earned = self._since_pause * waited_s > PAUSE_S / 2
         if earned and ALREADY_THERE_S < waited_s < PAUSE_S / 4:
             gathered, self._since_pause = self._since_pause, 0

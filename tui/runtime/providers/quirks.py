@@ -81,7 +81,7 @@ KNOWN: tuple[tuple[str, dict[str, Any]], ...] = (
     (r"\.googleapis\.com gemini-(?![12])", {"effort_style": "google"}),
     (r" (deepseek|kimi)-", {"always_reasoning_content": True}),
     (r"^api\.deepseek\.com ", {"effort_style": "deepseek"}),
-    (r"^api\.(deepseek\.com|moonshot\.ai|cerebras\.ai|together\.ai) ", {"sends_cap": True}),
+    (r"^api\.(deepseek\.com|moonshot\.ai|together\.ai) ", {"sends_cap": True}),
     (r"^openrouter\.ai auto$", {"asks_caching": True}),  # it may choose Claude
     (
         r"^openrouter\.ai ",

@@ -30,7 +30,7 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 @dataclass(frozen=True)
 class Round:
-    """A reply and all that the model hears before its next. Only the first has no reply."""
+    """A reply and every message up to the next reply. Only the first round has no reply."""
 
     start: int  # its place among the messages
     reply: AssistantMessage | None

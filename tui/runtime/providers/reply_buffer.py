@@ -20,7 +20,7 @@ class DraftCall:
         self._size = 0
 
     def grow(self, fragment: str, listener: Listener) -> None:
-        """A long call would otherwise look like a stall."""
+        """Adds a fragment and reports progress, or a long call would look like a stall."""
         self.fragments.append(fragment)
         before, self._size = self._size, self._size + len(fragment)
         if not before or before // PROGRESS_EVERY_CHARS < self._size // PROGRESS_EVERY_CHARS:
@@ -61,7 +61,7 @@ class ReplyBuffer:
             call.grow(self.counted(fragment), self.listener)
 
     def counted(self, text: object) -> str:
-        """Every piece that is kept passes here."""
+        """Checks a piece's type, and counts it against the limit on a reply's size."""
         if not isinstance(text, str):
             raise TypeError(f"{type(text).__name__} in place of text")
         self._size += len(text)
