@@ -2,9 +2,13 @@ import subprocess
 
 import pytest
 
+from tests.runtime.sandbox.support import need, serving_http
+from tests.support.model import call, say
+from tests.support.shell import sandboxed
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.results import GrantLine
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.workspace.workspace import Workspace
 
 TOOL = '[[tools]]\nname = "t"\ndescription = "d"\ncommand = "true"\n'
@@ -41,6 +45,46 @@ async def test_an_answer_for_the_project_lasts_and_holds_in_its_worktrees(
     await (await koda()).call("run_command", command="mkdir c")
     assert not git(repository, "status", "--porcelain", "--ignored", "-uall")
     await (await koda(no_sandbox=True)).call("run_command", "n", command="mkdir d")
+
+
+async def test_a_first_days_task_takes_three_questions_and_the_next_days_none(
+    koda, model, repository, monkeypatch
+):
+    need("curl")
+
+    async def to_loopback(host, port):
+        return ["127.0.0.1"]
+
+    async def work(day, branch, registry, answers):
+        sandbox = Sandbox(Workspace(repository), resolver=to_loopback)
+        agent = await sandboxed(koda, "namespaces", sandbox=sandbox, auto=True)
+        model.script(
+            call("run_command", command=f"git {branch} {day}"),
+            call("run_command", command=f"curl -fsS {registry} -o {day}.whl"),
+            call("write_file", path=f"{day}.sh", content=f"grep hello {day}.whl\n"),
+            call("run_command", command=f"sh {day}.sh"),
+            call("run_command", command="git add -A"),
+            call("run_command", command=f"git commit -m \"$(cat <<'EOF'\nAdd {day}\nEOF\n)\""),
+            say("Committed."),
+        )
+        await agent.prompt(answers=answers)
+        assert [each.result.is_error for each in agent.all(events.CallFinished)] == [False] * 6
+
+    with serving_http() as ((_, port), _):
+        monkeypatch.setenv("PIP_INDEX_URL", registry := f"http://index.example:{port}/")
+        await work("monday", "checkout -b", registry, "sss")
+        await work("tuesday", "switch -c", registry, "")
+    assert git(repository, "log", "-2", "--format=%s", "tuesday") == "Add tuesday\nAdd monday\n"
+    assert not git(repository, "ls-files", "koda.toml")
+
+
+async def test_a_registry_on_this_machine_keeps_auto_mode_quiet(koda, monkeypatch):
+    monkeypatch.setenv("NPM_CONFIG_REGISTRY", "http://localhost:4873")
+    config = '[shell]\nnetwork_hosts = ["localhost:4873"]'
+    agent = await sandboxed(koda, "namespaces", config=config, auto=True)
+    await agent.call("run_command", command="touch a")
+    agent.koda.store.add_grants([GrantLine("shell", "network_hosts", "localhost:5432")])
+    await agent.call("run_command", "n", command="touch b")
 
 
 async def test_it_does_not_hold_in_another_project(koda, home):

@@ -124,7 +124,7 @@ class Flow:
             values = node.children_by_field_name("value")
             yield source(target), self._held(values) if values else self._positional
         elif node.type in ("variable_assignment", "concatenation", "string", "expansion"):
-            # Any word of that form, as env, export and their like all take one.
+            # Any word of the form NAME=value counts, because env and export accept one too.
             if (assigned := _ASSIGNS.match(unquote(node))) and not self._is_only_text(node):
                 read = self._piped_to(node) if "$(" in source(node) else set()
                 yield assigned[1], self._held([node]) | read
@@ -244,7 +244,7 @@ class Flow:
                 _reject(self._in(layout), "would be read as printf's format. Pass it after a %s")
 
     def _check_xargs(self, call: Sequence[Word], piped: set[str]) -> None:
-        """Its input becomes arguments: at the end, or wherever the marker of -I stands."""
+        """xargs turns its input into arguments, at the end or wherever the marker of -I stands."""
         inner = programs.wrapped(call) or []
         options, _ = split_options(call[1 : len(call) - len(inner)], "-I -J", anywhere=True)
         markers = [

@@ -1,4 +1,4 @@
-"""Arguments that are safe with most values, and so are checked at each call."""
+"""Checks on the values that a command is given, which have to be made at each call."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,21 @@ from dataclasses import dataclass
 
 Origins = Mapping[str, set[str]]  # a shell variable, and the arguments that may be in it
 
+MAX_ARGUMENT_BYTES = 120_000  # Linux refuses to start a program with one argument over 128 KiB
 POSITIONAL = "@"  # stands for $1, $2 and the rest
 SEARCHERS = ("grep", "egrep", "fgrep", "rg")
 _EXPANSION = re.compile(r"\$\{?!?([A-Za-z_]\w*|[\d@*])\}?")
 _TAKE_PROSE = ("echo", "git", "gh")  # none takes "- item" for options, as a script's getopts would
+
+
+def check_passable(text: str, what: str) -> None:
+    """Raises ValueError if no program could be given this text as an argument."""
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError(f"{what} holds a NUL or a lone surrogate, which no program can be given")
+    if len(text.encode()) > MAX_ARGUMENT_BYTES:
+        raise ValueError(
+            f"{what} is over {MAX_ARGUMENT_BYTES:,} bytes. Put the text in a file and name that"
+        )
 
 
 def expanded_in(text: str, origins: Origins) -> set[str]:

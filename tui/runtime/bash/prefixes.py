@@ -195,7 +195,7 @@ def _splits_as_parsed(command: Node) -> bool:
 
 
 def _spelling(word: Word) -> str:
-    """One spelling for each meaning: `'a'` is `a`, but `'*'` is not `*`."""
+    """Gives words that mean the same the same text: `'a'` is `a`, but `'*'` is not `*`."""
     expands = re.search(r"[*?\[~]", _QUOTED.sub("", source(word.node)))
     return source(word.node) if expands else shlex.quote(word.text)
 

@@ -28,7 +28,7 @@ def source(node: Node) -> str:
 
 
 def walk(root: Node) -> Iterator[Node]:
-    """In source order, and without recursion: a chain of `&&` nests as deep as it is long."""
+    """Yields nodes in source order. It avoids recursion, since a long `&&` chain nests deeply."""
     stack = [root]
     while stack:
         node = stack.pop()
@@ -37,7 +37,7 @@ def walk(root: Node) -> Iterator[Node]:
 
 
 def ancestors(node: Node) -> Iterator[Node]:
-    """From the node itself outwards."""
+    """Yields the node itself, and then each node that contains it."""
     current: Node | None = node
     while current is not None:
         yield current
@@ -71,7 +71,7 @@ class Word:
 
     @property
     def program(self) -> str:
-        """Its name, less the folder. `$PYTHON` is taken for python, and `$SHELL` for a shell."""
+        """The name without its folder. `$PYTHON` counts as python, and `$SHELL` as a shell."""
         variable = _VARIABLE.fullmatch(self.text)
         return variable[1].lower() if variable else self.text.rpartition("/")[2]
 
@@ -84,7 +84,7 @@ class SimpleCommand:
 
 
 def commands_in(root: Node) -> Iterator[SimpleCommand]:
-    """Every one, however deep in pipelines, functions and substitutions."""
+    """Yields every command, however deep it is in pipelines, functions and substitutions."""
     trailing: dict[Node, list[Node]] = {}
     for node in walk(root):
         if node.type == "redirected_statement" and (owner := node.child_by_field_name("body")):

@@ -13,8 +13,7 @@ from functools import lru_cache
 from tree_sitter import Node
 
 from tui.runtime.bash.flow import Flow, Misplaced
-from tui.runtime.bash.guards import Guard
-from tui.runtime.bash.limits import check_passable
+from tui.runtime.bash.guards import Guard, check_passable
 from tui.runtime.bash.programs import code_in, invocations
 from tui.runtime.bash.syntax import ancestors, commands_in, parse, source, walk
 
@@ -41,12 +40,12 @@ class Template:
             guard.check(values)
 
     def shell_arguments(self, values: Mapping[str, str]) -> list[str]:
-        """What follows `sh`. The script's own `$1` and `shift` never meet the values."""
+        """Returns the shell's arguments. The script's own `$1` and `shift` can't see the values."""
         taken = "".join(f'{name}="$1"; shift; ' for name in self.variables.values())
         return ["-c", "--", taken + self.script, "sh", *(values[name] for name in self.variables)]
 
     def standalone(self, values: Mapping[str, str]) -> str:
-        """One command that does the same."""
+        """Returns one command line that does the same, with the values filled in."""
         lines = [f"{held}={shlex.quote(values[name])}" for name, held in self.variables.items()]
         return "\n".join([*lines, self.script])
 
@@ -99,7 +98,7 @@ def _compile(command: str, args: tuple[str, ...]) -> Template:
 
 
 def _is_too_large(command: str) -> bool:
-    """Following the values takes time that grows with the square of these."""
+    """The limits exist because checking a template takes time quadratic in its size."""
     if len(command) > MAX_TEMPLATE_CHARACTERS:
         return True
     root = parse(command)
@@ -109,7 +108,7 @@ def _is_too_large(command: str) -> bool:
 
 
 def _substitute(command: bytes, variables: Mapping[str, str]) -> tuple[str, list[str]]:
-    """The script, and the arguments that it leaves unused."""
+    """Returns the script, and the arguments that it leaves unused."""
     if not variables:
         return command.decode(), []
     placeholder = re.compile(rf"\{{({'|'.join(map(re.escape, variables))})\}}".encode())
@@ -134,7 +133,7 @@ def _is_escaping(text: bytes) -> bool:
 
 
 def _reference(name: str, variable: str, leaf: Node, before: bytes) -> str | None:
-    """The text that yields exactly the value at this place. None: it is no placeholder."""
+    """Returns shell text that expands to exactly the value, or None if this is no placeholder."""
     quoting = _quoting(name, leaf, before)
     backslash = "\\" if _is_escaping(before) else ""  # it was literal before `{`; keep it so
     match quoting:
@@ -188,7 +187,7 @@ def _check_here_document(name: str, body: Node, before: str) -> None:
         raise Misplaced(
             name, "is in a here-document that takes no values. Remove the delimiter's quotes"
         )
-    # The grammar misreads expansions in here-documents, so it isn't asked.
+    # The grammar misreads expansions in here-documents, so the text itself is checked.
     if re.search(r"\$[(\[{]|`", _CLOSED_EXPANSION.sub("", before)):
         raise Misplaced(
             name,

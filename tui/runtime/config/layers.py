@@ -19,7 +19,7 @@ _FLAGS = {"model": "--model", "base_url": "--base-url", "api": "--api"}
 
 
 def overrides(options: Options) -> Config:
-    """One layer, as both are given for this run: KODA_API_KEY_ENV can serve --base-url."""
+    """Variables and flags form one layer, so that KODA_API_KEY_ENV can serve --base-url."""
     values = {name: (variable, os.environ.get(variable)) for name, variable in _VARIABLES.items()}
     values |= {n: (flag, getattr(options, n)) for n, flag in _FLAGS.items() if getattr(options, n)}
     if options.base_url and os.environ.get("KODA_BASE_URL") not in (None, "", options.base_url):
@@ -40,7 +40,7 @@ def merge(under: Config, over: Config) -> Config:
         # A key never follows a later layer to another endpoint, nor do facts about the old one.
         stale = OF_ONE_ENDPOINT if under.base_url or under.model else PRIVATE_SETTINGS
         changes |= {name: getattr(over, name) for name in stale}
-        if names_its_provider(under.model, under):  # it would take the prompts there instead
+        if names_its_provider(under.model, under):  # that model would ignore the new base_url
             changes.setdefault("model", None)
     return under.model_copy(update=changes)
 

@@ -50,7 +50,7 @@ def decode(path: Path, data: bytes) -> str:
 
 
 def validate(values: dict[str, Any]) -> Config:
-    """Raises ValidationError. Most launches are spared building the tables' validators."""
+    """Raises ValidationError. A file with no tables skips the slow building of their validators."""
     if not values.keys() <= Settings.model_fields.keys():
         return Config.model_validate(values)
     plain = Settings.model_validate(values) if values else None
@@ -74,7 +74,7 @@ def parse(path: Path, data: bytes | None) -> Config:
         config = validate(values)
         faults = _repeats(config)
     except ValidationError as error:
-        # A misspelt field is also a missing one; the misspelling is the better thing to hear.
+        # A misspelt field is also a missing one; the misspelling is reported first.
         found = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         faults = [(fault["loc"], describe(fault)) for fault in found[:MAX_FAULTS_SHOWN]]
     if faults:
@@ -100,7 +100,7 @@ def loosely(data: bytes | None) -> dict[str, Any]:
 
 
 def _lookalike(text: str, complaint: str) -> str:
-    """Text from a web page or a word processor has spaces and quotes that only look right."""
+    """Names a character at the error that only looks like a space or a quote, as pasted ones do."""
     from unicodedata import name
 
     if place := re.search(r"line (\d+), column (\d+)\)$", complaint):
@@ -117,7 +117,8 @@ def describe(fault: Mapping[str, Any]) -> str:
             from difflib import get_close_matches
 
             fields = _fields_at(parents)
-            if nearest := get_close_matches(field, fields, 1, 0.5):
+            transposed = [name for name in fields if sorted(name) == sorted(field)]
+            if nearest := transposed or get_close_matches(field, fields, 1, 0.5):
                 return f"no such field. Did you mean {nearest[0]}?"
             return f"no such field. The fields here are {', '.join(fields)}."
         case "too_long":

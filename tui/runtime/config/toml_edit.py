@@ -1,4 +1,4 @@
-"""Where things stand in the text of a valid TOML file: for messages, and to keep them there.
+"""Finds a value's line in a valid TOML file, and edits the file without moving its comments.
 
 tomllib keeps no positions. tomlkit keeps comments, but gathers every `[[table]]` of one name in one
 place, and takes the comment above a table for part of the table before it.
@@ -25,7 +25,7 @@ _NUMBERED = re.compile(r" #table (\d+)\n")
 
 
 def _statements(text: str) -> Iterator[str]:
-    """Its lines, each with its end. A value that spans several is one."""
+    """Splits the text into lines with their ends. A value that spans several lines is one item."""
     text += "" if text.endswith("\n") else "\n"
     start = depth = 0
     for token in _TOKEN.finditer(text):
@@ -40,7 +40,7 @@ def _is_header(statement: str) -> bool:
 
 
 def _is_remark(statement: str) -> bool:
-    """A comment, or a blank line."""
+    """Whether it is a comment or a blank line."""
     return statement.lstrip()[:1] in ("#", "")
 
 
@@ -52,7 +52,7 @@ def _keys(statement: str) -> Iterator[str]:
 
 
 def line_of(text: str, location: Location, value: object) -> int:
-    """The first line that comes nearest to this place, which holds `value`."""
+    """Returns the number of the line that best fits `location`, whose value is `value`."""
     wanted = [fold_key(part) if isinstance(part, str) else part for part in location]
     table: tuple[str | int, ...] = ()
     latest: dict[Location, int] = {}  # the index of each list's latest [[table]]
@@ -77,7 +77,7 @@ def line_of(text: str, location: Location, value: object) -> int:
 
 
 def _sections(text: str) -> list[list[str]]:
-    """The statements of the top level, and then of each table."""
+    """Groups the statements: first those of the top level, and then those of each table."""
     sections: list[list[str]] = [[]]
     for statement in _statements(text):
         if _is_header(statement):
@@ -93,7 +93,7 @@ def edited(text: str, change: Callable[["TOMLDocument"], None]) -> str:
     """
     import tomlkit
 
-    # tomlkit gets the tables numbered, and without the remarks that follow each.
+    # Each table's header gets a number, and the comments after a table are held back from tomlkit.
     sections, remarks = _sections(text), []
     for number, section in enumerate(sections):
         after = list(takewhile(_is_remark, reversed(section)))
@@ -126,7 +126,7 @@ def edited(text: str, change: Callable[["TOMLDocument"], None]) -> str:
 
 
 def _by_number(text: str, new: int) -> dict[int, str]:
-    """Each section's text, less its number. Those that have none are together under `new`."""
+    """Maps each section's number to its text. Sections with no number are joined under `new`."""
     top, *tables = _sections(text)
     found, number = {0: _joined(top)}, 0
     for header, *rest in tables:
@@ -140,6 +140,6 @@ def _by_number(text: str, new: int) -> dict[int, str]:
 
 
 def _joined(statements: Sequence[str]) -> str:
-    """Less the blank lines that tomlkit adds."""
+    """Removes the blank lines that tomlkit adds."""
     text = "".join(statements).rstrip("\n")
     return text + "\n" * bool(text)

@@ -1,4 +1,4 @@
-"""A project's own configuration counts only once the user has seen that very content."""
+"""Trust: a project's settings take effect only after the user has approved their exact content."""
 
 import hashlib
 import json

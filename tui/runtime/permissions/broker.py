@@ -84,7 +84,7 @@ class Broker:
         ending: events.CallEnded
         try:
             result = await self._perform(call, own or self._offered(call), hooked=not own)
-            with anyio.CancelScope(shield=True):  # it has happened, so its result must be told
+            with anyio.CancelScope(shield=True):  # the call ran, so its result must be reported
                 ending = call.finished(await output.fit(result, budget, self._state.saved_results))
         except anyio.get_cancelled_exc_class():
             said = "Interrupted" if call.started else "Not run: interrupted"
@@ -182,7 +182,7 @@ class Broker:
         )
 
     def _offered(self, call: _Call) -> Tool:
-        """The tool as the model knew it, provided that it is still on offer."""
+        """Returns the tool in the form that the model was offered, if it is still offered."""
         offer = self._state.offer(call.agent)
         if offer.find(call.name) and (tool := (call.offered or offer).find(call.name)):
             return tool
@@ -249,7 +249,7 @@ class Broker:
                 if not any(p.is_relative_to(root) or root.is_relative_to(p) for p in writable):
                     return nullcontext()
                 return undo.checkpointed(call.id)
-            case RunsCommand() as command if not approved:  # auto mode counted on undo
+            case RunsCommand() as command if not approved:  # auto mode relies on undo to cover it
                 return undo.checkpointed(
                     call.id, approve_uncovered=partial(self._approve_uncovered, call, command)
                 )

@@ -1,4 +1,4 @@
-"""Holds the arguments of an MCP call to its grant, before the server hears of the call.
+"""Checks the arguments of an MCP call against its grant, before the call is sent.
 
 An argument is a path, URL or host by its name, by its schema's `format`, or by its whole value.
 A schema comes from the server, so it can add checks and never lift one.
@@ -63,7 +63,7 @@ def check_arguments(
 
 
 def _strings(call: CallsServer) -> Iterator[tuple[Kind, str, int | None]]:
-    """Every string at any depth, with what it stands for and any `port` beside it."""
+    """Yields every string at any depth, with its kind and the `port` argument beside it."""
     stack: list[tuple[Any, Kind, list[Json], int | None]] = [
         (call.arguments, "unknown", _alternatives([call.schema], call.schema), None)
     ]
@@ -118,7 +118,7 @@ def _kind_of(name: str) -> Kind:
 
 
 def _looks_like_path(value: str) -> bool:
-    """For an argument whose name says nothing: not "/api/users", nor "/etc is a folder"."""
+    """Judges by the value alone. "/api/users" and "/etc is a folder" are not paths."""
     if len(value) > MAX_PATH or re.search(r"\s", value):
         return value.startswith(("/", "~/")) and os.path.lexists(os.path.expanduser(value))  # noqa: PTH111
     if value == "~" or value.startswith("~/") or ("/" in value and ".." in value.split("/")):

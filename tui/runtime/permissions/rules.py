@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tui.runtime.config.saved import REPOSITORY, Rule
+from tui.runtime.config.saved import Rule
 from tui.runtime.permissions.approvals import Approval, Option
 from tui.runtime.permissions.deny import DenyRules
 from tui.runtime.permissions.patterns import names_host, names_whole_tool
@@ -24,10 +24,9 @@ from tui.runtime.protocol.effects import (
     UsesGitKey,
     WritesFile,
     WritesFiles,
-    WritesRepository,
     written_files,
 )
-from tui.runtime.protocol.policy import Policy
+from tui.runtime.protocol.policy import Policy, split_host
 from tui.runtime.protocol.questions import NO, YES, Choice
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
@@ -78,8 +77,6 @@ class ApprovalRules:
                 return self._command(effect)
             case OpensSecrets():
                 return self._secrets(effect)
-            case WritesRepository():
-                return self._repository()
             case ChangesGitSettings():
                 title = "Keep this change to git's settings?"
                 note = "Git's hooks and config can run programs later, outside the sandbox."
@@ -143,10 +140,17 @@ class ApprovalRules:
         policy = effect.policy
         if policy is None or effect.custom_tool or effect.writes_git:
             return False
-        # A package registry on this machine is no service whose data a command could lose.
-        hosts = (h for h in policy.network_hosts if Rule("registry", h) not in self._answers)
-        policy = replace(policy, network_hosts=tuple(hosts))
+        if policy.reaches_local_service:
+            hosts = (entry for entry in policy.network_hosts if not self._is_registry(entry))
+            policy = replace(policy, network_hosts=tuple(hosts))
         return not policy.write_paths and not policy.reaches_local_service
+
+    def _is_registry(self, entry: str) -> bool:
+        """A package registry on this machine is not a service whose data a command could lose."""
+        from tui.runtime.sandbox.network.registries import registry_of
+
+        is_saved_as_one = Rule("registry", entry) in self._answers
+        return is_saved_as_one or entry in registry_of(split_host(entry)[0])[1]
 
     def needs_approval(self, effect: RunsCommand, uncovered: str) -> bool:
         """Whether auto mode asks about a path that undo lacks, or can keep it read-only instead."""
@@ -195,19 +199,6 @@ class ApprovalRules:
         title = f"Let {first.name or 'commands'} read {names[0]}?"
         note = "It may hold secrets. Its values are redacted from what the model sees."
         return Approval(title, names[0], note=note, grants=(first,), options=tuple(options))
-
-    def _repository(self) -> Approval | None:
-        if self._store.repository_open:
-            return None
-        session = Choice(YES.key, "Yes, in this session", meaning="allow_always")
-        project = Choice("s", "Yes, always in this project", meaning="allow_always")
-        rules = (REPOSITORY,)
-        return Approval(
-            "Let the agent change the rest of the repository?",
-            shorten_home(self._workspace.top),
-            note="So far it can change only the folder that koda started in.",
-            options=(Option(session, rules), Option(project, rules, is_saved=True), Option(NO)),
-        )
 
     def _git_key(self, effect: UsesGitKey) -> Approval | None:
         rule = Rule("git_key", f"{_GIT_KEY_USES[effect.action]} {effect.target}")

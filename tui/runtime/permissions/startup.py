@@ -101,7 +101,7 @@ async def allows_auto(sandbox: Sandbox, bus: Bus) -> bool:
     if sandbox.tier != Tier.LANDLOCK:
         return True
     with suppress(OSError):
-        if record.read_text() == gaps:
+        if set(gaps.splitlines()) <= set(record.read_text().splitlines()):
             return True
     question = Question(
         "Use auto mode with a partial sandbox?",

@@ -50,11 +50,6 @@ class OpensSecrets:
 
 
 @dataclass(frozen=True)
-class WritesRepository:
-    """A command wants to change the repository outside the folder that koda was started in."""
-
-
-@dataclass(frozen=True)
 class ChangesGitSettings:
     """A command has changed git's hooks or config. The change is reverted unless it is allowed."""
 
@@ -98,7 +93,6 @@ Effect = (
     | WritesFiles
     | RunsCommand
     | OpensSecrets
-    | WritesRepository
     | ChangesGitSettings
     | UsesGitKey
     | CallsServer

@@ -8,7 +8,7 @@ from functools import partial
 from anyio import to_thread
 from pydantic import Field
 
-from tui.runtime.bash.limits import check_passable
+from tui.runtime.bash.guards import check_passable
 from tui.runtime.config.models import MAX_TIMEOUT_S, Config
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.protocol.effects import Access
