@@ -17,6 +17,7 @@ from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.workspace.workspace import Workspace
 
 RUNS = 60
+PAUSE_S = 0.03  # It keeps the work that one does after a command out of the other's time.
 BUBBLEWRAP = """bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr
     --ro-bind /etc /etc --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64
     --proc /proc --dev /dev --tmpfs /tmp"""
@@ -43,7 +44,12 @@ async def measure(size: int, root: Path, tier: Tier) -> None:
     for call, workspace in (("read", "throwaway"), ("write", "writable")):
         work = partial(run_true, sandbox, Launch(["/bin/true"], "benchmark", Policy(), workspace))
         first = await median_ms(work, runs=1)
-        pairs = [(await median_ms(work, runs=1), bubblewrap_ms(root)) for _ in range(RUNS)]
+        pairs = []
+        for _ in range(RUNS):
+            await anyio.sleep(PAUSE_S)
+            ours = await median_ms(work, runs=1)
+            await anyio.sleep(PAUSE_S)
+            pairs.append((ours, bubblewrap_ms(root)))
         ours, theirs = map(statistics.median, zip(*pairs, strict=True))
         print(
             f"{size:>8,} {tier:<10} {call:<5} {ours:6.1f} ms   bubblewrap {theirs:5.1f} ms   "

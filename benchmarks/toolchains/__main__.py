@@ -47,8 +47,13 @@ async def main(cases, folder: Path, environment: dict[str, str], verbose: bool) 
                 row(case.name, ["skipped"] * len(COLUMNS))
                 continue
             attempt = trial.Trial(case, folder, port)
-            attempt.prepare(environment)
-            bare, grades = await attempt.expected(), dict.fromkeys(COLUMNS, "")
+            try:
+                attempt.prepare(environment)
+                bare, grades = await attempt.expected(), dict.fromkeys(COLUMNS, "")
+            except RuntimeError as error:
+                row(case.name, ["not counted"] * len(COLUMNS))
+                print(error, file=sys.stderr)
+                continue
             for column, (tier, writes) in COLUMNS.items():
                 if writes or not case.check:
                     grades[column] = await attempt.grade(bare, tier, writes=writes)
@@ -69,7 +74,9 @@ if __name__ == "__main__":
     rustup = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
     path = [f"{sys.base_prefix}/bin", f"{sys.prefix}/bin", *os.get_exec_path()]
     path = [folder for folder in path if Path(folder).is_dir() and not folder.endswith("shims")]
-    become_an_ordinary_user([Path(each) for each in (*path, rustup) if Path(each).exists()])
+    programs = {shutil.which(name) for case in chosen for name in case.needs.split()} - {None}
+    folders = (*path, rustup, *(Path(program).resolve().parent for program in programs))
+    become_an_ordinary_user([Path(each) for each in folders if Path(each).exists()])
     scratch = Path(tempfile.mkdtemp(prefix="corpus-", dir="/var/tmp"))  # The sandbox replaces /tmp.
     kept = {"PATH": ":".join(path), "LANG": "C.UTF-8", "RUSTUP_HOME": rustup}
     kept["PYTHON_KEYRING_BACKEND"] = "keyring.backends.null.Keyring"

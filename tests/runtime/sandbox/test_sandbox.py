@@ -155,4 +155,6 @@ async def test_launches_run_side_by_side_and_leak_nothing(sandbox):
         for number in range(12):
             group.start_soon(one, number)
     assert sorted(map(int, outputs)) == list(range(12))
-    assert psutil.Process().num_fds() <= before
+    assert (
+        psutil.Process().num_fds() <= before + 4
+    )  # Two sandboxes may stand by, with two sockets each.

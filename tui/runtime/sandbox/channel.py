@@ -43,12 +43,18 @@ class ForkServer:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, where: bytes, streams: Sequence[int]) -> "Channel":
+    def fork(self, spec: wire.Spec) -> "Channel":
+        """Starts a keeper, which builds this sandbox. It blocks only for a very large one."""
+        where = wire.IN_NAMESPACES if spec["tier"] == "namespaces" else wire.ON_HOST
         ours, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._requests, [where], [theirs.fileno(), *streams])
+            socket.send_fds(self._requests, [where], [theirs.fileno()])
             # macOS may flush a socket that only a message holds, so a copy is kept for a while.
-            return Channel(ours, theirs.dup() if sys.platform == "darwin" else None)
+            in_flight = theirs.dup() if sys.platform == "darwin" else None
+        ours.settimeout(START_PATIENCE_S)
+        with suppress(OSError):  # If the keeper has gone, `Channel.start` says why.
+            wire.send(ours, spec)
+        return Channel(ours, in_flight)
 
     def close(self) -> None:
         """Blocking."""
@@ -63,15 +69,17 @@ class Channel:
         self._socket, self._in_flight = connection, in_flight
         self._sending = anyio.Lock(fast_acquire=True)
 
-    async def start(self, spec: wire.Spec) -> list[socket.socket]:
+    async def start(
+        self, argv: list[str], env: dict[str, str], streams: Sequence[int]
+    ) -> list[socket.socket]:
         """Returns the proxy's listener, if the keeper made one."""
         # Not to be cancelled: once the command may be running, its end has to be seen to.
         with anyio.move_on_after(START_PATIENCE_S, shield=True), suppress(EOFError):
-            await self.send(spec)
             event, sockets = await self.receive()
             self._release()
             if event[0] == "failed":
                 raise KodaError(COULD_NOT_START + event[1])
+            await self.send(("run", argv, env), streams)
             return sockets
         raise KodaError(f"{COULD_NOT_START}the launcher gave no answer")
 

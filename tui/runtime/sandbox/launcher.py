@@ -2,8 +2,9 @@
 
 import os
 import socket
+import threading
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.channel import COULD_NOT_START, Channel, ForkServer, Pipes
 from tui.runtime.sandbox.helper import wire
 from tui.runtime.sandbox.launch import Launch, Tier
+from tui.runtime.sandbox.standby import Standby, stamps_of
 from tui.runtime.sandbox.view import environment
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.sandbox.view.planner import Planner, new_scratch
@@ -46,6 +48,12 @@ def _supervised(tier: Tier, layout: Layout) -> wire.Supervised:
     return "files" if masks or layout.stand_ins else "changes"
 
 
+def _is_usual(launch: Launch, tier: Tier) -> bool:
+    """Whether the next launch is likely to need the same sandbox."""
+    is_command = launch.workspace != "absent" and not launch.writes_git
+    return is_command and tier in (Tier.NAMESPACES, Tier.LANDLOCK)
+
+
 class Launcher:
     """The fork server and the planner share a scratch folder, and so a lifetime."""
 
@@ -57,24 +65,72 @@ class Launcher:
         self.server = ForkServer(self.scratch, tmp.base)
         self.planner = Planner(workspace, self.scratch, tmp)
         self._workspace, self._withheld = workspace, withheld
+        self._standbys: dict[str, Standby] = {}  # one for read calls and one for write calls
+        self._standing_by = threading.Lock()
+        self._is_open = True
+
+    def build(self, launch: Launch, tier: Tier) -> tuple[Layout, Standby | None]:
+        """The layout, and the sandbox that stands by if it has the same one. Blocking."""
+        with self._standing_by:
+            standby = (
+                self._standbys.pop(launch.workspace, None) if _is_usual(launch, tier) else None
+            )
+        if standby:
+            with ExitStack() as unused:
+                unused.callback(standby.close)
+                layout = self.planner.plan(launch, tier, standby.token)
+                if standby.fits(self._spec(launch, tier, layout, 0)):
+                    unused.pop_all()
+                    return layout, standby
+        return self.planner.plan(launch, tier), None
+
+    def stand_by(self, launch: Launch, tier: Tier) -> None:
+        """Builds, in the background, a sandbox for the next launch that is like this one."""
+
+        def work() -> None:
+            with suppress(KodaError, OSError), self._standing_by:
+                if self._is_open and launch.workspace not in self._standbys:
+                    layout = self.planner.plan(launch, tier)
+                    if not layout.seeds:  # Those are copies, which would go stale.
+                        self._standbys[launch.workspace] = self._fork(launch, tier, layout, True)
+
+        if _is_usual(launch, tier) and not self._workspace.linked:
+            threading.Thread(target=work, daemon=True).start()
+
+    def close(self) -> None:
+        """Blocking."""
+        with self._standing_by:
+            self._is_open = False
+            while self._standbys:
+                self._standbys.popitem()[1].close()
+        self.server.close()
+
+    def _fork(self, launch: Launch, tier: Tier, layout: Layout, is_early: bool = False) -> Standby:
+        with ExitStack() as on_failure:
+            proxy = None
+            if tier in (Tier.LANDLOCK, Tier.SEATBELT):
+                proxy = on_failure.enter_context(socket.create_server(("127.0.0.1", 0)))
+            spec = self._spec(launch, tier, layout, proxy.getsockname()[1] if proxy else PROXY_PORT)
+            stamps = stamps_of(spec) if is_early else []
+            standby = Standby(layout.token, spec, stamps, self.server.fork(spec), proxy)
+            on_failure.pop_all()
+        return standby
 
     @asynccontextmanager
     async def start(
-        self, launch: Launch, tier: Tier, layout: Layout
+        self, launch: Launch, tier: Tier, layout: Layout, built: Standby | None = None
     ) -> AsyncIterator[tuple[Channel, Pipes, list[socket.socket]]]:
         """Yields the keeper, the command's pipes, and the proxy's listener if there is one."""
         with ExitStack() as cleanup:
+            if built is None:
+                built = await to_thread.run_sync(self._fork, launch, tier, layout)
+            cleanup.callback(built.close)
             pipes = cleanup.enter_context(closing(Pipes(launch.pipes)))
-            proxies = []
-            if tier in (Tier.LANDLOCK, Tier.SEATBELT):
-                proxies.append(cleanup.enter_context(socket.create_server(("127.0.0.1", 0))))
-            port = proxies[0].getsockname()[1] if proxies else PROXY_PORT
-            spec = self._spec(launch, tier, layout, port)
-            where = wire.IN_NAMESPACES if tier == Tier.NAMESPACES else wire.ON_HOST
-            keeper = cleanup.enter_context(closing(self.server.fork(where, pipes.theirs)))
+            argv, env = self._command(launch, tier, layout, built.spec["proxy_port"])
+            inside = await built.keeper.start(argv, env, pipes.theirs)
             pipes.release_theirs()
-            proxies += map(cleanup.enter_context, await keeper.start(spec))
-            yield keeper, pipes, proxies
+            proxies = [*filter(None, [built.proxy]), *map(cleanup.enter_context, inside)]
+            yield built.keeper, pipes, proxies
 
     async def probe(self, tier: Tier) -> str:
         """Why this tier does not work here, or nothing if it does."""
@@ -107,7 +163,9 @@ class Launcher:
             return explain(error).removeprefix(COULD_NOT_START)
         return (output.decode(errors="replace").strip() or f"status {event[1]}") if event[1] else ""
 
-    def _spec(self, launch: Launch, tier: Tier, layout: Layout, port: int) -> wire.Spec:
+    def _command(
+        self, launch: Launch, tier: Tier, layout: Layout, port: int
+    ) -> tuple[list[str], dict[str, str]]:
         env = environment.inherited(launch, self._withheld(), self._workspace) | layout.env
         argv = list(launch.argv)
         if tier != Tier.NONE:
@@ -119,23 +177,24 @@ class Launcher:
             env["PATH"] = f"{self.planner.programs}:{env.get('PATH', os.defpath)}"
         is_aliased = layout.alias and wire.within(layout.cwd, layout.top)
         inside = layout.alias + layout.cwd[len(layout.top) :] if is_aliased else layout.cwd
+        return argv, env | {"PWD": inside} | dict(launch.env)
+
+    def _spec(self, launch: Launch, tier: Tier, layout: Layout, port: int) -> wire.Spec:
         return wire.Spec(
-            argv=argv,
-            env=env | {"PWD": inside} | dict(launch.env),
             cwd=layout.cwd,
             tier=tier.value,
             supervised=_supervised(tier, layout),
-            layers=layout.view.layers,
+            layers=dict(sorted(layout.view.layers.items())),
             links=layout.view.loose_links(),
-            pins=list(layout.view.pins - layout.view.layers.keys()),
+            pins=sorted(layout.view.pins - layout.view.layers.keys()),
             stand_ins=layout.stand_ins,
             top=layout.top,
             alias=layout.alias,
             private=layout.private,
-            work_suffix=layout.work_suffix if launch.workspace == "writable" else "",
+            work_suffix=f".work-{layout.token}" if launch.workspace == "writable" else "",
             redirects=layout.redirects,
             refuses_secrets=layout.refuses_secrets,
-            forbidden=list(layout.forbidden),
+            forbidden=sorted(layout.forbidden),
             seeds=layout.seeds,
             read_only_env=layout.read_only_env,
             proxy_port=port,

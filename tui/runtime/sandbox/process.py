@@ -11,7 +11,6 @@ from anyio.abc import TaskGroup
 
 from tui.runtime.sandbox.channel import Channel, Pipes
 from tui.runtime.sandbox.git.relay import relaying
-from tui.runtime.sandbox.helper.folders import remove_tree
 from tui.runtime.sandbox.helper.wire import Layers
 from tui.runtime.sandbox.launch import Launch, Report, Tier
 from tui.runtime.sandbox.launcher import Launcher
@@ -21,6 +20,7 @@ from tui.runtime.sandbox.protected import unreported
 from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome
 from tui.runtime.sandbox.protected.revert import TakeBack
 from tui.runtime.sandbox.secret_opens import SecretOpens, ask_in_advance
+from tui.runtime.sandbox.standby import Standby
 from tui.runtime.sandbox.view import task_copy
 from tui.runtime.sandbox.view.denials import Explainer
 from tui.runtime.sandbox.view.layout import Layout
@@ -50,13 +50,16 @@ class Launches:
         if tier == Tier.SEATBELT and launch.ask_secret:
             layout = await to_thread.run_sync(self._launcher.planner.plan, launch, tier)
             launch = await ask_in_advance(launch, layout)
-        layout, baseline = await to_thread.run_sync(self._prepare, launch, tier)
+        layout, built, baseline = await to_thread.run_sync(self._prepare, launch, tier)
         async with AsyncExitStack() as cleanup:
+            cleanup.callback(self._launcher.stand_by, launch, tier)
+            if built:
+                cleanup.callback(built.close)
             if baseline:
                 cleanup.callback(self.takeback.discard, baseline)
             relay = relaying(launch, layout, self._workspace, self._launcher.scratch)
             await cleanup.enter_async_context(relay)
-            starting = self._launcher.start(launch, tier, layout)
+            starting = self._launcher.start(launch, tier, layout, built)
             keeper, pipes, proxies = await cleanup.enter_async_context(starting)
             tasks = await cleanup.enter_async_context(_attendants())
             network = Network(launch, tier, keeper, tasks, self._jobs, self._resolver)
@@ -86,10 +89,12 @@ class Launches:
                 tasks.start_soon(process.keep_covered, covers, pause)
             yield process
 
-    def _prepare(self, launch: Launch, tier: Tier) -> tuple[Layout, Baseline | None]:
-        layout = self._launcher.planner.plan(launch, tier)
+    def _prepare(
+        self, launch: Launch, tier: Tier
+    ) -> tuple[Layout, Standby | None, Baseline | None]:
+        layout, built = self._launcher.build(launch, tier)
         if launch.policy is None or launch.workspace != "writable":
-            return layout, None
+            return layout, built, None
         baseline = Baseline(
             self._workspace,
             writable=layout.writable_roots(),
@@ -99,7 +104,7 @@ class Launches:
             background=launch.background,
         )
         self.takeback.add(baseline)
-        return layout, baseline
+        return layout, built, baseline
 
 
 @asynccontextmanager
@@ -202,11 +207,7 @@ class Running:
             self._ended.set()
 
     def _clean_up(self) -> None:
-        layout = self._layout
-        for folders in layout.private.values():
-            if len(folders) > 1:
-                remove_tree(folders[0] + layout.work_suffix)
-        task_copy.merge_changes(layout)
+        task_copy.merge_changes(self._layout)
         if self._baseline:
             self._outcome = self._takeback.revert(self._baseline)
             self._undecided = self._outcome.git

@@ -118,7 +118,7 @@ class Sandbox:
         launcher, self._launcher, self._launches = self._launcher, None, None
         with anyio.CancelScope(shield=True):
             if launcher:
-                await to_thread.run_sync(launcher.server.close)
+                await to_thread.run_sync(launcher.close)
             await to_thread.run_sync(self.tmp.remove)
 
     async def _probe(self, tier: Tier) -> str:
@@ -131,6 +131,8 @@ class Sandbox:
 
     async def _running_launcher(self) -> Launcher:
         if not (self._launcher and self._launcher.server.is_running):
+            if self._launcher:
+                await to_thread.run_sync(self._launcher.close)
             self._launches = None
             self._launcher = await to_thread.run_sync(
                 Launcher, self._workspace, self.tmp, self._withheld

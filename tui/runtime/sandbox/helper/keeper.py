@@ -37,9 +37,9 @@ def _children() -> list[int]:
 
 
 class Keeper:
-    def __init__(self, control: socket.socket, streams: list[int]) -> None:
+    def __init__(self, control: socket.socket) -> None:
         self._control = control
-        self._streams = streams
+        self._to_command, self._from_keeper = socket.socketpair()
         self._speaking = _thread.allocate_lock()
         self._spec: wire.Spec = wire.receive(control)[0]
         self._tree = Tree(self._spec) if self._spec["tier"] == "namespaces" else None
@@ -67,7 +67,8 @@ class Keeper:
             self._end_all()
             self._remove_scratch()
         if tree := self._tree:
-            return self._tell(("ended", self._status, tree.discarded(), tree.opened_masks()))
+            self._tell(("ended", self._status, tree.discarded(), tree.opened_masks()))
+            return tree.remove_work_folders()
         discarded = sorted(supervisor.files.discarded) if supervisor and supervisor.files else []
         blanked = list(supervisor.masks.blanked) if supervisor else []
         return self._tell(("ended", self._status, discarded, blanked))
@@ -99,7 +100,7 @@ class Keeper:
                 listeners = self._fork()
             except Exception as error:
                 return problems.put(error)
-            self._tell(("started",), proxies)
+            self._tell(("ready",), proxies)
             if self._tree and not listeners:
                 self._tell(("unwatched",))
             problems.put(None)
@@ -121,20 +122,18 @@ class Keeper:
             # round of the same rules then keeps it from the supervisor.
             kernel.drop_privileges()
             rules.enforce()
-        ours, theirs = socket.socketpair()
         self._command = os.fork()
         if self._command == 0:
-            self._become_command(theirs, rules)
-        theirs.close()
-        for stream in self._streams:
-            os.close(stream)
-        problem, listeners = wire.receive(ours)
+            self._become_command(self._from_keeper, rules)
+        self._from_keeper.close()
+        problem, listeners = wire.receive(self._to_command)
         if problem:
             raise OSError(problem)
         return listeners
 
     def _become_command(self, keeper: socket.socket, rules: landlock.Ruleset | None) -> NoReturn:
-        argv = self._spec["argv"]
+        """Confines itself, and then waits to be told what to run."""
+        argv = [""]
         try:
             try:
                 listener = self._confine(rules)
@@ -142,19 +141,21 @@ class Keeper:
                 wire.send(keeper, str(error))
                 raise
             wire.send(keeper, "", [] if listener is None else [listener])
-            os.execvpe(argv[0], argv, self._spec["env"])
+            (argv, env), streams = wire.receive(keeper)
+            for number, stream in enumerate(streams):
+                os.dup2(stream, number)
+                os.close(stream)
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
+            os.execvpe(argv[0], argv, env | (self._tree.env if self._tree else {}))
         except (OSError, ValueError) as error:
             os.write(2, os.fsencode(f"{argv[0]}: {getattr(error, 'strerror', error)}\n"))
         finally:
             os._exit(127)
 
     def _confine(self, rules: landlock.Ruleset | None) -> int | None:
-        os.setsid()  # leaves it no terminal to open
-        for number, stream in enumerate(self._streams):
-            os.dup2(stream, number)
-        for stream in (*self._streams, self._control.fileno()):
-            os.close(stream)
-        resource.setrlimit(resource.RLIMIT_NOFILE, self._open_files)
+        os.setsid()  # This leaves it no terminal to open.
+        self._control.close()
+        self._to_command.close()
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         if LINUX:
@@ -185,8 +186,12 @@ class Keeper:
                 except (EOFError, ConnectionError):
                     return
 
-    def _obey(self, order: tuple[str, wire.Layers | int], descriptors: list[int]) -> None:
+    def _obey(self, order: tuple[object, ...], descriptors: list[int]) -> None:
         match order:
+            case ("run", *command):
+                wire.send(self._to_command, command, descriptors)
+                for stream in descriptors:
+                    os.close(stream)
             case ("cover", dict(layers)) if self._tree:
                 self._tree.cover(layers)
             case ("dial", int(family)):  # koda connects it, from outside the network namespace

@@ -7,6 +7,7 @@ import struct
 from contextlib import suppress
 
 from tui.runtime.sandbox.helper import kernel
+from tui.runtime.sandbox.helper.folders import remove_tree
 from tui.runtime.sandbox.helper.landlock import DEVICES
 from tui.runtime.sandbox.helper.upper import Upper
 from tui.runtime.sandbox.helper.wire import Kind, Layers, Spec, reads_as_empty, within
@@ -78,7 +79,9 @@ def _try_overlay(path: str, lower: list[int], options: str) -> bool:
 
 class Tree:
     def __init__(self, spec: Spec) -> None:
+        self.env: dict[str, str] = {}  # what the command needs besides its own variables
         self._spec = spec
+        self._work_folders: list[tuple[str, int]] = []  # each one's name and open parent
         self._layers = spec["layers"]
         self._layers.setdefault("/dev/shm", "memory")
         self._private = spec["private"]
@@ -174,6 +177,10 @@ class Tree:
             return [path for watch, path in self._watched.items() if watch in watches]
         return []
 
+    def remove_work_folders(self) -> None:
+        for name, parent in self._work_folders:
+            remove_tree(name, parent)
+
     def discarded(self) -> list[str]:
         return self._upper.written() if self._upper else []
 
@@ -213,7 +220,9 @@ class Tree:
     def _open_private(self, folders: list[str]) -> list[int]:
         """If writes are kept and there is more than one folder, a work folder comes first."""
         if (suffix := self._spec["work_suffix"]) and len(folders) > 1:
-            os.mkdir(folders[0] + suffix, 0o700)
+            above, name = os.path.split(folders[0] + suffix)
+            self._work_folders.append((name, parent := os.open(above, os.O_PATH)))
+            os.mkdir(name, 0o700, dir_fd=parent)
             folders = [folders[0] + suffix, *folders]
         return list(map(kernel.open_exactly, folders))
 
@@ -320,7 +329,7 @@ class Tree:
         if not _try_overlay(path, folders, f"upperdir={upper.path},workdir={work}"):
             _attach(_copy_of(folders[-1], _READ_ONLY | _NO_DEVICES), _point(path))
             if is_workspace:
-                self._spec["env"] |= self._spec["read_only_env"]
+                self.env = self._spec["read_only_env"]
         elif is_workspace:
             self._upper = upper
         return None

@@ -1,7 +1,7 @@
 """The fork server. Starting Python for each command would cost more than all the rest.
 
 koda runs this file by path, with a socket as its stdin and its scratch folders as arguments.
-Each request is one byte, with the launch's control socket and standard streams attached.
+Each request is one byte, with a keeper's control socket attached.
 """
 
 import os
@@ -52,8 +52,8 @@ def _fork_into_namespaces() -> int:
     return pid
 
 
-def _launch(requests: socket.socket, where: bytes, descriptors: list[int]) -> None:
-    with socket.socket(fileno=descriptors[0]) as control:
+def _launch(requests: socket.socket, where: bytes, descriptor: int) -> None:
+    with socket.socket(fileno=descriptor) as control:
         control.setblocking(True)
         try:
             pid = _fork_into_namespaces() if where == wire.IN_NAMESPACES else os.fork()
@@ -64,7 +64,7 @@ def _launch(requests: socket.socket, where: bytes, descriptors: list[int]) -> No
         if pid == 0:
             try:
                 requests.close()
-                Keeper(control, descriptors[1:]).run()
+                Keeper(control).run()
             finally:
                 os._exit(0)
 
@@ -85,9 +85,7 @@ def main() -> None:
         where, descriptors, _, _ = socket.recv_fds(requests, 1, wire.MAX_DESCRIPTORS)
         if not where:
             break
-        _launch(requests, where, descriptors)
-        for stream in descriptors[1:]:
-            os.close(stream)
+        _launch(requests, where, descriptors[0])
     scratch = sys.argv[1]
     _wait_for_children()
     if any(name.startswith(wire.BASELINE_FILE) for name in os.listdir(scratch)):  # koda was killed

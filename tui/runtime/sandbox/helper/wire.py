@@ -1,8 +1,9 @@
 """What koda and a keeper say to each other, over a unix socket.
 
-koda sends a `Spec`, then any of ("dial", family) and ("cover", layers). Closing its side, which
-the kernel does if koda is killed, ends the launch. The keeper sends ("started",) or
-("failed", why), then the events that `Network.handle` takes, and last ("ended", ...).
+koda sends a `Spec`, from which the keeper builds the sandbox. It answers ("ready",) or
+("failed", why). koda then sends ("run", argv, env) with the standard streams, and later any of
+("dial", family) and ("cover", layers). Closing its side, which the kernel does if koda is killed,
+ends the launch. The keeper sends the events that `Running.follow` takes, and last ("ended", ...).
 """
 
 import marshal
@@ -25,8 +26,6 @@ MAX_DESCRIPTORS = 4
 
 
 class Spec(TypedDict):
-    argv: list[str]
-    env: dict[str, str]
     cwd: str
     tier: str
     supervised: Supervised

@@ -219,6 +219,9 @@ class Explainer:
         if holder == Path.home() and not exists:  # Only the new folder is offered, not all of home.
             first = holder / path.relative_to(holder).parts[0]
             holder = holder if first == path and path.suffix else first
+        # An install writes in several folders of a virtual environment.
+        venvs = (top for top in (holder, *holder.parents) if (top / "pyvenv.cfg").is_file())
+        holder = next((top for top in venvs if not Path.home().is_relative_to(top)), holder)
         return Denial("write_paths", str(holder), _NOT_WRITABLE)
 
     def _in_tool_folder(self, path: str, line: str) -> Denial | None:

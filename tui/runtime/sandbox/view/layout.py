@@ -86,7 +86,7 @@ class Layout:
     private: dict[str, list[str]] = field(default_factory=dict)  # as in `wire.Spec`
     redirects: dict[str, list[str]] = field(default_factory=dict)
     to_merge: dict[str, str] = field(default_factory=dict)  # upper folders, and where each goes
-    work_suffix: str = field(default_factory=lambda: f".work-{os.urandom(4).hex()}")
+    token: str = ""  # makes the names of this launch's own folders unique
     tool_folders: list[str] = field(default_factory=list)
     refuses_secrets: bool = False
     forbidden: set[str] = field(default_factory=set)  # masked by a deny rule

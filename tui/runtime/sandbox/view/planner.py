@@ -57,12 +57,13 @@ class Planner:
         cache = (scratch.parent if lasts else scratch) / dirs.folder_key(workspace.project)
         self._tool_folders = ToolFolders(cache, scratch, self._may_show_unasked)
 
-    def plan(self, launch: Launch, tier: Tier) -> Layout:
+    def plan(self, launch: Launch, tier: Tier, token: str = "") -> Layout:
         is_server, policy = launch.workspace == "absent", launch.policy
         if policy is None:
             return Layout(str(self._tmp.folder) if is_server else self._root)
         view = self._system() if is_server else self._toolchains()
         layout = Layout(self._root, view, top=self._top, refuses_secrets=launch.can_change_things)
+        layout.token = token or os.urandom(6).hex()
         mentions = Mentions(launch.argv, self._workspace)
         if is_server:
             self._furnish_server(layout, tier)
@@ -230,7 +231,7 @@ class Planner:
         """The keeper makes it, so that a launch that never starts leaves nothing behind."""
         is_there = in_memory and sys.platform == "linux" and os.access("/dev/shm", os.W_OK)
         inside = os.path.realpath("/dev/shm") if is_there else self._tmp.base
-        folder = f"{inside}/koda-{os.urandom(6).hex()}"
+        folder = f"{inside}/koda-{layout.token}-{len(layout.scratch)}"
         layout.scratch.append(folder)
         layout.view.layers[folder] = "write"
         return folder

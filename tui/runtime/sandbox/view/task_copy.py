@@ -48,7 +48,8 @@ def merge_changes(layout: Layout) -> None:
     for upper, folder in layout.to_merge.items():
         if os.path.realpath(folder) == folder:
             _merge(upper, folder)
-        remove_tree(upper)
+        for each in (upper, f"{upper}.work-{layout.token}"):
+            remove_tree(each)
         with suppress(OSError):
             Path(upper).parent.rmdir()
 
