@@ -118,3 +118,23 @@ async def test_the_trust_prompt_shows_what_a_file_does_and_a_change_asks_again(k
 async def test_review_takes_its_branch_as_text_and_a_path_is_no_command(koda, model, typed, end):
     await (await koda()).prompt(typed)
     assert model.requests[0].user_texts[0].endswith(end)
+
+
+@pytest.mark.parametrize(
+    ("line", "for_model"),
+    [
+        ("  disable-model-invocation: true", False),
+        ("disable_model_invocation: 'yes'", False),
+        ("disable-model-invocation: False  # for now", True),
+        ("# disable-model-invocation: true", True),
+    ],
+)
+def test_a_skill_is_kept_from_the_model_however_that_is_written(line, for_model):
+    assert skill_from(f"---\ndescription: d\n{line}\n---\n").for_model == for_model
+
+
+async def test_a_hooks_note_does_not_make_a_snippet_run_again(koda, model, project):
+    put(project / ".claude/commands/a.md", "Got !`echo it`.")
+    agent = await koda('[[hook]]\nevent = "PostToolUse"\ncommand = "date >> log"\n')
+    await agent.prompt("/a")
+    assert model.requests[0].user_texts[-1].endswith("Got it.")

@@ -115,3 +115,13 @@ async def test_a_read_only_role_is_offered_nothing_that_writes(koda, model, proj
     await agent.prompt()
     assert "read_file" in model.requests[0].tool_names
     assert not CHANGING & set(model.requests[0].tool_names)
+
+
+async def test_a_rejected_role_does_not_leave_the_one_it_replaces(koda, project):
+    put(project / ".koda/agents/reviewer.md", "---\ndescription: d\n  tools: read_file\n---\n")
+    assert [each.name for each in (await koda()).koda.roles()] == ["explorer"]
+
+
+def test_nested_aliases_are_not_expanded():
+    levels = ", ".join(f"&a{n + 1} [*a{n}, *a{n}]" for n in range(40))
+    assert not role(f"extra: [&a0 x, {levels}]")[0].tools & CHANGING

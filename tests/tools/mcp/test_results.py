@@ -1,16 +1,19 @@
 from base64 import b64decode, b64encode
+from io import BytesIO
 
 import mcp_types as types
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image as Pillow
 
 from tui.runtime.protocol.messages import Image
 from tui.runtime.util import secrets
 from tui.tools.mcp import results
 
 HEADS = {"image/png": b"\x89PNG\r\n\x1a\n", "image/jpeg": b"\xff\xd8\xff\xe0"}
-PNG = b64encode(HEADS["image/png"]).decode()
+Pillow.new("RGB", (1, 1)).save(_file := BytesIO(), "PNG")
+PNG = b64encode(_file.getvalue()).decode()
 
 
 def converted(*content):
@@ -25,7 +28,7 @@ def image(data, media_type="image/png"):
     return {"type": "image", "mimeType": media_type, "data": data}
 
 
-@pytest.mark.parametrize("data", ["", "é", "AAAA", "not base64"])
+@pytest.mark.parametrize("data", ["", "é", "AAAA", "not base64", PNG[:40]])
 def test_an_image_that_is_none_never_reaches_a_provider(data):
     result = converted(image(data))
     assert not result.images
@@ -37,10 +40,14 @@ def test_a_mislabelled_or_wrapped_image_is_put_right():
     assert result.images == (Image("image/png", PNG),)
 
 
-DATA = st.text() | st.builds(
-    lambda head, rest: b64encode(head + rest).decode(),
-    st.sampled_from(list(HEADS.values())),
-    st.binary(),
+DATA = (
+    st.text()
+    | st.just(PNG)
+    | st.builds(
+        lambda head, rest: b64encode(head + rest).decode(),
+        st.sampled_from(list(HEADS.values())),
+        st.binary(),
+    )
 )
 MEDIA_TYPES = st.sampled_from([*HEADS, "audio/wav", ""])
 RESOURCES = st.fixed_dictionaries({"uri": st.text(), "text": st.text()}) | st.fixed_dictionaries(

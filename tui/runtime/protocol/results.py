@@ -46,6 +46,7 @@ class ToolResult:
     rerun: ToolCall | None = None  # the same work outside the sandbox
     seen: tuple[SeenFile, ...] = ()
     redacted: bool = False  # `text` holds the marker in place of a secret
+    held_back: bool = False  # the sandbox discarded a write, hid a file or denied something
 
 
 @dataclass(frozen=True)

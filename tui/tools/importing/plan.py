@@ -186,7 +186,7 @@ class ImportPlan:
         if isinstance(permissions := table.get("permissions"), dict):
             rest += [key for key in permissions if fold(key) not in ("allow", "ask", "deny")]
         if rest:
-            notes.append(f"the settings {', '.join(rest)}.")
+            notes.append(f"other settings ({', '.join(rest)}).")
 
     def _add_servers(self, entries: dict[str, Any], file: SettingsFile, notes: list[str]) -> None:
         root, is_users = self._workspace.root, not file.project

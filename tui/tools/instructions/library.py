@@ -113,6 +113,8 @@ class Library:
                     self._note(file.path, note)
             except BadDocument as fault:
                 self._note(file.path, f"skipped: {fault}")
+                if file.kind == "role":  # the role that it was to replace may have more tools
+                    roles.pop(file.name.lower(), None)
         self.skills, self.roles, self.role_notes = skills, roles, notes
         in_use = self._store.options.project_config
         self.problems[:0] = read_rules(self._workspace, project=in_use).warnings
@@ -225,11 +227,11 @@ async def _output_of(snippet: str, run: RunCall, share: int) -> str:
         return ToolCall("", "run_command", json.dumps({"command": snippet, "access": access}))
 
     ending = await run(call("read"), share=share)
-    if isinstance(ending, CallFinished) and ending.result.notes:
+    if isinstance(ending, CallFinished) and ending.result.held_back:
         again = await run(call("write"), share=share)
         ending = again if isinstance(again, CallFinished) else ending
     if isinstance(ending, CallRefused):
         return f"[`{snippet}` was not run. {ending.reason}]"
     result = ending.result
     text = result.text if result.is_error else result.text.removesuffix(f"[{result.outcome}]")
-    return text.strip() + "".join(f" [{note}]" for note in result.notes)
+    return text.strip() + "".join(f" [{note}]" for note in result.notes if result.held_back)

@@ -85,8 +85,8 @@ def read_role(file: DocumentFile, custom_tools: Collection[str]) -> tuple[Role, 
     model = document.text("model")
     model = "" if model.lower() == "inherit" else model
     if not is_own:
-        brief = re.split(r"(?:\\n|\s)*(?:Examples?:|<example>)", description)[0] or description
-        description = one_line(brief, MAX_FOREIGN_DESCRIPTION_CHARS)
+        brief = re.split(r"Examples?:|<example>", description)[0].replace("\\n", " ").strip()
+        description = one_line(brief or description, MAX_FOREIGN_DESCRIPTION_CHARS)
         if claude := re.search(r"claude-[\w.-]+|^(sonnet|opus|haiku|fable)\b", model.lower()):
             model = f"~{claude[0]}"  # used only if the conversation's provider serves it
         elif model:

@@ -32,6 +32,10 @@ _PLACEHOLDER = re.compile(
     r"|\{\{(?P<all>args)\}\}"
 )
 _QUOTED = re.compile(r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\[^$])""", re.DOTALL)
+# This also finds the field where it is indented, which YAML would read as part of another.
+_USER_ONLY = re.compile(
+    r"^[^\w\n#]*disable.?model.?invocation\W*+(?!(false|no|off|0)\b)", re.IGNORECASE | re.MULTILINE
+)
 _NOT_APPLIED = {
     "allowed-tools": "approvals apply as usual",
     "model": "the conversation's model is used",
@@ -218,7 +222,7 @@ def read_skill(file: DocumentFile, workspace: Workspace) -> Skill:
         for_user=document.switch("user-invocable") is not False,
     )
     first = int(file.origin in (".opencode", ".codex", ".cursor"))
-    for_model = is_skill and not document.switch("disable-model-invocation")
+    for_model = is_skill and not _USER_ONLY.search(document.front_matter)
     return Skill(command, document, file.path, first, for_model)
 
 

@@ -146,7 +146,7 @@ class McpClient:
         try:
             with self._clock.limit(seconds):
                 answer = await send()
-                with anyio.CancelScope(shield=True):  # it has happened, so its result is told
+                with anyio.CancelScope(shield=True):  # the call has acted, so keep its result
                     return await anyio.to_thread.run_sync(convert, answer)
         except SessionNotFoundError:
             self._give_up("it has dropped its session")
@@ -255,7 +255,7 @@ class McpClient:
     async def _elicit(
         self, context: object, params: types.ElicitRequestParams
     ) -> types.ElicitResult:
-        """Only during a call: an idle server has no way to put anything on the screen."""
+        """Shows a form only during a call, so that an idle server can't put one on screen."""
         if not self._calls or not isinstance(params, types.ElicitRequestFormParams):
             return types.ElicitResult(action="cancel")
         call, fields = self._calls[-1], params.requested_schema.get("properties", {})

@@ -71,7 +71,7 @@ class Connection:
         self._tools_only = not (grant.prompts or grant.resources)
 
     def make_plan(self) -> StartPlan:
-        """It reads the disk."""
+        """In a task, the plan names the task's copy. This reads the disk."""
         return make_plan(side_copy.server_in(self._host.store.workspace, self.server))
 
     @property
@@ -87,7 +87,7 @@ class Connection:
         self.settled.set()
 
     async def run(self, after: "Connection | None" = None) -> None:
-        """Until `stop`. `after` is the one that it replaces, which may hold a file or a lock."""
+        """Runs until `stop`. It first waits for `after` to end, which may hold a file or a lock."""
         try:
             with self._scope:
                 if after:
@@ -106,7 +106,7 @@ class Connection:
         arguments: object,
         check: Callable[[], None],
     ) -> ToolResult:
-        """A call, a prompt or a resource. `check` raises if it is no longer granted."""
+        """Sends a call, or fetches a prompt or resource. `check` raises if the grant has ended."""
         name, notes = self.server.name, []
         for _attempt in range(2):
             if self.state == "ended":
@@ -267,11 +267,11 @@ class Connection:
 
     def _report_mismatches(self, left_out: dict[str, str]) -> None:
         withheld = self.listing.withheld(self.grant.tools)
-        doubts = {f"{one_line(t, 64)} ({left_out.get(t, why)})" for t, why in withheld.items()}
-        if doubts - self._told:
-            listed = one_line(", ".join(sorted(doubts)), 400)
+        reasons = {f"{one_line(t, 64)} ({left_out.get(t, why)})" for t, why in withheld.items()}
+        if reasons - self._told:
+            listed = one_line(", ".join(sorted(reasons)), 400)
             self._notice(f"has granted tools that are withheld: {listed}. Review them in /mcp.")
-        self._told = doubts
+        self._told = reasons
 
     async def _describe(self, error: Exception) -> str:
         """The failure, the server's own last words, and what the sandbox has denied it."""

@@ -21,7 +21,7 @@ _DIGEST = 8
 
 
 def tool_name(server: str, tool: str) -> str:
-    """Valid for every provider. It depends on no other tool, so it never changes."""
+    """Returns a name that every provider takes. It depends on no other tool, so it is stable."""
     plain = f"mcp__{server}__{tool}"
     could_be_another = "__" in f"{server}_" or re.search(rf"_[0-9a-f]{{{_DIGEST}}}\Z", plain)
     clean = re.sub(r"[^A-Za-z0-9_-]", "_", plain)
@@ -35,11 +35,11 @@ def tool_name(server: str, tool: str) -> str:
 def offered_tools(connection: Connection, refresh: Callable[[], Awaitable[None]]) -> list[Tool]:
     """`refresh` catches up with the configuration on disk."""
     server, policy = connection.server, connection.policy
-    unheld = "no: it runs elsewhere" if server.url else "no: sandbox = false"
+    why_not = "no: it runs elsewhere" if server.url else "no: sandbox = false"
     details = (
         ("server", server.name),
         ("grant", describe_policy(policy)),
-        ("sandboxed", "yes" if connection.is_sandboxed else unheld),
+        ("sandboxed", "yes" if connection.is_sandboxed else why_not),
     )
     return [
         _tool(connection, name, policy, details, refresh)
@@ -86,7 +86,7 @@ def _tool(
     else:
         asks = "yes"
     return Tool(
-        # What would be hidden from the user is spelt out for the model too.
+        # Invisible characters are spelt out, so the model reads only what the user can see.
         ToolSpec(tool_name(server.name, name), visible(definition["description"]), schema),
         prepare,
         source="mcp",

@@ -1,7 +1,8 @@
-"""Reads and edits the servers and grants in `koda.toml`. The edits block."""
+"""Reads and edits the servers and grants in `koda.toml`. The edits block on the disk."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import tomlkit
@@ -15,6 +16,7 @@ from tui.runtime.util.errors import ConfigError, KodaError
 from tui.tools.mcp import pins
 from tui.tools.mcp.entry_secrets import literal_secrets, remember_secrets
 from tui.tools.mcp.setup.plan import StartPlan
+from tui.tools.mcp.side_copy import as_original
 
 M = TypeVar("M", McpServer, Grant)
 
@@ -38,7 +40,7 @@ def server_named(store: ConfigStore, name: str) -> McpServer:
 
 
 def grants_of(store: ConfigStore, server: str, agent: str | None = None) -> list[Grant]:
-    """Every agent's, unless one is named."""
+    """Returns every agent's grant, unless one agent is named."""
     return [g for g in store.config.grant if g.server == server and agent in (None, g.agent)]
 
 
@@ -48,8 +50,8 @@ def grant_of(store: ConfigStore, server: str, agent: str) -> Grant | None:
 
 def pins_of(store: ConfigStore, server: str) -> pins.Pins:
     """A task shares the record of the workspace that it is a copy of."""
-    root = (store.workspace.original or store.workspace).root
-    defined_in = {"user": store.user_file, "project": root / "koda.toml", "session": root}
+    project_file = Path(as_original(store.workspace, str(store.project_file)))
+    defined_in = {"user": store.user_file, "project": project_file, "session": project_file.parent}
     return pins.Pins(server, defined_in[store.scope_of("mcp_server", name=server)])
 
 
@@ -66,7 +68,7 @@ def _first_fault(error: ValidationError) -> str:
 
 
 def add(store: ConfigStore, scope: Scope, new: Sequence[McpServer]) -> None:
-    """Only records them."""
+    """Records the servers, and starts none."""
     for server in new:
         if any(server.name == each.name for each in store.config.mcp_server):
             raise ConfigError(
@@ -110,14 +112,14 @@ def save_grant(store: ConfigStore, scope: Scope, grant: Grant, shown: StartPlan 
 
 
 def scope_for_grant(store: ConfigStore, server: str, agent: str) -> Scope:
-    """Where the grant in force is; for a new one, beside its server."""
+    """Returns the layer that holds the grant in force, or else the one that holds its server."""
     if grant_of(store, server, agent):
         return store.scope_of("grant", server=server, agent=agent)
     return store.scope_of("mcp_server", name=server)
 
 
 def revoke(store: ConfigStore, server: str, agent: str | None = None) -> int:
-    """From both files, so that a user's grant can't surface from under a project's."""
+    """Revokes in every layer, so that a user's grant that a project's hid does not take effect."""
     count = 0
     for _ in ("session", "project", "user"):
         held = grants_of(store, server, agent)
@@ -152,7 +154,7 @@ def narrow(
 
 
 def remove(store: ConfigStore, name: str) -> None:
-    """The entry in force, its grants, and what was recorded of its tools."""
+    """Deletes the entry in force, its grants, and the record of its tools."""
     revoke(store, name)
     pins_of(store, name).forget()
     scope = store.scope_of("mcp_server", name=name)

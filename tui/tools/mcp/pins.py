@@ -1,6 +1,5 @@
 """What the user has agreed to: the commands that start a server, and the tools that it lists."""
 
-import difflib
 import hashlib
 import json
 from collections.abc import Callable, Iterable
@@ -9,7 +8,8 @@ from pathlib import Path
 
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.questions import NO, YES, Question
-from tui.runtime.util import atomic, dirs
+from tui.runtime.util import atomic, diffs, dirs
+from tui.runtime.util.text import visible
 
 _PINNED = ("description", "inputSchema", "outputSchema")
 
@@ -59,20 +59,21 @@ class ToolListing:
         if not (waiting := self.unaccepted(tools)):
             return None
         note = "The model reads this text as guidance. Until you accept it, it is not offered."
-        diffs = "\n".join(map(self._diff, waiting))
-        return Question(f"Accept these tools of {server}?", (YES, NO), diffs, "diff", note)
+        changes = "\n".join(map(self._diff, waiting))
+        return Question(f"Accept these tools of {server}?", (YES, NO), changes, "diff", note)
 
     def _diff(self, tool: str) -> str:
-        before, after = (_lines(table.get(tool)) for table in (self.accepted, self.latest))
-        return "\n".join(difflib.unified_diff(before, after, "accepted", tool, lineterm=""))
+        return diffs.unified(
+            tool, _text(self.accepted.get(tool)), _text(self.latest[tool])
+        ).rstrip()
 
 
-def _lines(definition: Json | None) -> list[str]:
+def _text(definition: Json | None) -> bytes | None:
     if definition is None:
-        return []
+        return None
     schemas = {key: definition[key] for key in _PINNED[1:] if key in definition}
     text = json.dumps(schemas, indent=2, ensure_ascii=False)
-    return f"{definition.get('description', '')}\n{text}".split("\n")
+    return visible(f"{definition.get('description', '')}\n{text}\n").encode()
 
 
 class Pins:
@@ -83,13 +84,13 @@ class Pins:
         self._file = folder() / f"tools-{server}-{where}.json"
 
     def read(self) -> ToolListing | None:
-        """None until its first listing."""
+        """Returns None until the server has been listed once."""
         try:
             return ToolListing(**json.loads(self._file.read_bytes()))
         except FileNotFoundError:
             return None
         except (ValueError, TypeError):
-            return ToolListing()  # damaged: nothing counts as accepted
+            return ToolListing()  # In a damaged record, nothing counts as accepted.
 
     def saw(self, listed: ToolListing, *, trusted: bool, tools_only: bool) -> ToolListing:
         def change(old: ToolListing | None) -> ToolListing:

@@ -1,25 +1,18 @@
 """A server's answer as the model and the card get it."""
 
 import json
-import re
-from base64 import b64decode, b64encode
+from base64 import b64decode
 
 import mcp_types as types
 
 from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.util import secrets
+from tui.runtime.util.images import ImageError, load
 from tui.runtime.util.text import head_and_tail, with_gap
 
 MAX_TEXT = 1_000_000  # characters
 MAX_IMAGES = 8
-MAX_IMAGE = 5_000_000  # in base64, which is as much as every provider takes
-_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8",
-    "image/webp": rb"(?s)RIFF....WEBP",
-}
 
 
 def convert(result: types.CallToolResult) -> ToolResult:
@@ -28,15 +21,16 @@ def convert(result: types.CallToolResult) -> ToolResult:
 
     def attach(what: str, media_type: str | None, data: str) -> None:
         label = f"{what}, {media_type or 'of no stated type'}, {len(data) * 3 // 4:,} bytes"
-        if media_type not in _SIGNATURES:
+        if not (media_type or "").startswith("image/"):
             parts.append(f"[{label}: left out, as a model can't take this type]")
-        elif len(data) > MAX_IMAGE or len(images) == MAX_IMAGES:
-            parts.append(f"[{label}: left out, as too large or one too many]")
-        elif image := _image(data):
-            images.append(image)
-            parts.append(f"[{label}]")
+        elif len(images) == MAX_IMAGES:
+            parts.append(f"[{label}: left out, as a result may have {MAX_IMAGES} images]")
         else:
-            parts.append(f"[{label}: left out, as it is not an image in base64]")
+            try:
+                images.append(load(b64decode(data))[0])
+                parts.append(f"[{label}]")
+            except (ImageError, ValueError) as error:
+                parts.append(f"[{label}: left out. {error}]")
 
     for block in result.content:
         match block:
@@ -80,13 +74,3 @@ def convert_prompt(result: types.GetPromptResult) -> ToolResult:
 def convert_resource(result: types.ReadResourceResult) -> ToolResult:
     blocks = [types.EmbeddedResource(type="resource", resource=each) for each in result.contents]
     return convert(types.CallToolResult(content=list(blocks)))
-
-
-def _image(data: str) -> Image | None:
-    """By what it is, not by its label: a provider refuses every later request for a wrong one."""
-    try:
-        content = b64decode(data)
-    except ValueError:
-        return None
-    found = (kind for kind, signature in _SIGNATURES.items() if re.match(signature, content))
-    return Image(kind, b64encode(content).decode()) if (kind := next(found, None)) else None

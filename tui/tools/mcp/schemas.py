@@ -50,7 +50,7 @@ def validated(arguments: Json, schema: Json) -> Json:
 
 def _check_values(arguments: Json) -> None:
     values: list[Any] = [arguments]
-    for value in values:  # which grows as it is read
+    for value in values:  # The loop appends to this list.
         if isinstance(value, dict | list):
             values += (*value, *value.values()) if isinstance(value, dict) else value
         elif isinstance(value, str) and re.search("[\ud800-\udfff]", value):
@@ -95,7 +95,7 @@ def _without_dialects(schema: Any) -> Any:
         return {
             key: _without_dialects(value)
             for key, value in schema.items()
-            if key != "$schema" or not isinstance(value, str)  # else it is an argument's name
+            if key != "$schema" or not isinstance(value, str)  # or an argument has that name
         }
     return list(map(_without_dialects, schema)) if isinstance(schema, list) else schema
 

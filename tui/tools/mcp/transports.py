@@ -95,7 +95,7 @@ async def over_pipes(process: Process, tail: StderrBuffer) -> AsyncIterator[Stre
 
 
 def _parse(line: bytes) -> SessionMessage | None:
-    """None for a banner or a stray print."""
+    """Returns None for a line that is no message, such as a banner."""
     try:
         value = json.loads(line.decode("utf-8-sig", errors="replace"))
         # JSON can spell half of a surrogate pair, for which the SDK would drop the whole message.
@@ -108,7 +108,7 @@ def _parse(line: bytes) -> SessionMessage | None:
         return SessionMessage(jsonrpc_message_adapter.validate_json(whole, by_name=False))
     match value:
         case {"jsonrpc": _, "id": int(number)} if "method" not in value:
-            # Or its call would wait until the timeout.
+            # The call that this answers fails now, or else it would wait until its timeout.
             error = ErrorData(
                 code=PARSE_ERROR, message=f"its answer is not JSON-RPC, or is {_TOO_DEEP}"
             )
@@ -159,7 +159,7 @@ async def over_http(
     url, client = await anyio.to_thread.run_sync(build)
     limit = MAX_MESSAGE
     try:
-        if httpx2.URL(url).path.rstrip("/").endswith("/sse"):  # the transport that came before
+        if httpx2.URL(url).path.rstrip("/").endswith("/sse"):  # the older SSE transport
             async with sse_client(
                 url, httpx_client_factory=lambda *_, **__: client, max_sse_event_size=limit
             ) as streams:
@@ -208,7 +208,7 @@ def _browser_auth(
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    """A body, decompressed here so that the limit counts what it takes in memory."""
+    """A response body. It is decompressed here, so that the limit applies to its real size."""
 
     def __init__(self, response: httpx2.Response) -> None:
         self._sent = httpx2.Response(200, headers=response.headers, stream=response.stream)
@@ -226,7 +226,7 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 def open_browser(url: str) -> None:
-    """Not `webbrowser`, which may print on the console's terminal or take it over."""
+    """The `webbrowser` module is avoided, as it may print on the terminal or take it over."""
     opener = os.environ.get("BROWSER") or ("open" if sys.platform == "darwin" else "xdg-open")
     nowhere = subprocess.DEVNULL
     with suppress(OSError, ValueError):  # the question has shown the address to open by hand

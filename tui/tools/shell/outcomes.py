@@ -79,6 +79,7 @@ def result_of(
         ),
         grants=tuple(dict.fromkeys(grants)),
         rerun=ToolCall(f"{context.call_id}_rerun", "run_command", outside) if denials else None,
+        held_back=bool(denials or report.masked or _discarded(report)),
     )
 
 
@@ -105,13 +106,17 @@ def _denial_note(command: Command, denial: Denial, context: CallContext) -> str:
     return f"{note} The user can grant it." if denial.field else note
 
 
+def _discarded(report: Report) -> list[str]:
+    return [name for name in report.discarded if not _CACHE.search(name)]
+
+
 def _notes(command: Command, report: Report) -> Iterator[str]:
     if report.masked:
         yield (
             f"Secret files read as empty in the sandbox: {_listed(report.masked)}. "
             'With access="write", the user is asked whether commands may read them.'
         )
-    if discarded := [name for name in report.discarded if not _CACHE.search(name)]:
+    if discarded := _discarded(report):
         why = "the tool has mutating = false" if command.tool else 'this was access="read"'
         yield f"Changes were discarded, as {why}: {_listed(discarded)}."
     if report.unreviewed:

@@ -30,6 +30,7 @@ from tui.runtime.workspace.workspace import Workspace
 
 Kind = Literal["command", "role", "skill"]
 MAX_DOCUMENTS = 500  # in one folder
+MAX_TOTAL_BYTES = 32 * 2**20
 MAX_FOLDERS_WALKED = 1_000
 
 # Each agent's folder, and what its subfolders hold. Of two documents with one name, the later wins.
@@ -68,7 +69,7 @@ class Documents:
     files: tuple[DocumentFile, ...] = ()
 
     def is_pinned(self, file: DocumentFile) -> bool:
-        """Whether a change to it needs trust again. The workspace's shared skills never did."""
+        """Whether it needs trust again after a change. The workspace's shared skills don't."""
         shared = file.kind == "skill" and file.origin in (".claude", ".agents")
         return not (shared and self.workspace.contains(file.path))
 
@@ -121,6 +122,7 @@ def find_documents(
     folders: Iterable[tuple[str, Path]], within: Path | None = None
 ) -> Iterator[DocumentFile]:
     """`within` is the project, which a cloned link must not lead out of."""
+    size = 0
     for origin, folder in folders:
         for subfolder, kind in _LAYOUT[origin].items() if os.path.isdir(folder) else ():  # noqa: PTH112
             top, limit = folder / subfolder, MAX_DOCUMENTS
@@ -135,7 +137,10 @@ def find_documents(
                         raise BadDocument(f"so is all that follows it: the limit is {limit}")
                     if within and not stays_in(path, within):
                         raise BadDocument("it links out of the project, or to a secret file")
-                    yield DocumentFile(kind, origin, name, path, read_bytes(path))
+                    if size > MAX_TOTAL_BYTES:
+                        raise BadDocument("commands, agents and skills are limited to 32 MiB")
+                    size += len(data := read_bytes(path))
+                    yield DocumentFile(kind, origin, name, path, data)
                 except BadDocument as fault:
                     yield DocumentFile(kind, origin, name, path, fault=str(fault))
 

@@ -1,5 +1,6 @@
 """Markdown files with front matter, as people really write them."""
 
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -64,7 +65,8 @@ class Document:
 def named(folder: Path, name: str) -> Path | None:
     """The file with this name, in any letter case."""
     try:
-        spellings = sorted(path for path in folder.iterdir() if path.name.lower() == name.lower())
+        found = (each for each in os.listdir(folder) if each.lower() == name.lower())  # noqa: PTH208 (faster)
+        spellings = (folder / each for each in sorted(found))
         return next((path for path in spellings if S_ISREG(path.stat().st_mode)), None)
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -111,6 +113,8 @@ def _value(key: str, written: str) -> Any:
     plain = re.sub(r"(?m)\n#.*", "", written).strip()
     if (key in _PROSE and not plain.startswith(("'", '"', "|", ">"))) or plain.isalnum():
         return plain
+    if re.search(r"&[\w-]", written) and re.search(r"\*[\w-]", written):
+        return plain  # a few nested aliases would make a value of gigabytes
     import yaml
 
     try:

@@ -49,7 +49,7 @@ class Install:
 
     @property
     def command(self) -> Path:
-        """A link that koda makes last, so its path is known before anything is installed."""
+        """The link to the server's program. Its path is fixed, and koda makes it last."""
         return self.folder / "run"
 
     def is_done(self) -> bool:
@@ -65,12 +65,12 @@ class Install:
 
     @property
     def follows_index(self) -> bool:
-        """uv builds nothing then, and no package can name a URL: only the index chooses hosts."""
+        """Whether only the index chooses the hosts, as uv installs by name and builds nothing."""
         return self.by_name and not self.is_npm
 
     def expects(self, host: str, port: int, *, is_first: bool) -> bool:
         """Whether the user has been told of this host."""
-        # The built-in registry is known by coming first, before any package can have a say.
+        # The first host that the installer reaches is its registry, as no package is loaded yet.
         is_default = is_first and self.by_name and bool(self.sources.default)
         unnamed = port == 443 and (is_default or self.follows_index)
         return unnamed or (host.lower(), port) in self.sources.hosts
@@ -120,7 +120,7 @@ async def run_install(
     output: Callable[[bytes], None],
     ask_host: Callable[[str, int], Awaitable[bool]],
 ) -> None:
-    """Does nothing if it is installed, also by another koda meanwhile."""
+    """Does nothing if the package is installed, even if another koda has just done that."""
     turns = count()
 
     async def allow(request: HostRequest) -> bool:
@@ -160,7 +160,7 @@ async def run_install(
 def _split(
     tool: str, args: Sequence[str], valued: Sequence[str]
 ) -> tuple[list[tuple[str, str]], list[str]]:
-    """The launcher's own options that bear on the install, and all from the package on."""
+    """Splits the launcher's install options from the package and what follows it."""
     options, rest = [], list(args)
     while rest and rest[0].startswith("-"):
         name, has_value, value = rest.pop(0).partition("=")
@@ -177,7 +177,7 @@ def _split(
 
 
 def _find(name: str, command: Path, product: str) -> Path:
-    """Beside a launcher that was given by its path, and otherwise on PATH."""
+    """Looks beside a launcher that was given by its path, and otherwise on PATH."""
     beside = command.is_absolute() and shutil.which(name, path=command.parent)
     if found := beside or shutil.which(name):
         return Path(found).absolute()
@@ -193,7 +193,7 @@ def _folder(package: str, recipe: Sequence[str]) -> Path:
 
 @asynccontextmanager
 async def _alone_in(folder: Path) -> AsyncIterator[None]:
-    """Unlike `storage.locked`, the wait can be cancelled: another koda may take minutes."""
+    """Unlike `atomic.locked`, this wait can be cancelled, as another koda may take minutes."""
     descriptor = os.open(await anyio.to_thread.run_sync(dirs.private, folder), os.O_RDONLY)
     try:
         while True:
@@ -233,7 +233,7 @@ def _link_command(install: Install) -> None:
 
 
 def _npm_executable(files: Path) -> str:
-    """As npx chooses: the only one, or else the one named like the package."""
+    """Chooses as npx does: the package's only program, or else the one with its name."""
     package: str = next(iter(json.loads((files / "package.json").read_bytes())["dependencies"]))
     manifest = files / "node_modules" / package / "package.json"
     commands = json.loads(manifest.read_bytes()).get("bin")

@@ -37,7 +37,7 @@ class StartPlan:
 
     @property
     def identity(self) -> str:
-        """What an approval covers. koda's own servers stay approved when koda moves."""
+        """A hash of what an approval covers. koda's own servers stay approved when koda moves."""
         parts: list[object] = [self.server.model_dump(exclude={"timeout_s"}, exclude_defaults=True)]
         if self.server.command != OWN_COMMAND:
             parts += [self.start, self.program]
@@ -76,14 +76,14 @@ class StartPlan:
     def commands(self, policy: Policy) -> str:
         env = (f"{name}={shlex.quote(at_home(value))}" for name, value in self.server.env.items())
         lines = [" ".join((*env, shlex.join(self.argv(policy))))]
-        if install := self.install:  # also once it is done, as nothing else names the package
+        if install := self.install:  # shown even when done, as only this names the package
             step = "once (done)" if install.is_done() else "once"
             heading = f"# {step}, to install it from {install.sources}"
             lines = [heading, shlex.join(install.argv), "# then", *lines]
         return "\n".join(lines)
 
     def terms(self, policy: Policy) -> str:
-        """What holds it, in words."""
+        """Says what confines the server."""
         if self.server.url:
             return "It runs elsewhere: koda checks each call's arguments, but no sandbox holds it."
         if not self.server.sandbox:
@@ -97,7 +97,7 @@ class StartPlan:
         return held
 
     def confirmation(self, grant: Grant) -> Question:
-        """All that a grant sets going. It reads the disk."""
+        """Asks about a grant, and shows all that it would start. This reads the disk."""
         note = f"{self.terms(grant.policy)}\nTools for {grant.agent}: {describe_tools(grant)}."
         return Question(f"Grant {grant.server}?", (YES, NO), self.show(grant.policy), "bash", note)
 
@@ -140,7 +140,7 @@ def make_plan(server: McpServer) -> StartPlan:
     if command.name in ("npx", "uvx"):
         install, args = (for_npx if command.name == "npx" else for_uvx)(command, server.args)
         _refuse_shims(server, install.installer)
-        # Nothing that a package has installed has a say in what its server may read.
+        # What the server may read is fixed here, so that installed files can't widen it.
         return StartPlan(server, (str(install.command),), args, install.program, install)
     if not (is_file(command) and os.access(command, os.X_OK)):
         raise ConfigError(f"{command} is not an executable file. Correct the server's command.")

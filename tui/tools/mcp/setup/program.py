@@ -77,7 +77,7 @@ def manager_of(executable: Path) -> str:
 
 
 def behind_shim(executable: Path) -> Path:
-    """What a shim runs at present, if its manager will say."""
+    """Returns the program that a shim runs, if its version manager can name it."""
     if manager := manager_of(executable):
         with suppress(OSError, subprocess.SubprocessError):
             asked = [manager, "which", executable.name]
@@ -99,7 +99,7 @@ def search_path(program: Sequence[Path], granted: Sequence[Path] = ()) -> str:
 
 
 def find_program(command: str, folder: Path) -> Path:
-    """A command as it is typed in `folder`."""
+    """Finds the program that `command` would run in `folder`."""
     if not (found := shutil.which(folder / at_home(command) if "/" in command else command)):
         raise ConfigError(f"There is no command {command!r}. Install it, or give its full path.")
     return behind_shim(Path(found).absolute())
@@ -126,7 +126,7 @@ def _interpreter_of(executable: Path) -> Path | None:
 
 
 def _folders(parent: Path, *names: str) -> Iterator[Path]:
-    """Those that exist, unless one is a link to something else, such as the user's home."""
+    """Yields the folders that exist and are not links to elsewhere, such as the user's home."""
     for name in names:
         if (parent / name).is_dir() and (parent / name).resolve().name in names:
             yield parent / name
