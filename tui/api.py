@@ -32,9 +32,6 @@ from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.options import Options
 from tui.runtime.protocol.questions import Answer, Ask, Question
 from tui.runtime.protocol.results import FileVersions
-from tui.runtime.providers.discovery import Found as Found
-from tui.runtime.providers.menu import ModelMenu
-from tui.runtime.providers.menu import NewServer as NewServer
 from tui.runtime.providers.selection import effort_in_use
 from tui.runtime.runtime import Runtime
 from tui.runtime.sandbox.sandbox import Sandbox
@@ -51,6 +48,9 @@ from tui.tools.shell.jobs import Job as Job
 from tui.tools.shell.jobs import Jobs as Jobs
 
 if TYPE_CHECKING:
+    from tui.runtime.providers.discovery import Found as Found
+    from tui.runtime.providers.menu import ModelMenu
+    from tui.runtime.providers.menu import NewServer as NewServer
     from tui.runtime.tasks.admin import Apply, Tasks
     from tui.runtime.tasks.admin import TaskInfo as TaskInfo
     from tui.runtime.tasks.merge import MergePlan
@@ -352,7 +352,9 @@ class Koda:
         return self._session.models.name(self._session.agent.role.model) or ""
 
     @property
-    def models(self) -> ModelMenu:
+    def models(self) -> "ModelMenu":
+        from tui.runtime.providers.menu import ModelMenu
+
         return ModelMenu(self.store)
 
     def effort_for(self, wanted: Effort) -> Effort | None:

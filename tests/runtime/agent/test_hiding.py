@@ -65,3 +65,15 @@ async def test_hiding_comes_before_a_summary_and_context_tells_of_both(koda, mod
     report = agent.koda.context()
     assert report.hidden and report.dropped_calls == [("read_file", report.dropped_replies)]
     assert report.prompt_tokens == sum(request.size // 4 for request in model.requests)
+
+
+async def test_what_the_model_came_back_for_is_not_hidden_again(koda, model, project):
+    agent = await koda()
+    reads(model, project, 14)
+    await agent.prompt()
+    stub = STUB.search(model.requests[-1].tool_results[1])[1]
+    model.script(call("read_file", path="0.txt"), call("read_file", path=stub))
+    model.script(*[call("read_file", path="13.txt", offset=line) for line in range(1, 15)])
+    await agent.prompt()
+    again, reopened, later = model.requests[-1].tool_results[14:17]
+    assert "in file 0," in again and "in file 1," in reopened and STUB.search(later)

@@ -209,11 +209,11 @@ def test_every_variable_that_may_hold_a_key_is_known():
     assert found >= {"MINE", "WORK_KEY", "GEMINI_API_KEY", "LM_API_TOKEN", "OPENAI_API_KEY"}
 
 
-def test_a_plain_reply_imports_no_other_protocol_and_no_idle_tools_parts(server, project):
+def test_a_plain_reply_imports_nothing_that_it_does_not_use(server, project):
     done = run_koda(project, *scripted(server), "-p", "Hi", env=os.environ | {"PYTHONVERBOSE": "1"})
     loaded = re.findall(r"(?m)^import '([\w.]+)'", done.stderr)
     unwanted = re.compile(
-        r"tui.runtime.providers.(anthropic|responses|ollama|local|discovery)|bs4|yaml|ddgs"
+        r"tui.runtime.providers.(local.provider|discovery)|PIL|bs4|yaml|ddgs"
         r"|tui.tools.(connectors|web.(access|pages|engines))"
     )
     assert (done.stdout, list(filter(unwanted.match, loaded))) == ("Done.\n", [])

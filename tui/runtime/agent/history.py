@@ -1,6 +1,7 @@
 """What one agent's model is told. Events are the only way to change it, live or on resume."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from tui.runtime.protocol import events
 from tui.runtime.protocol.messages import (
     AssistantMessage,
     Message,
+    ToolCall,
     ToolMessage,
     ToolSpec,
     UserMessage,
@@ -18,6 +20,7 @@ from tui.runtime.protocol.tool import Tool
 
 IMAGE_TOKENS = 1_600
 BYTES_PER_TOKEN = 3.5  # code runs denser than prose; erring high compacts early, not late
+_SAVED_NAME = re.compile(r"\b[0-9a-f]{8}\.\w[\w.]*")
 
 
 def tokens_in(text: str) -> int:
@@ -83,7 +86,8 @@ class History:
         self.typed_earlier: tuple[str, ...] = ()  # what compaction has kept of the user's words
         self.todos: tuple[Todo, ...] = ()
         self.estimate = 0  # tokens in `messages`
-        self.hideable: set[str] = set()  # the calls whose results are a tool's and still shown
+        self.hideable: set[str] = set()  # the calls whose results may still be hidden
+        self._hidden_reads: set[str] = set()  # of the last hiding: arguments, and copies' names
         self.summarised: list[Message] = []  # what the latest summary replaced
         self._beyond_estimate: int | None = None  # by the provider's last count
         self._unanswered: set[str] = set()
@@ -107,12 +111,13 @@ class History:
                     self._beyond_estimate = usage.input_tokens - self.estimate
                 self.add(message)
                 self._unanswered = {call.id for call in message.calls}
+                self.hideable |= {call.id for call in message.calls if not self._reopens(call)}
             case events.CallFinished(result=result):
-                self.hideable.add(event.call_id)
                 self._answer(
                     ToolMessage(event.call_id, as_told(result), result.is_error, result.images)
                 )
             case events.CallRefused():
+                self.hideable.discard(event.call_id)  # it may hold the user's own words
                 self._answer(ToolMessage(event.call_id, f"Refused. {event.reason}", is_error=True))
             case events.FilesRestored(how, changes=changes) if changes:
                 paths = ", ".join(change.path for change in changes[:30])
@@ -142,6 +147,10 @@ class History:
         The next request reads the cache up to the older point, and writes it up to the newer.
         """
         self.hideable -= stubs.keys()
+        replies = (one for one in self.messages if isinstance(one, AssistantMessage))
+        calls = (call for reply in replies for call in reply.calls if call.id in stubs)
+        self._hidden_reads = {call.arguments for call in calls if call.name == "read_file"}
+        self._hidden_reads.update(_SAVED_NAME.findall(" ".join(stubs.values())))
         results = [one for one in self.messages if isinstance(one, ToolMessage)]
         points = [one.call_id for one in results if one.cache_point][-1:] + list(stubs)[-1:]
 
@@ -153,6 +162,12 @@ class History:
             return replace(message, cache_point=message.call_id in points)
 
         self._replace(list(map(changed, self.messages)))
+
+    def _reopens(self, call: ToolCall) -> bool:
+        """A result that the model came straight back for stays, or it could read in a circle."""
+        wanted = self._hidden_reads & {call.arguments, *_SAVED_NAME.findall(call.arguments)}
+        self._hidden_reads -= wanted
+        return bool(wanted)
 
     def _answer(self, message: ToolMessage) -> None:
         if message.call_id in self._unanswered:  # not so for a call that the user made

@@ -1,13 +1,15 @@
 """Choosing a model: the first run, and /model."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
 from textual.binding import Binding
 from textual.content import Content
 from textual.widgets import Input
 
-from tui.api import Found, Koda, NewServer
 from tui.runtime.protocol.commands import SetModel
 from tui.runtime.util.errors import KodaError, explain
 from tui.screens.dialogs.forms import FormScreen
@@ -15,6 +17,9 @@ from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, paragraph
 from tui.widgets.keys import Keys
 from tui.widgets.strips.strip import MUTED
+
+if TYPE_CHECKING:
+    from tui.api import Found, Koda, NewServer
 
 BUILT_IN = "local"
 _OWN_SERVER, _LOOK_HERE = "", " "  # no model has these names
