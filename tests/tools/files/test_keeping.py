@@ -5,7 +5,7 @@ import pytest
 from tests.support.calls import after_reading, run_tool
 from tests.support.files import plant
 from tests.support.model import call, say
-from tui.runtime.protocol import commands
+from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.tool import ToolError
 from tui.runtime.util.secrets import remember
 from tui.tools.files import FILE_TOOLS, edits
@@ -50,6 +50,17 @@ async def test_what_was_read_is_known_after_a_resume_but_not_after_a_rewind(koda
     second = await koda(yes=True, resume=first.koda.session_id)
     assert not (await second.call("write_file", path="f", content="new")).result.is_error
     assert (await second.call("write_file", path="g", content="new")).result.is_error
+
+
+async def test_what_was_read_is_known_after_a_compaction(koda, model, project):
+    plant(project, {"f": "one\n", "long": "a line of text\n" * 1500})
+    agent = await koda(yes=True)
+    for path in ("f", "long", "long"):
+        await agent.call("read_file", path=path)
+    model.script(say("The files were read."))
+    await agent.do(commands.Compact())
+    assert agent.all(events.Compacted)
+    assert not (await agent.call("write_file", path="f", content="new")).result.is_error
 
 
 async def test_what_a_subagent_read_does_not_count(koda, model, project):

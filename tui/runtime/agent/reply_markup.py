@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from tui.runtime.agent.call_repair import tool_meant
 from tui.runtime.permissions.offer import Offer
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.providers.base import Listener
 
+MAX_OPENERS = 500  # Telling whether one is quoted means reading all the text before it.
 _THINK_TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "[THINK]": "[/THINK]"}
 # How a run of calls begins, in the chat templates of the open model families.
 _OPENERS = (
@@ -164,7 +166,7 @@ def _split_calls(text: str, offer: Offer) -> tuple[str, list[Call]]:
             return "", bare
     prose, taken = "", 0
     calls: list[Call] = []
-    for opener in _OPENER.finditer(text):
+    for opener in islice(_OPENER.finditer(text), MAX_OPENERS):
         before = prose + text[taken : opener.start()]
         if opener.start() < taken or _is_quoted(before):
             continue

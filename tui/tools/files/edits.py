@@ -50,7 +50,7 @@ def replace(before: str, old: str, new: str, everywhere: bool) -> str:
     if old_lines == new_lines:
         raise ToolError("`old` and `new` are the same, so there is nothing to change.")
     pattern, usual = _exactly(old_lines), usual_end(before)
-    starts = _starts(pattern, before)
+    starts = _starts(pattern, before) if _has_each(before, old_lines) else []
     if not starts:
         return _replace_loosely(before, old_lines, new_lines)
     if not everywhere:
@@ -69,6 +69,11 @@ def replace(before: str, old: str, new: str, everywhere: bool) -> str:
 
 def _exactly(lines: Sequence[str]) -> re.Pattern[str]:
     return re.compile(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, lines)))
+
+
+def _has_each(text: str, lines: Sequence[str]) -> bool:
+    """A quick test that spares a large file the search for something that can't be there."""
+    return all(line.strip() in text for line in islice(dict.fromkeys(lines), NEAREST_LINES))
 
 
 def _starts(pattern: re.Pattern[str], text: str) -> list[int]:
@@ -115,7 +120,9 @@ def _already_made(text: str, starts: Sequence[int]) -> ToolError:
 def _replace_loosely(before: str, old: list[str], new: list[str]) -> str:
     simple, wanted = plain(before), [plain(line) for line in old]
     pattern, difference = _exactly(wanted), "quotes, dashes or no-break spaces"
-    if not (starts := _starts(pattern, simple)) and "".join(old).strip():
+    may_match = _has_each(simple, wanted)
+    starts = _starts(pattern, simple) if may_match else []
+    if may_match and not starts and "".join(old).strip():
         pattern, difference = _as_whole_lines(wanted), "indentation or trailing space"
         starts = _starts(pattern, simple)
     if not starts:
@@ -203,7 +210,8 @@ def _reindenter(pairs: list[tuple[str, str]], new: Sequence[str]) -> Callable[[s
 def nearest(text: str, wanted: Sequence[str]) -> str:
     """Advice for text that was not found, with the lines that are most like it."""
     lines = LINE_END.split(text)
-    have, want = ([plain(line.strip()[:NEAREST_WIDTH]) for line in s] for s in (lines, wanted))
+    sides = (plain(text).split("\n"), map(plain, wanted))
+    have, want = ([line.strip()[:NEAREST_WIDTH] for line in side] for side in sides)
     want = want[:NEAREST_LINES]
     key = max(want, key=len, default="")
     close = [key] if key in have else get_close_matches(key, set(have[:MAX_LINES_COMPARED]), n=1)
