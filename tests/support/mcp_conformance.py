@@ -51,8 +51,9 @@ def registered_client(url):
 async def main(url):
     server = McpServer(name="conformance", url=url, oauth=True, oauth_client=registered_client(url))
     context = SimpleNamespace(agent=Agent(), call_id="", ask=agree, output=print)
-    link = McpClient(server, agree, StderrBuffer())
-    async with link.open(None) as tools:
+    link = McpClient(server, agree, StderrBuffer(), tools_only=True)
+    async with link.open(None) as listing:
+        tools = listing.latest
         for name, arguments in calls(tools):
             try:
                 arguments = validated(arguments, tools[name]["inputSchema"])

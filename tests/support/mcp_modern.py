@@ -52,6 +52,14 @@ def build(**options):
         await context.notify_tools_changed()
         return "done"
 
+    @server.prompt()
+    def explain(topic: str) -> str:
+        return f"Explain {topic}."
+
+    @server.resource("sums://{number}")
+    def double(number: int) -> str:
+        return f"Twice that is {number * 2}."
+
     return server
 
 

@@ -52,6 +52,13 @@ async def test_the_first_server_may_be_added_from_another_terminal(koda):
     await until(lambda: offered(agent) == ["mcp__test__echo"])
 
 
+async def test_a_saved_edit_without_servers_waits_for_reload_and_drops_nothing(koda, project):
+    agent = await koda('[[tools]]\nname = "lint"\ndescription = "d"\ncommand = "true"\n')
+    (project / "koda.toml").write_text('theme = "nord"\n')
+    await until(lambda: "/reload applies them" in agent.notices)
+    assert [tool.name for tool in agent.koda.config.tools] == ["lint"]
+
+
 async def test_an_ordinary_variable_in_an_entry_is_no_secret(served, project, monkeypatch):
     monkeypatch.setenv("AWS_REGION", "us-east-1")
     monkeypatch.setenv("CODE", "open-sesame")

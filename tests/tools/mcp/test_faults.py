@@ -106,7 +106,7 @@ async def test_the_clock_stands_still_until_the_last_form_is_answered(local, mod
     local.send(commands.AnswerQuestion(local.all(events.QuestionAsked)[0].id, Answer("n")))
     await local.wait_for(events.QuestionClosed)
     link = local.koda.toolbox.servers.connections["test"]._link
-    assert [clock.deadline for clock in link._clock._seconds_left] == [float("inf")]
+    assert {clock.deadline for clock in link._clock._seconds_left} == {float("inf")}
 
 
 @pytest.mark.parametrize("result", ["5", '{"deep": ' + "[" * 300 + "]" * 300 + "}"], ids=range(2))

@@ -1,8 +1,9 @@
 import json
+import sys
 
 import pytest
 
-from tests.support.mcp import entry, granted, offered
+from tests.support.mcp import SERVER, entry, granted, offered
 from tui.runtime.config.models import Grant
 from tui.runtime.protocol import events
 from tui.tools.mcp.prompts import allows_resource
@@ -55,6 +56,17 @@ async def test_only_granted_resources_are_listed_and_attached(library, model):
     assert "the text of notes://today" in sent and "the text of issues://7" in sent
     assert "--resource notes://diary" in agent.all(events.CallRefused)[0].reason
     assert await calls_so_far(agent) == 2
+
+
+async def test_the_newer_protocol_has_prompts_and_resources_too(koda, model):
+    script = str(SERVER.with_name("mcp_modern.py"))
+    grant = {"prompts": ["explain"], "resources": ["sums://*"]}
+    agent = await granted(
+        await koda(entry(command=sys.executable, args=["-I", script], grant=grant))
+    )
+    await agent.prompt("/test:explain it's @test:sums://21")
+    sent = "\n".join(model.requests[0].user_texts)
+    assert "Explain it's @test:sums://21." in sent and "Twice that is 42." in sent
 
 
 async def test_a_headless_prompt_waits_for_its_server(koda, model):

@@ -49,8 +49,9 @@ class ConfigWatcher:
     async def check(self) -> None:
         """Catches up with the disk now, as a call that depends on a grant must."""
         async with self._checking:
-            for watch in list(self._watches):
-                stamps = await to_thread.run_sync(_stamps, watch.paths)
+            watches = list(self._watches)
+            current = await to_thread.run_sync(lambda: [_stamps(each.paths) for each in watches])
+            for watch, stamps in zip(watches, current, strict=True):
                 if stamps != watch.stamps:
                     await watch.changed()
                     watch.stamps = stamps

@@ -11,7 +11,7 @@ from tui.screens.dialogs.table import REST, Table, cell, facts, lines, paragraph
 from tui.widgets.strips.strip import MUTED
 
 _MAIN = Role(MAIN, "the default agent, with every tool")
-_WHERE_SKILLS = "A skill is a folder with a SKILL.md, under .agents/skills here or in your home."
+_WHERE_SKILLS = "Add .agents/skills/NAME/SKILL.md or .koda/commands/NAME.md, here or in your home."
 _WHERE_ROLES = "A role is a file .koda/agents/NAME.md, here or in your home."
 
 
