@@ -26,6 +26,8 @@ async def test_an_override_takes_the_place_of_agents_md(koda, project):
     put(project / "AGENTS.md", "Usual.")
     put(project / "AGENTS.override.md", "Mine.")
     assert names(await koda()) == ["AGENTS.override.md"]
+    put(project / "AGENTS.override.md", "\n")
+    assert names(await koda()) == ["AGENTS.md"]
 
 
 @pytest.mark.parametrize(

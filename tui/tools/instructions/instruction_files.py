@@ -260,8 +260,11 @@ class InstructionFiles:
 
 
 def _agents_file(folder: Path) -> Path | None:
-    """As in Codex, an override takes the place of AGENTS.md."""
-    return named(folder, "AGENTS.override.md") or named(folder, "AGENTS.md")
+    """As in Codex, an override takes the place of AGENTS.md, unless it is empty."""
+    with suppress(BadDocument):
+        if (override := named(folder, "AGENTS.override.md")) and read_bytes(override).strip():
+            return override
+    return named(folder, "AGENTS.md")
 
 
 def _new_part(text: str, earlier: list[str]) -> str:
