@@ -271,6 +271,10 @@ class Koda:
 
     # Changes and tasks
 
+    def changed_files(self) -> dict[int, set[str]]:
+        """By turn, the paths that it changed and that have not been undone."""
+        return self._session.undo.changed_files()
+
     async def diff(self) -> str:
         return await self._session.undo.diff()
 

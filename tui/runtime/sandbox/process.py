@@ -18,7 +18,7 @@ from tui.runtime.sandbox.network import proxy
 from tui.runtime.sandbox.network.connections import MAX_DENIALS, Network
 from tui.runtime.sandbox.protected import unreported
 from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome
-from tui.runtime.sandbox.protected.revert import TakeBack
+from tui.runtime.sandbox.protected.revert import Reverter
 from tui.runtime.sandbox.secret_opens import SecretOpens, ask_in_advance
 from tui.runtime.sandbox.standby import Standby
 from tui.runtime.sandbox.view import task_copy
@@ -39,7 +39,7 @@ class Launches:
     def __init__(
         self, launcher: Launcher, workspace: Workspace, resolver: proxy.Resolver | None
     ) -> None:
-        self.takeback = TakeBack(launcher.scratch)
+        self.reverter = Reverter(launcher.scratch)
         self._launcher = launcher
         self._workspace = workspace
         self._resolver = resolver or proxy.resolve
@@ -56,7 +56,7 @@ class Launches:
             if built:
                 cleanup.callback(built.close)
             if baseline:
-                cleanup.callback(self.takeback.discard, baseline)
+                cleanup.callback(self.reverter.discard, baseline)
             relay = relaying(launch, layout, self._workspace, self._launcher.scratch)
             await cleanup.enter_async_context(relay)
             starting = self._launcher.start(launch, tier, layout, built)
@@ -75,7 +75,7 @@ class Launches:
                 network,
                 secrets,
                 explainer,
-                self.takeback,
+                self.reverter,
                 baseline,
             )
             tasks.start_soon(process.follow)
@@ -103,7 +103,7 @@ class Launches:
             held=layout.held(),
             background=launch.background,
         )
-        self.takeback.add(baseline)
+        self.reverter.add(baseline)
         return layout, built, baseline
 
 
@@ -142,7 +142,7 @@ class Running:
         network: Network,
         secrets: SecretOpens,
         explainer: Explainer,
-        takeback: TakeBack,
+        reverter: Reverter,
         baseline: Baseline | None,
     ) -> None:
         self.stdin, self.stdout, self.stderr = pipes.stdin, pipes.stdout, pipes.stderr
@@ -153,7 +153,7 @@ class Running:
         self._secrets = secrets
         self._network = network
         self._explainer = explainer
-        self._takeback, self._baseline = takeback, baseline
+        self._reverter, self._baseline = reverter, baseline
         self._is_told = False
         self._ended = anyio.Event()
         self._following = anyio.CancelScope(shield=True)
@@ -209,7 +209,7 @@ class Running:
     def _clean_up(self) -> None:
         task_copy.merge_changes(self._layout)
         if self._baseline:
-            self._outcome = self._takeback.revert(self._baseline)
+            self._outcome = self._reverter.revert(self._baseline)
             self._undecided = self._outcome.git
 
     async def finish(self) -> None:
@@ -242,5 +242,5 @@ class Running:
         if changes and keep and self._baseline:
             diff = await to_thread.run_sync(self._baseline.diff, changes)
             if diff and await keep(diff):
-                await to_thread.run_sync(self._takeback.restore, self._baseline, changes)
+                await to_thread.run_sync(self._reverter.restore, self._baseline, changes)
                 self._outcome.git.clear()

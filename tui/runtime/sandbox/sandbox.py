@@ -104,7 +104,7 @@ class Sandbox:
     async def accept_changes(self, paths: Iterable[Path]) -> None:
         """The user approved these files as they now are, so no running job's end reverts them."""
         if self._launches:
-            await to_thread.run_sync(self._launches.takeback.accept_changes, paths)
+            await to_thread.run_sync(self._launches.reverter.accept_changes, paths)
 
     async def unreported_reverts(self) -> str:
         """Once: what was taken back with no one there to hear of it, as when koda was ending."""

@@ -10,7 +10,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import lru_cache, partial
 from operator import attrgetter
 from pathlib import Path
@@ -21,6 +21,8 @@ from tui.runtime.util import nofollow
 
 MAX_NAMED_FILE_BYTES = 2**30  # for a file that undo is about to replace; a scan stops far sooner
 _MANY_PATHS = 100
+# O_PATH, which only Linux has, passes through a folder that can't be listed.
+_PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 ABSENT = (FileNotFoundError, NotADirectoryError, nofollow.LinkInTheWay)
 _COARSE_CLOCK = 5 if sys.platform == "linux" else time.CLOCK_REALTIME  # CLOCK_REALTIME_COARSE
 _STATX = getattr(ctypes.CDLL(None), "statx", None)
@@ -68,23 +70,40 @@ def save(
     return f"file:{mode_of(info)}:{digest}"
 
 
-class Folders(ExitStack):
-    """Opens the folder of each path in turn, and keeps the last one open for its neighbours."""
+class Folders:
+    """Opens the folder of each path in turn, and keeps the way to it open for its neighbours."""
 
     def __init__(self, root: Path) -> None:
-        super().__init__()
         self._root = root
-        self._open: tuple[str, int] | None = None
+        self._last: str | None = None
+        self._names: list[str] = []
+        self._descriptors = [os.open("/", _PASS_THROUGH)]
+
+    def __enter__(self) -> "Folders":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for descriptor in self._descriptors:
+            os.close(descriptor)
 
     def holding(self, path: str, *, create: bool = False) -> tuple[int, str]:
         """The folder's descriptor, and the name within it."""
         above, slash, name = path.rpartition("/")
-        if not self._open or self._open[0] != above + slash:
-            self._open = None
-            self.close()
-            entering = nofollow.entered(self._root / (above + slash), create=create)
-            self._open = above + slash, self.enter_context(entering)
-        return self._open[1], name or "."
+        if self._last != above + slash:
+            self._last = None
+            names = [each for each in absolute(self._root, above + slash).split("/") if each]
+            while self._names != names[: len(self._names)]:
+                self._names.pop()
+                os.close(self._descriptors.pop())
+            for step in names[len(self._names) :]:
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(step, dir_fd=self._descriptors[-1])
+                inner = nofollow.open_in(self._descriptors[-1], step, _PASS_THROUGH)
+                self._descriptors.append(inner)
+                self._names.append(step)
+            self._last = above + slash
+        return self._descriptors[-1], name or "."
 
 
 def absolute(root: Path, path: str) -> str:

@@ -103,6 +103,14 @@ class Undo:
         """Each file that the session, or its last turn with changes, has changed and not undone."""
         return await (await self._loaded()).versions(last_turn)
 
+    def changed_files(self) -> dict[int, set[str]]:
+        """By turn, the paths that it changed and that have not been undone."""
+        found: dict[int, set[str]] = {}
+        for call in self._history.standing():
+            if call.changed:
+                found.setdefault(call.turn, set()).update(c.path for c in call.changed.changes)
+        return found
+
     async def diff(self) -> str:
         """The session's `versions` as one unified diff."""
         return await (await self._loaded()).diff()

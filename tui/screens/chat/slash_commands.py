@@ -132,7 +132,7 @@ def _rewind(chat: Chat, _: str) -> None:
 
     if chat.busy:
         raise KodaError("koda is still working. Interrupt it first.")
-    chat.show(RewindScreen(chat.koda.past, rewind))
+    chat.show(RewindScreen(chat.koda.prompts(), chat.koda.changed_files(), rewind))
 
 
 def _jobs(chat: Chat, _: str) -> None:

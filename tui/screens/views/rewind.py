@@ -1,14 +1,13 @@
 """/rewind: back to just before an earlier prompt."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from textual.content import Content
 
 from tui.runtime.protocol import events
 from tui.runtime.protocol.commands import Rewind
 from tui.runtime.protocol.questions import Choice
-from tui.runtime.undo.turns import TurnChanges
 from tui.runtime.util.naming import counted
 from tui.screens.dialogs.forms import Choose
 from tui.screens.dialogs.picker import Item
@@ -24,21 +23,17 @@ _CHOICES = (
 
 class RewindScreen(Table[int]):
     def __init__(
-        self, past: Sequence[events.Event], rewind: Callable[[Rewind, events.PromptSubmitted], None]
+        self,
+        prompts: Sequence[events.PromptSubmitted],
+        changed: Mapping[int, set[str]],
+        rewind: Callable[[Rewind, events.PromptSubmitted], None],
     ) -> None:
+        """`changed` has, by turn, the files that a rewind would restore."""
         super().__init__("Rewind to just before a prompt", [("Enter", "choose")])
         self._rewind = rewind
-        self._prompts: dict[int, events.PromptSubmitted] = {}
-        self._changed: dict[int, set[str]] = defaultdict(set)
+        self._prompts = {prompt.turn: prompt for prompt in prompts}
+        self._changed = defaultdict(set, changed)
         self.empty = "Nothing to rewind: this conversation has no prompt yet."
-        history = TurnChanges()
-        for event in past:
-            history.apply(event)
-            if isinstance(event, events.PromptSubmitted) and not event.steering:
-                self._prompts[event.turn] = event
-        for call in history.standing():
-            if call.changed:
-                self._changed[call.turn].update(change.path for change in call.changed.changes)
 
     def headings(self) -> dict[str, int]:
         number = -len(str(len(self._prompts)))

@@ -17,7 +17,7 @@ from tui.runtime.sandbox.protected.baseline import Baseline, Change, Outcome, St
 from tui.runtime.sandbox.protected.files import read_entry
 
 
-class TakeBack:
+class Reverter:
     """Blocking."""
 
     def __init__(self, scratch: Path) -> None:
@@ -66,12 +66,12 @@ class TakeBack:
 
 
 def _revert_all(scratch: Path) -> None:
-    takeback = TakeBack(scratch)
+    reverter = Reverter(scratch)
     left = [pickle.loads(file.read_bytes()) for file in sorted(scratch.glob(f"{BASELINE_FILE}*"))]
     for baseline in left:
-        takeback.add(baseline)
+        reverter.add(baseline)
     for baseline in left:
-        if reverted := takeback.revert(baseline).reverted:
+        if reverted := reverter.revert(baseline).reverted:
             unreported.leave(baseline.workspace, (change.path for change in reverted))
 
 
