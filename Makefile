@@ -4,7 +4,7 @@ HAS_UV := $(shell command -v uv 2>/dev/null)
 CREATE := $(if $(HAS_UV),uv venv --quiet --python $(PYTHON),$(PYTHON) -m venv)
 INSTALL := $(if $(HAS_UV),uv pip install --quiet --compile-bytecode --python $(BIN)/python,$(BIN)/python -m pip install --quiet)
 
-.PHONY: run test test-toolchains test-live fuzz lint snapshots schema catalog casts
+.PHONY: run test test-toolchains test-live fuzz lint snapshots schema catalog casts screenshots
 
 run: .venv/.installed
 	@$(BIN)/koda $(ARGS)
@@ -39,6 +39,9 @@ catalog: .venv/.installed
 casts: .venv/.installed
 	$(INSTALL) --editable '.[casts]'
 	$(BIN)/python docs/casts/record.py $(ARGS)
+
+screenshots: .venv/.installed-dev
+	$(BIN)/python -m scripts.make_screenshots
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "koda needs Python 3.11 or later: make PYTHON=python3.11")'
