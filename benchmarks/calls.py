@@ -43,9 +43,7 @@ async def call(koda: Koda, tool: str, **arguments: str) -> None:
 
 async def measure(tools: int, root: Path) -> None:
     koda = Koda(Options(root, yes=True, trust=True, attended=False, needs_model=False))
-    koda.runtime.session.state.emit(
-        events.PromptSubmitted(1, "Go.")
-    )  # from here on the session is saved
+    koda._bus.emit(events.PromptSubmitted(1, "Go."))  # from here on the session is saved
     read = await median_ms(anyio.Path(root, "a.txt").read_text, RUNS)
     bash = await command_ms(root, "bash", "-c", "true", runs=RUNS)
     command = partial(call, koda, "run_command", command="true")
@@ -59,7 +57,9 @@ async def measure(tools: int, root: Path) -> None:
         for label, (work, direct) in rows.items():
             ours = await median_ms(work, RUNS)
             beside = f"directly {direct:4.1f} ms   added {ours - direct:5.1f} ms"
-            print(f"{tools:>5} tools {koda.sandbox.tier:<10} {label:<14} {ours:5.1f} ms   {beside}")
+            print(
+                f"{tools:>5} tools {koda._sandbox.tier:<10} {label:<14} {ours:5.1f} ms   {beside}"
+            )
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ async def measure(count: int, folder: Path) -> None:
     grant = {"tools": [f"tool_{number}" for number in range(count)], "paths": [folder]}
     (folder / "koda.toml").write_text(entry(f"--many={count}", grant=grant))
     koda = Koda(Options(folder, trust=True, attended=False))
-    servers, arguments = koda.toolbox.servers, {"path": str(folder / "note")}
+    servers, arguments = koda._toolbox.servers, {"path": str(folder / "note")}
 
     async def restart() -> None:
         servers.restart("test")
@@ -56,7 +56,7 @@ async def measure(count: int, folder: Path) -> None:
         assert len(servers.tools()) == count
 
     async def offer() -> None:
-        koda.runtime.session.offer()
+        koda._runtime.session.offer()
 
     async def call() -> None:
         action = await servers.tools()[0].prepare(arguments, SimpleNamespace())
@@ -68,7 +68,7 @@ async def measure(count: int, folder: Path) -> None:
         await servers.ready(60)
         ours = await median_ms(restart, 5), await median_ms(call), await median_ms(offer)
         tasks.cancel_scope.cancel()
-    await koda.sandbox.aclose()
+    await koda._sandbox.aclose()
     theirs = await bare(count, arguments)
     print(f"{count:>4} tools  start and list {ours[0]:7.1f} ms   bare SDK {theirs[0]:7.1f} ms")
     print(f"{count:>4} tools  one call       {ours[1]:7.2f} ms   bare SDK {theirs[1]:7.2f} ms")

@@ -32,6 +32,11 @@ from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.options import Options
 from tui.runtime.protocol.questions import Answer, Ask, Question
 from tui.runtime.protocol.results import FileVersions
+from tui.runtime.providers.base import Listener as Listener
+from tui.runtime.providers.base import Provider as Provider
+from tui.runtime.providers.base import ProviderError as ProviderError
+from tui.runtime.providers.base import Reply as Reply
+from tui.runtime.providers.base import Request as Request
 from tui.runtime.providers.selection import effort_in_use
 from tui.runtime.runtime import Runtime
 from tui.runtime.sandbox.sandbox import Sandbox
@@ -48,6 +53,7 @@ from tui.tools.shell.jobs import Job as Job
 from tui.tools.shell.jobs import Jobs as Jobs
 
 if TYPE_CHECKING:
+    from tui.doctor import Finding
     from tui.runtime.providers.discovery import Found as Found
     from tui.runtime.providers.menu import ModelMenu
     from tui.runtime.providers.menu import NewServer as NewServer
@@ -85,7 +91,7 @@ def tasks_in(options: Options) -> "Tasks":
 
 def applier(options: Options) -> "Apply":
     """Changes files for the user where no session is open, in a step that `koda undo` reverts."""
-    bus = Bus(attended=False)
+    bus = Bus(None, attended=False)
     undo = saved_undo(options, None, bus.emit, bus.ask, attended=False)
     return lambda change: undo.apply_files(change.files, change.summary, change.expected)
 
@@ -115,6 +121,34 @@ def plan_import(options: Options) -> "ImportPlan":
     return ImportPlan(store, source_files(store), with_trust=True)
 
 
+def check_health(options: Options) -> AsyncIterator["Finding"]:
+    from tui.doctor import findings
+
+    return findings(options)
+
+
+def check_mcp_arguments(arguments: Json, schema: Json) -> None:
+    """Raises KodaError if a server's tool would not take them. This blocks."""
+    from tui.tools.mcp.schemas import validated
+
+    validated(arguments, schema)
+
+
+class ProjectTrust:
+    """A project's settings, as they stood when this was made."""
+
+    def __init__(self, options: Options) -> None:
+        options = replace(options, trust=False, project_config=True)
+        self._store = store = ConfigStore(Workspace(options.folder.resolve()), options)
+        self.is_needed, self.is_given = store.awaits_trust, store.project_trusted
+
+    def preview(self) -> str:
+        return self._store.project.preview(Registry.install_steps)
+
+    def give(self) -> None:
+        self._store.trust(self._store.project)
+
+
 @asynccontextmanager
 async def mcp_admin(
     options: Options, ask: Ask, warn: Callable[[str], None]
@@ -142,7 +176,7 @@ class Koda:
     ) -> None:
         """A task is merged through `original`, if that is open, so that its /undo reverts it."""
         self.workspace = Workspace(options.folder.resolve())
-        self._original, self._is_running = original, False
+        self._original, self.is_running = original, False
         self._task = None
         if options.task is not None:
             from tui.runtime.tasks.open_task import OpenTask
@@ -151,44 +185,47 @@ class Koda:
             self.workspace, options = self._task.workspace, self._task.resuming(options)
         self.options = options
         try:
-            self.store = ConfigStore(self.workspace, options)
+            self._store = ConfigStore(self.workspace, options)
         except (OSError, ConfigError) as error:
             if self._task:
                 self._task.close()
             if isinstance(error, ConfigError):
                 raise
             raise ConfigError(f"Can't read the configuration. {explain(error)}") from None
-        for name in key_variables(self.store.config):  # one provider must not see another's key
+        for name in key_variables(self._store.config):  # one provider must not see another's key
             remember(os.environ.get(name, "").strip())
-        self.sandbox = sandbox or Sandbox(
+        self._sandbox = sandbox or Sandbox(
             self.workspace, enabled=not options.no_sandbox, withheld=self._secret_variables
         )
-        self._bus = bus = Bus(attended=options.attended)
-        self.toolbox = Registry(self.store, self.sandbox, bus)
-        self.runtime = Runtime(
-            self.store, self.sandbox, self.toolbox, self.toolbox.library, self.toolbox, bus
+        self._bus = bus = Bus(self._record, attended=options.attended)
+        self._toolbox = Registry(self._store, self._sandbox, bus)
+        self._runtime = Runtime(
+            self._store, self._sandbox, self._toolbox, self._toolbox.library, self._toolbox, bus
         )
-        self._session = self.runtime.session
+        self._session = self._runtime.session
         if self._task:
-            self._task.watch(self.sandbox, bus)
+            self._task.watch(self._sandbox, bus)
+
+    def _record(self, event: events.Event) -> None:
+        self._session.record(event)
 
     def _secret_variables(self) -> set[str]:
-        config = self.store.config
+        config = self._store.config
         return key_variables(config) | header_variables(config) | server_variables(config)
 
     async def run(self) -> None:
         """Until cancelled. Raises ConfigError if koda can't start."""
-        self._is_running = True
+        self.is_running = True
         try:
             if self._task:
                 await self._task.start()
-            await self.runtime.run()
+            await self._runtime.run()
         except BaseExceptionGroup as group:
             raise first_of(group) from None
         finally:
-            self._is_running = False
+            self.is_running = False
             with anyio.CancelScope(shield=True):
-                await self.sandbox.aclose()
+                await self._sandbox.aclose()
                 if self._task:
                     await to_thread.run_sync(self._task.close)
 
@@ -204,7 +241,7 @@ class Koda:
             async with anyio.create_task_group() as tasks:
                 for task in (self.run, *beside):
                     tasks.start_soon(task)
-                await self.runtime.started.wait()
+                await self._runtime.started.wait()
                 yield
                 tasks.cancel_scope.cancel()
         except BaseExceptionGroup as group:
@@ -213,11 +250,11 @@ class Koda:
     # Commands and events
 
     def send(self, command: commands.Command) -> None:
-        self.runtime.send(command)
+        self._runtime.send(command)
 
     async def perform(self, command: commands.Command) -> commands.Result:
         """Like `send`, but it waits for the command to end."""
-        return await self.runtime.send(command).result()
+        return await self._runtime.send(command).result()
 
     def subscribe(self, listener: events.Emit) -> Callable[[], None]:
         """Returns the way to stop listening."""
@@ -234,7 +271,7 @@ class Koda:
 
     @property
     def status(self) -> events.StatusChanged:
-        return self.runtime.status
+        return self._runtime.status
 
     @property
     def session_id(self) -> str:
@@ -282,7 +319,7 @@ class Koda:
         if scope == "tree":
             from tui.runtime.working_tree import uncommitted
 
-            return await uncommitted(self.workspace, self.sandbox)
+            return await uncommitted(self.workspace, self._sandbox)
         if scope == "task":
             return [*await self.tasks.versions(self.task or "")]
         return await self._session.undo.versions(last_turn=scope == "turn")
@@ -300,9 +337,9 @@ class Koda:
         assert self._task
         if self.status.busy:
             raise KodaError("This task is still working. Wait for it, or interrupt it.")
-        home = self._original if self._original and self._original._is_running else None
+        home = self._original if self._original and self._original.is_running else None
         plan = await self.tasks.merge(
-            self._task.name, home._apply if home else applier(self.options)
+            self._task.name, home.apply if home else applier(self.options)
         )
         if not plan.conflicts:
             (home or self).notice(
@@ -315,9 +352,9 @@ class Koda:
 
     async def resolve_conflicts(self) -> None:
         """Has this task's agent reconcile its changes with the user's."""
-        self.send(await self.tasks.hand_back_conflicts(self.task or "", self._apply))
+        self.send(await self.tasks.hand_back_conflicts(self.task or "", self.apply))
 
-    async def _apply(self, change: commands.ApplyFiles) -> None:
+    async def apply(self, change: commands.ApplyFiles) -> None:
         if (result := await self.perform(change)).outcome != "done":
             raise KodaError(result.error or "It was interrupted.")
 
@@ -325,28 +362,28 @@ class Koda:
 
     def commands(self) -> list[PromptCommand]:
         """A `Prompt` that starts with `/NAME` runs one of these."""
-        return self.toolbox.library.commands()
+        return self._toolbox.library.commands()
 
     def resources(self) -> list[Resource]:
         """A `Prompt` that holds `@MENTION` attaches one of these."""
-        return self.toolbox.library.resources()
+        return self._toolbox.library.resources()
 
     def instruction_files(self) -> list[tuple[str, str]]:
         """The name and text of each one in the system prompt."""
-        return self.toolbox.library.loaded
+        return self._toolbox.library.loaded
 
     def instruction_problems(self) -> list[str]:
-        return list(self.toolbox.library.problems)
+        return list(self._toolbox.library.problems)
 
     def roles(self) -> list[Role]:
-        return list(self.toolbox.library.roles.values())
+        return list(self._toolbox.library.roles.values())
 
     def role_notes(self, role: Role) -> list[str]:
         """What koda does not do as the role's file says."""
-        return self.toolbox.library.role_notes.get(role.name, [])
+        return self._toolbox.library.role_notes.get(role.name, [])
 
     def tools_of(self, role: Role) -> tuple[str, ...]:
-        return self._session.state.offer(Agent(MAIN, role), "ask").names
+        return self._session.broker.offer(Agent(MAIN, role), "ask").names
 
     # Tools and settings
 
@@ -359,7 +396,11 @@ class Koda:
     def models(self) -> "ModelMenu":
         from tui.runtime.providers.menu import ModelMenu
 
-        return ModelMenu(self.store)
+        return ModelMenu(self._store)
+
+    def use_provider(self, provider: Provider) -> None:
+        """Uses a model of the front end's own. Call it before `run`."""
+        self._session.models.adopt(provider)
 
     def effort_for(self, wanted: Effort) -> Effort | None:
         """The level that the model in use would get. None if it has no such control."""
@@ -376,14 +417,14 @@ class Koda:
     def mcp(self) -> "McpAdmin":
         from tui.tools.mcp.admin import McpAdmin
 
-        return McpAdmin(self.toolbox.servers.host, self.toolbox.servers)
+        return McpAdmin(self._toolbox.servers.host, self._toolbox.servers)
 
     def tools(self) -> list[ToolRow]:
         return inventory(self._session)
 
     async def tools_ready(self) -> None:
         """Waits, within bounds, for the servers that are still starting."""
-        await self.toolbox.ready()
+        await self._toolbox.ready()
 
     @property
     def is_constrained(self) -> bool:
@@ -392,24 +433,24 @@ class Koda:
 
     @property
     def jobs(self) -> Jobs:
-        return self.toolbox.shell.jobs
+        return self._toolbox.shell.jobs
 
     @property
     def config(self) -> Config:
-        return self.store.config
+        return self._store.config
 
     @property
     def awaits_trust(self) -> bool:
-        return self.store.awaits_trust
+        return self._store.awaits_trust
 
     def permissions(self) -> list[Permission]:
-        return rules_in_force.permissions(self.store)
+        return rules_in_force.permissions(self._store)
 
     async def revoke(self, permission: Permission) -> None:
         """Raises ConfigError."""
-        await to_thread.run_sync(rules_in_force.revoke, self.store, permission)
+        await to_thread.run_sync(rules_in_force.revoke, self._store, permission)
         await self._session.reload_tools()
 
     async def save_settings(self, **values: object) -> None:
         """Writes to the user's own koda.toml."""
-        await to_thread.run_sync(lambda: self.store.set_values("user", **values))
+        await to_thread.run_sync(lambda: self._store.set_values("user", **values))

@@ -108,17 +108,17 @@ async def test_an_interrupted_reload_leaves_nothing_untrusted_in_force(koda, rol
     await agent.wait_for(events.QuestionAsked)
     agent.send(commands.Interrupt())
     await idle(agent)
-    assert "fixer" not in agent.koda.toolbox.roles
+    assert "fixer" not in agent.toolbox.roles
 
 
 async def test_saving_your_own_settings_neither_drops_nor_trusts_the_projects(koda, project, role):
     agent = await koda("context_window = 9000")
     role.write_text(f"{ROLE} Changed.")
     await agent.do(commands.SetModel("scripted", save=True))
-    assert agent.koda.store.config.context_window == 9000
+    assert agent.store.config.context_window == 9000
     await agent.do(commands.Prompt("Go."))
     await agent.runtime.session.reload_tools()
-    assert "fixer" not in agent.koda.toolbox.roles
+    assert "fixer" not in agent.toolbox.roles
     assert "wait for /reload" in agent.notices
 
 
@@ -170,7 +170,7 @@ async def test_a_new_session_ends_the_old_ones_jobs_even_with_no_model_to_go_on(
     keyless = 'name = "work"\nbase_url = "http://127.0.0.1:9"\napi_key_env = "NOT_THERE"'
     agent = await koda(f'model = "scripted"\n[[provider]]\n{keyless}', model=None)
     await agent.call("run_command", "y", command="echo up; sleep 600", background=True)
-    (job,) = agent.koda.toolbox.shell.jobs.running
+    (job,) = agent.toolbox.shell.jobs.running
     await agent.do(commands.SetRole("far"))
     await agent.do(commands.OpenSession())
     assert "NOT_THERE is not set" in agent.notices

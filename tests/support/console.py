@@ -11,6 +11,7 @@ from textual import events as ui
 from textual._context import active_app, active_message_pump
 from textual.keys import _character_to_key, key_to_character
 
+from tests.support.harness import Parts
 from tests.support.snapshots import assert_screen, screen_text
 from tui.app import KodaApp, build
 from tui.runtime.protocol import events
@@ -24,7 +25,7 @@ PATIENCE_S = float(os.environ.get("KODA_TEST_PATIENCE", 40))
 _SHOW_STATUS = StatusBar.show
 
 
-class Console:
+class Console(Parts):
     def __init__(self, options, typed="", factory=build):
         self.events = []
         self._seen = 0

@@ -19,11 +19,20 @@ async def until(condition, within_s=PATIENCE_S):
             await anyio.sleep(0.02)
 
 
-class Driver:
+class Parts:
+    """What lies behind `self.koda`'s API, for the tests of those parts."""
+
+    runtime = property(lambda self: self.koda._runtime)
+    store = property(lambda self: self.koda._store)
+    toolbox = property(lambda self: self.koda._toolbox)
+    sandbox = property(lambda self: self.koda._sandbox)
+    emit = property(lambda self: self.koda._bus.emit)
+
+
+class Driver(Parts):
     def __init__(self, koda: Koda, model):
         self.koda = koda
         self.model = model
-        self.runtime = koda.runtime
         self.send = koda.send
         self.events = []
         self.patience = PATIENCE_S

@@ -34,7 +34,7 @@ def forget_mirrors(monkeypatch, home):
 
 async def granted(agent, patience_s=PATIENCE_S):
     """Waits for every granted server, which must come up."""
-    servers = agent.koda.toolbox.servers
+    servers = agent.toolbox.servers
     await servers.ready(patience_s)
     for each in servers.connections.values():
         assert each.state == "running", f"{each.state}: {each.problem}\n{each.tail.text()}"
@@ -42,4 +42,4 @@ async def granted(agent, patience_s=PATIENCE_S):
 
 
 def offered(agent):
-    return [name for name in agent.koda.runtime.session.offer().names if name.startswith("mcp__")]
+    return [name for name in agent.runtime.session.offer().names if name.startswith("mcp__")]

@@ -27,8 +27,8 @@ class Sleep:
 async def sandboxed(koda, *tiers, **options):
     """A started koda, or a skip where the machine has no sandbox, or none of these tiers."""
     agent = await koda(**options)
-    await agent.koda.sandbox.detect()
-    tier = agent.koda.sandbox.tier
+    await agent.sandbox.detect()
+    tier = agent.sandbox.tier
     if tier == "none" or (tiers and tier not in tiers):
         pytest.skip(f"the sandbox tier here is {tier}")
     return agent

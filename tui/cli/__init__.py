@@ -10,7 +10,7 @@ SUBCOMMANDS = {
     "acp": "tui.cli.acp",
     "mcp": "tui.cli.mcp.group",
     "import": "tui.cli.importing",
-    "doctor": "tui.cli.doctor",
+    "doctor": "tui.cli.project",
     "demo": "tui.cli.demo",
     "completion": "tui.cli.completion",
 }

@@ -43,7 +43,7 @@ class DemoApp(KodaApp, inherit_bindings=False):
     ) -> None:
         def with_scripted_model(options: Options, original: Koda | None = None) -> Koda:
             koda = factory(options, original)
-            koda.runtime.session.models.adopt(self.guide.model)
+            koda.use_provider(self.guide.model)
             koda.subscribe(self.guide.apply)
             return koda
 

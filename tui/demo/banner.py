@@ -2,7 +2,7 @@
 
 from textual.content import Content
 
-from tui.widgets.strips.strip import Rows, spread
+from tui.widgets.strip import Rows, spread
 
 
 class Banner(Rows):

@@ -8,8 +8,8 @@ from itertools import count
 
 import anyio
 
+from tui.api import Listener, ProviderError, Reply, Request
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
-from tui.runtime.providers.base import Listener, ProviderError, Reply, Request
 
 THINK_S = 0.5
 WORD_S = 0.025

@@ -2,10 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
-from anyio import to_thread
-
 from tui.demo.guide import Guide
 from tui.demo.model import Script, call, found, say
+from tui.runtime.protocol.commands import Reload
 
 _TASK = "Find where tax is worked out, and who calls it."
 _RUNNING = "2 of 2 tools"
@@ -136,10 +135,9 @@ async def _start_without_a_sandbox(guide: Guide) -> None:
         await guide.see("failed")
         guide.caption("With no sandbox here it won't start, so the tour sets sandbox = false.")
         await guide.hold(3)
-        await to_thread.run_sync(
-            koda.store.edit, "user", lambda file: file["mcp_server"][0].add("sandbox", False)
-        )
-        await koda.toolbox.servers.refresh()
+        entry = koda.config.mcp_server[0].model_dump(mode="json", exclude_defaults=True)
+        await koda.save_settings(mcp_server=[entry | {"sandbox": False}])
+        await koda.perform(Reload())
     await guide.until(lambda: guide.chat.asker or guide.shows(_RUNNING), "the server")
     if guide.chat.asker:
         guide.caption("Running outside a sandbox takes an approval of its own.")

@@ -15,10 +15,10 @@ from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.agents import Mode
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.instructions import Instructions
-from tui.runtime.protocol.tool import Service, ToolSource
+from tui.runtime.protocol.tool import ToolSource
 from tui.runtime.providers.selection import effort_in_use
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.session import Session
+from tui.runtime.session import Service, Session
 from tui.runtime.util.errors import ConfigError, KodaError, explain
 from tui.runtime.util.secrets import redact
 
@@ -100,7 +100,7 @@ class Runtime:
             window=loop.window.size if loop else None,
             cost=session.conversation.cost,
             withheld=self._withheld_by_plan() if session.state.mode == "plan" else (),
-            effort=effort_in_use(loop.provider, session.state.effort(loop.agent)) if loop else None,
+            effort=effort_in_use(loop.provider, loop.effort) if loop else None,
         )
 
     def _withheld_by_plan(self) -> tuple[str, ...]:
@@ -166,7 +166,7 @@ class Runtime:
             starting.start_soon(self._sandbox.detect)
             if self._store.options.needs_model:  # listing the tools opens nothing to anyone
                 await startup.check_folder(self._store.workspace, self._bus)
-            await startup.check_trust(self._store, self._service, self._bus)
+            await startup.check_trust(self._store, self._service.install_steps, self._bus)
         await self.session.start(tasks)
         if reverted := await self._sandbox.unreported_reverts():
             self._bus.emit(events.Noticed(reverted, "warning"))
@@ -233,8 +233,7 @@ class Runtime:
             case commands.Reload():
                 await self._reload()
             case commands.AddGrants(grants):
-                await session.state.add_grants(grants)
-                await session.reload_tools()
+                await session.add_grants(grants)
             case commands.RunTool():
                 await session.run_for_user(command.call, tell_model=command.tell_model)
             case commands.RunShell():
@@ -267,7 +266,7 @@ class Runtime:
         except ConfigError as error:
             raise KodaError(f"{error}\nThe settings in force are unchanged.") from None
         try:
-            await startup.check_trust(self._store, self._service, self._bus)
+            await startup.check_trust(self._store, self._service.install_steps, self._bus)
         finally:  # even if interrupted, as the roles and the model must follow what was loaded
             with anyio.CancelScope(shield=True):
                 await self.session.reload()

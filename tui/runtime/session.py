@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import anyio
 from anyio import to_thread
@@ -15,21 +16,27 @@ from anyio.abc import TaskGroup
 from tui.runtime.agent import subagents
 from tui.runtime.agent.context_window import MAX_RESULT_CHARS, ContextReport, Window, context_report
 from tui.runtime.agent.conversation import Conversation
-from tui.runtime.agent.history import as_told, breakdown
+from tui.runtime.agent.history import breakdown
 from tui.runtime.agent.loop import Loop
 from tui.runtime.agent.stream import StreamEmitter
+from tui.runtime.agent.system_prompt import system_prompt
+from tui.runtime.agent.turn_facts import Facts
+from tui.runtime.agent.turn_record import TurnRecord
+from tui.runtime.config.models import Config
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.broker import Broker
+from tui.runtime.permissions.budget import Budget
 from tui.runtime.permissions.offer import Offer
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.agents import MAIN, Agent, Effort, Mode
 from tui.runtime.protocol.bus import Bus
-from tui.runtime.protocol.instructions import Instructions
+from tui.runtime.protocol.instructions import Instructions, find_role
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.protocol.options import PICK_SESSION
 from tui.runtime.protocol.questions import NO, YES, Choice, Question, confirm
-from tui.runtime.protocol.tool import Refusal, Service, Tool, ToolSource
+from tui.runtime.protocol.results import GrantLine, as_told
+from tui.runtime.protocol.tool import Refusal, Tool, ToolSource
 from tui.runtime.providers.selection import ModelChoice, Preparable
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.storage import export, session_file
@@ -47,6 +54,28 @@ _LEAVE_UNSAVED = Question(
 )
 
 
+class Service(Protocol):
+    """The life cycle of what lies behind the tools: jobs, servers and files on disk."""
+
+    def install_steps(self, config: Config) -> str:
+        """For the trust prompt: what these settings would have koda install, and from where."""
+
+    def use_role(self, name: str) -> None:
+        """The top-level agent's role, whose servers are the ones to run."""
+
+    async def ready(self) -> None:
+        """Before a turn: wait, within bounds, for tools that are still starting."""
+
+    async def reload(self) -> None:
+        """Follow the configuration as it is now."""
+
+    async def run(self) -> None:
+        """Host what outlives a call, until cancelled."""
+
+    async def reset(self) -> None:
+        """The conversation has been replaced: drop what belonged to it."""
+
+
 class Session:
     def __init__(
         self,
@@ -57,8 +86,8 @@ class Session:
         service: Service,
         bus: Bus,
     ) -> None:
-        self._store = store
-        self._service = service
+        self._store, self._sandbox, self._toolbox = store, sandbox, toolbox
+        self._instructions, self._service, self._bus = instructions, service, bus
         self._emit, self._ask = bus.emit, bus.ask
         self.models = ModelChoice(store, bus.ask)
         self._warmed = False
@@ -75,19 +104,18 @@ class Session:
         self.conversation = Conversation(session_file.SessionFile(store.workspace), (), bus.emit)
         mode: Mode = "plan" if store.start_mode == "plan" else "ask"
         self.state = SessionState(
-            store,
-            sandbox,
-            toolbox,
-            instructions,
-            bus,
-            self.undo,
-            self.conversation.file.results,
             mode,
+            store.options.effort,
+            Budget(store.options),
+            self.conversation.file.results,
+            lambda: self.conversation.events,
         )
-        self.state.chosen_effort = store.options.effort
-        self.state.past = lambda: self.conversation.events
-        self._broker = Broker(self.state, self._delegate)
-        bus.subscribe(self._record)
+        self._facts, self._turn = Facts(store, sandbox), TurnRecord(store)
+        self.broker = Broker(
+            store, sandbox, toolbox, instructions, bus, self.undo, self.state, self._delegate
+        )
+        bus.subscribe(self.state.budget.apply)
+        bus.subscribe(self._turn.apply)
 
     # Its life
 
@@ -100,7 +128,7 @@ class Session:
         if options.agent:
             self._take_role(options.agent)
         tasks.start_soon(self._service.run)
-        self._broker.hooks.notify_in(tasks)
+        self.broker.hooks.notify_in(tasks)
         if options.plan:
             self.set_mode("plan")
         if options.needs_model:
@@ -130,7 +158,7 @@ class Session:
                 self._connect()  # first: whatever fails next, no model may get the old history
             finally:  # the old conversation's jobs end even if this one has no model
                 await self._service.reset()
-                await self.state.sandbox.reset()
+                await self._sandbox.reset()
 
     async def fork(self, title: str) -> None:
         """Jobs and the mode carry on, as only the place where the conversation is saved changes."""
@@ -151,7 +179,7 @@ class Session:
 
     async def close(self) -> None:
         with suppress(KodaError):  # no checkpoint could be saved for the hooks
-            await self._broker.hooks.end_session("prompt_input_exit")
+            await self.broker.hooks.end_session("prompt_input_exit")
         self.conversation.close()
         await self.models.close_unused(None)
 
@@ -162,12 +190,14 @@ class Session:
         else:
             saved = session_file.Resumed(session_file.SessionFile(workspace), [], [])
         opened = await to_thread.run_sync(Conversation, saved.file, saved.events, self._emit)
-        await self._broker.hooks.end_session("clear", "resume" if wanted else "clear")
+        await self.broker.hooks.end_session("clear", "resume" if wanted else "clear")
         await self.undo.stop_watching()  # a job's last changes belong to the one that is left
         self.conversation.close()
         self.conversation = opened
-        self.state.begin(saved.file.results)
-        self._broker.rules.forget()
+        self.state.saved_results = saved.file.results
+        self.state.drop_messages()
+        self._facts.forget()
+        self.broker.rules.forget()
         self._emit(events.SessionOpened(saved.file.id, tuple(opened.events)))
         for event in saved.events:
             self.undo.apply(event)
@@ -182,7 +212,8 @@ class Session:
             self.state.chosen_effort = self._store.options.effort or settings.effort
         self._keep_role(settings.role if settings else self.agent.role.name)
 
-    def _record(self, event: events.Event) -> None:
+    def record(self, event: events.Event) -> None:
+        """The bus's recorder."""
         self.conversation.record(event)
         if isinstance(event, events.Stored | events.SessionOpened):
             self.undo.apply(event)
@@ -191,7 +222,7 @@ class Session:
 
     def set_mode(self, mode: Mode) -> None:
         self.state.mode = mode
-        self._broker.approver.reconsider()
+        self.broker.approver.reconsider()
         self._save_settings()
 
     async def set_effort(self, effort: Effort | None, *, save: bool) -> None:
@@ -216,6 +247,19 @@ class Session:
             self._connect()
         await self.prepare_model()
 
+    async def add_grants(self, lines: tuple[GrantLine, ...]) -> None:
+        await to_thread.run_sync(self._store.add_grants, lines)
+        for line in lines:
+            if line.table != "grant":
+                self._emit(events.Noticed(f"Saved for this project: {line}"))
+                continue
+            in_project = self._store.scope_for(line) == "project"
+            if in_project:  # The sandbox would otherwise blame a running command, and revert it.
+                await self._sandbox.accept_changes([self._store.project_file])
+            whose = "the project's" if in_project else "your"
+            self._emit(events.Noticed(f"Added to {whose} koda.toml: {line}"))
+        await self.reload_tools()
+
     async def reload(self) -> None:
         await self.reload_tools()
         await self.models.follow_config()
@@ -224,7 +268,7 @@ class Session:
 
     async def reload_tools(self) -> None:
         await self._service.reload()
-        self._broker.approver.reconsider()
+        self.broker.approver.reconsider()
         self._emit(events.ToolsChanged())
 
     @property
@@ -239,15 +283,15 @@ class Session:
             await self.loop.learn_window()
 
     def _take_role(self, name: str) -> None:
-        if (role := self.state.role(name)) is None:
-            known = ", ".join((MAIN, *self.state.instructions.roles))
+        if (role := find_role(self._instructions, name)) is None:
+            known = ", ".join((MAIN, *self._instructions.roles))
             raise ConfigError(f"There is no agent named {name}. There are: {known}.")
         self.agent = Agent(MAIN, role)
         self._service.use_role(role.name)
         self._save_settings()
 
     def _keep_role(self, name: str) -> None:
-        if not self.state.role(name):
+        if not find_role(self._instructions, name):
             self._emit(events.Noticed(f"The role {name} is gone; back to main.", "warning"))
             name = MAIN
         self._take_role(name)
@@ -264,7 +308,19 @@ class Session:
             self.state.model = provider.model
             history = self.conversation.history
             window = before.window.size if before and before.provider is provider else None
-            self.loop = Loop(self.state, self._broker, self.agent, history, provider, window)
+            self.loop = Loop(
+                self._store,
+                self._instructions,
+                self._bus,
+                self.state,
+                self.broker,
+                self._facts,
+                self._turn,
+                self.agent,
+                history,
+                provider,
+                window,
+            )
 
     # Work
 
@@ -289,14 +345,14 @@ class Session:
             await self.loop.learn_window()
             self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
             answering = partial(self._answer, self.loop, steer)
-            answer = await self._broker.hooks.until_done(self.agent, answering)
+            answer = await self.broker.hooks.until_done(self.agent, answering)
             outcome = "done" if answer.stop == "end" else "failed"
         except Exception as error:
             outcome, reason = "failed", redact(explain(error))
             self._emit(events.Noticed(reason, "error"))
         finally:
             planned = outcome == "done" and self.state.mode == "plan" and bool(answer.text)
-            self._emit(self.state.turn.summary())
+            self._emit(self._turn.summary())
             self._emit(events.TurnFinished(outcome, planned))
         self._tasks.start_soon(to_thread.run_sync, self.conversation.file.sync)
         return commands.Result(outcome, reason)
@@ -316,9 +372,10 @@ class Session:
         return AssistantMessage(json.dumps(value))
 
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
-        await self._broker.hooks.check_prompt(self.agent, prompt.text)
-        prompt = await self.state.instructions.expand(prompt, self.run_for_user)
-        self.state.deliver_context(self.agent)
+        await self.broker.hooks.check_prompt(self.agent, prompt.text)
+        prompt = await self._instructions.expand(prompt, self.run_for_user)
+        for message in self.state.take_messages(self.agent):
+            self._emit(message)
         text, shown = redact(prompt.text), redact(prompt.shown)
         self._emit(events.PromptSubmitted(turn, text, shown, steering, prompt.images))
         if not self._warmed and self._store.options.attended:
@@ -335,15 +392,15 @@ class Session:
     ) -> events.CallEnded:
         call = replace(call, id=f"user-{os.urandom(4).hex()}")
         budget = self.loop.window.budget(share) if self.loop else MAX_RESULT_CHARS
-        ending = await self._broker.run(self.agent, call, budget, own=own)
+        ending = await self.broker.run(self.agent, call, budget, own=own)
         if tell_model and isinstance(ending, events.CallFinished):
-            did = "their own shell" if own is self.state.toolbox.user_shell else call.name
+            did = "their own shell" if own is self._toolbox.user_shell else call.name
             told = f"The user ran {did} with {call.arguments}:\n{as_told(ending.result)}"
             self.state.tell(self.agent, told, ending.result.images)
         return ending
 
     async def run_shell(self, command: str) -> None:
-        shell = self.state.toolbox.user_shell
+        shell = self._toolbox.user_shell
         call = ToolCall("", shell.name, json.dumps({"command": command}, ensure_ascii=False))
         await self.run_for_user(call, tell_model=True, own=shell)
 
@@ -359,10 +416,12 @@ class Session:
             return
         if command.conversation:
             said = [e for e in self.conversation.events[start:] if isinstance(e, events.Noticed)]
-            for event in (events.Rewound(command.turn), *said):  # or it would take those too
+            # Rewound drops every later event, so undo's notices are emitted again after it.
+            for event in (events.Rewound(command.turn), *said):
                 self._emit(event)
-            self.state.begin(self.state.saved_results)
-            self.state.instructions.forget_folder_instructions()
+            self.state.drop_messages()
+            self._facts.forget()
+            self._instructions.forget_folder_instructions()
             self._connect()
 
     async def _delegate(self, call_id: str, task: str, role: str | None) -> str:
@@ -373,14 +432,21 @@ class Session:
     # Questions about it
 
     def offer(self, mode: Mode | None = None, subagent: bool = False) -> Offer:
-        return self.state.offer(Agent("subagent") if subagent else self.agent, mode)
+        return self.broker.offer(Agent("subagent") if subagent else self.agent, mode)
 
     def prompts(self) -> list[events.PromptSubmitted]:
         return self.conversation.prompts()
 
     def context(self, files: Sequence[tuple[str, str]]) -> ContextReport:
         offer = self.offer()
-        system = self.state.system_prompt(self.agent, offer)
+        system = system_prompt(
+            self._store.workspace,
+            self.agent,
+            self.state.mode,
+            offer,
+            self._instructions,
+            self._facts,
+        )
         conversation = self.conversation
         history = conversation.history
         parts = breakdown(system, offer.tools, history.messages)

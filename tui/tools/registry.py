@@ -76,7 +76,8 @@ class Registry:
             self._tools = tuple(sorted(parts, key=lambda tool: _ORDER.index(tool.source)))
         return self._tools
 
-    def install_steps(self, config: Config) -> str:
+    @staticmethod
+    def install_steps(config: Config) -> str:
         if not config.mcp_server:
             return ""
         from tui.tools.mcp.setup.plan import install_steps

@@ -10,7 +10,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from tui.terminal.textual_internals import refresh_scrollbars
-from tui.widgets.strips.strip import clicked_row, strip_of
+from tui.widgets.strip import clicked_row, strip_of
 
 
 class Listing(ScrollView, can_focus=False):

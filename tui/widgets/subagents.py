@@ -17,7 +17,7 @@ from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.util.naming import counted
 from tui.runtime.util.text import one_line
-from tui.widgets.strips.strip import MUTED, Rows, clicked_row, wrapped
+from tui.widgets.strip import MUTED, Rows, clicked_row, wrapped
 from tui.widgets.transcript import Transcript
 from tui.widgets.transcript.conversation import BlockList
 

@@ -154,7 +154,7 @@ async def test_a_prompt_waits_in_view_until_there_is_a_model(koda, model):
     agent.send(commands.SetModel("scripted", save=True))
     assert (await agent.wait_for(events.TurnFinished)).outcome == "done"
     saved = await koda(model=None, base_url=None)
-    assert (saved.runtime.status.model, saved.koda.store.config.base_url) == ("scripted", model.url)
+    assert (saved.runtime.status.model, saved.store.config.base_url) == ("scripted", model.url)
 
 
 async def test_the_model_can_change_mid_conversation_across_protocols(koda, model):

@@ -253,7 +253,7 @@ async def test_auto_mode_still_asks_for_a_hook_or_a_secret_under_another_name(ko
     (project / ".env").symlink_to("dev.conf")
     agent = await koda()
     await agent.call("read_file", "y", path="dev.conf")
-    agent.koda.runtime.session.set_mode("auto")
+    agent.runtime.session.set_mode("auto")
     for path in (".husky/pre-commit", "dev.conf"):
         assert isinstance(await agent.call("write_file", "n", **write(path)), events.CallRefused)
     assert not (project / ".husky").exists()

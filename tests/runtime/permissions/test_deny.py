@@ -77,10 +77,10 @@ async def test_the_agent_cannot_lift_another_agents_rule(koda, project):
     agent = await koda(yes=True)
     await agent.call("read_file", path=str(settings))
     await agent.call("write_file", "y", path=str(settings), content="{}")
-    agent.koda.store.load()
+    agent.store.load()
     assert "deny rule" in (await agent.call("run_command", command="rm x")).reason
     await agent.do(commands.Reload())
-    assert not agent.koda.store.deny
+    assert not agent.store.deny
 
 
 async def test_an_allow_rule_covers_what_it_names_and_no_special_file(koda, project):

@@ -32,7 +32,7 @@ def asker(koda, monkeypatch):
             return isinstance(await agent.call("probe", answers), events.CallFinished)
 
         tools = (Tool(ToolSpec("probe", "", {"type": "object"}), prepare),)
-        monkeypatch.setattr(agent.runtime.session.state.toolbox, "tools", lambda: tools)
+        monkeypatch.setattr(agent.toolbox, "tools", lambda: tools)
         agent.is_allowed = is_allowed
         return agent
 

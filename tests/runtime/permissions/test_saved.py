@@ -83,7 +83,7 @@ async def test_a_registry_on_this_machine_keeps_auto_mode_quiet(koda, monkeypatc
     config = '[shell]\nnetwork_hosts = ["localhost:4873"]'
     agent = await sandboxed(koda, "namespaces", config=config, auto=True)
     await agent.call("run_command", command="touch a")
-    agent.koda.store.add_grants([GrantLine("shell", "network_hosts", "localhost:5432")])
+    agent.store.add_grants([GrantLine("shell", "network_hosts", "localhost:5432")])
     await agent.call("run_command", "n", command="touch b")
 
 

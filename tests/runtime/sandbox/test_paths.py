@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.runtime.sandbox.support import write
 from tui.runtime.sandbox.helper.wire import kind_at, within
-from tui.runtime.sandbox.view.layout import trace
+from tui.runtime.sandbox.host_files import trace
 from tui.runtime.sandbox.view.secret_index import Index
 from tui.runtime.workspace.secret_files import is_secret
 

@@ -13,12 +13,8 @@ from tui.widgets.strips import next_action
 
 def deny(ui, *hosts, rerun=None):
     grants = tuple(GrantLine("shell", "network_hosts", host) for host in hosts)
-    ui.koda.runtime.session.state.emit(
-        events.CallOpened("main", "1", "run_command", "built-in", "make deps")
-    )
-    ui.koda.runtime.session.state.emit(
-        events.CallFinished("main", "1", ToolResult("", grants=grants, rerun=rerun))
-    )
+    ui.emit(events.CallOpened("main", "1", "run_command", "built-in", "make deps"))
+    ui.emit(events.CallFinished("main", "1", ToolResult("", grants=grants, rerun=rerun)))
 
 
 async def test_a_prompt_typed_during_a_turn_is_queued_in_view_and_then_sent(console, model):
@@ -67,7 +63,7 @@ async def test_ctrl_c_clears_then_interrupts_then_quits(console, model):
 
 async def test_plan_mode_names_what_it_withholds_and_returns_to_the_mode_before(console):
     ui = await console()
-    ui.koda.runtime.session.set_mode("auto")
+    ui.runtime.session.set_mode("auto")
     await ui.press("shift+tab")
     await ui.see("write_file, edit_file")
     assert " PLAN " in ui.text
@@ -99,7 +95,7 @@ async def test_one_key_adds_the_grant_that_is_shown(console, monkeypatch):
     monkeypatch.setattr(next_action, "READING_S", 0)
     await ui.press("ctrl+t")
     await ui.see("Saved for this project")
-    assert ui.koda.store.config.shell.network_hosts == ("second.example",)
+    assert ui.store.config.shell.network_hosts == ("second.example",)
     assert "Ctrl+T" in ui.text
     await ui.turn()
     await ui.gone("Ctrl+T")

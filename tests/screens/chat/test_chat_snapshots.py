@@ -123,11 +123,9 @@ async def test_waiting(ui, model, snapshot):
     model.script(say("The sign", hold=threading.Event()))
     await ui.submit("Fix add()")
     await ui.see("The sign")
-    ui.koda.runtime.session.state.emit(
-        events.ReplyRetried("main", "The server is overloaded", 1, 20)
-    )
+    ui.emit(events.ReplyRetried("main", "The server is overloaded", 1, 20))
     await ui.matches(snapshot, "retry")
-    ui.koda.runtime.session.state.emit(events.Progressed("main", "Reading the prompt", 0.42))
+    ui.emit(events.Progressed("main", "Reading the prompt", 0.42))
     await ui.matches(snapshot, "progress")
 
 
@@ -140,10 +138,8 @@ async def test_a_denial_with_its_offers(ui, snapshot):
         grants=(GrantLine("shell", "network_hosts", "packages.example"),),
         rerun=ToolCall("again", "run_command", "{}"),
     )
-    ui.koda.runtime.session.state.emit(
-        events.CallOpened("main", "1", "run_command", "built-in", "make deps")
-    )
-    ui.koda.runtime.session.state.emit(events.CallFinished("main", "1", result))
+    ui.emit(events.CallOpened("main", "1", "run_command", "built-in", "make deps"))
+    ui.emit(events.CallFinished("main", "1", result))
     await ui.matches(snapshot)
 
 
@@ -203,6 +199,6 @@ async def test_a_form(ui, snapshot):
 
 async def test_auto_mode_in_a_narrow_terminal(console, snapshot):
     ui = await console(CONFIG, size=(40, 16))
-    ui.koda.runtime.session.set_mode("auto")
+    ui.runtime.session.set_mode("auto")
     await ui.turn("Tidy up")
     await ui.matches(snapshot)

@@ -186,7 +186,7 @@ async def test_a_click_on_a_changed_file_does_not_scroll_past_its_start(console,
     async def diff():
         return "".join(f"--- a/{n}\n+++ b/{n}\n@@ -0,0 +1,99 @@\n{added}" for n in ("one", "two"))
 
-    monkeypatch.setattr(ui.koda.runtime, "diff", diff)
+    monkeypatch.setattr(ui.runtime, "diff", diff)
     await opened(ui, "/diff", "line 0.")
     await click(ui, "two")
     await ui.until(lambda: ui.app.screen.current.value == 1)

@@ -125,7 +125,7 @@ async def test_a_theme_is_previewed_and_saved_only_if_chosen(console):
     await ui.gone("koda-light")
     assert ui.app.theme == "koda-dark"
     await ui.submit("/theme light")
-    await ui.until(lambda: ui.koda.store.config.theme == "light")
+    await ui.until(lambda: ui.store.config.theme == "light")
     assert 'theme = "light"' in (config_dir() / "koda.toml").read_text()
     await ui.submit("/theme plaid")
     await ui.see("There is no theme 'plaid'")

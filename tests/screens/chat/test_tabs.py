@@ -5,7 +5,7 @@ import pytest
 from tests.support.model import call, calls, say
 from tui.runtime.protocol import events
 from tui.widgets.keys import Keys
-from tui.widgets.strips.strip import Rows
+from tui.widgets.strip import Rows
 from tui.widgets.strips.tabs import LOOKS, TabLabel, TabRow
 from tui.widgets.transcript.viewport import Viewport
 

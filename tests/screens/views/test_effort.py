@@ -14,7 +14,7 @@ async def test_the_levels_are_listed_and_one_is_saved(small, model, snapshot):
     await ui.see("Saved as the default effort")
     await ui.turn()
     assert model.requests[0].body["reasoning_effort"] == ui.koda.status.effort == "high"
-    assert tomllib.loads(ui.koda.store.user_file.read_text()) == {"effort": "high"}
+    assert tomllib.loads(ui.store.user_file.read_text()) == {"effort": "high"}
 
 
 async def test_a_level_by_name_applies_at_once_and_a_wrong_one_is_explained(small):

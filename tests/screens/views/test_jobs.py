@@ -28,7 +28,7 @@ async def test_a_job_shows_its_state_and_output_and_can_be_stopped(console, star
     await ui.matches(snapshot)
     await ui.press("ctrl+x")
     await ui.see("■ stopped")
-    assert not ui.koda.toolbox.shell.jobs.running
+    assert not ui.toolbox.shell.jobs.running
     await highlight(ui, "down", 1)
     await ui.press("ctrl+x")
     await ui.see("Job 1 has ended already.")

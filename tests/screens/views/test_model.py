@@ -24,7 +24,7 @@ def serving(server, *names):
 
 
 def saved(ui):
-    path = ui.koda.store.user_file
+    path = ui.store.user_file
     return tomllib.loads(path.read_text()) if path.exists() else {}
 
 
@@ -61,7 +61,7 @@ async def test_with_nothing_found_the_built_in_model_is_first(small, snapshot, m
     ui, sent = await small(**UNSET), []
     await ui.see("no running server was found")
     await ui.matches(snapshot)
-    monkeypatch.setattr(ui.koda.runtime, "send", sent.append)  # or it would go for the download
+    monkeypatch.setattr(ui.runtime, "send", sent.append)  # or it would go for the download
     await ui.press("enter")
     assert sent == [SetModel("local", save=True)]
 

@@ -17,7 +17,7 @@ command = "ruff format ."
 async def test_each_permission_has_its_source_and_can_be_revoked(console, project, snapshot):
     (project / "koda.toml").write_text(CONFIG)
     ui = await console()
-    store = ui.koda.store
+    store = ui.store
     store.answers.session |= {Rule("edits")}
     store.answers.save([Rule("prefix", "npm install")])
     store.add_grants([GrantLine("shell", "network_hosts", "api.example.com:443")])
@@ -38,7 +38,7 @@ async def test_a_rule_in_a_file_is_removed_after_a_yes(small, project, snapshot)
     await ui.see("Remove this from koda.toml?")
     await ui.matches(snapshot)
     await ui.answer("y")
-    await ui.until(lambda: not ui.koda.store.deny, "the rule to go")
+    await ui.until(lambda: not ui.store.deny, "the rule to go")
     assert (project / "koda.toml").read_text() == CONFIG.replace('"run_command(git push *)"', "")
 
 
@@ -50,6 +50,6 @@ async def test_with_none_it_says_how_to_add_one(small, snapshot):
 
 async def test_a_rule_is_shown_as_text(small):
     ui = await small()
-    ui.koda.store.answers.session |= {Rule("command", HOSTILE)}
+    ui.store.answers.session |= {Rule("command", HOSTILE)}
     await opened(ui, "/permissions", SPELT)
     await survives_a_tiny_terminal(ui, "allow")

@@ -57,7 +57,7 @@ def steady_costs(monkeypatch):
 
 
 def sandboxed(ui):
-    if ui.koda.sandbox.tier == Tier.NONE:
+    if ui.sandbox.tier == Tier.NONE:
         pytest.skip("needs a sandbox")
     return ui
 
@@ -115,7 +115,7 @@ async def test_a_doubled_enter_opens_one_form(small):
 async def test_auto_mode_is_said_to_ask_less(small):
     ui = await opened(await small(), "/tools", "read_file")
     assert "auto mode" not in ui.text
-    ui.koda.runtime.session.set_mode("auto")
+    ui.runtime.session.set_mode("auto")
     await ui.see("In auto mode")
 
 
@@ -127,8 +127,8 @@ async def test_a_built_in_is_not_tried(small):
 
 async def test_the_list_follows_a_reload(small, home):
     ui = await opened(await small(), "/tools", "read_file")
-    ui.koda.store.user_file.parent.mkdir(parents=True, exist_ok=True)
-    ui.koda.store.user_file.write_text(CONFIG)
+    ui.store.user_file.parent.mkdir(parents=True, exist_ok=True)
+    ui.store.user_file.write_text(CONFIG)
     ui.chat.send(Reload())
     await ui.see("grep_todos")
 

@@ -80,7 +80,7 @@ async def test_an_untrusted_project_brings_no_skills_or_roles(koda, project):
     assert ".koda/agents/fixer.md" in asked.question.preview
     agent.send(commands.AnswerQuestion(asked.id, None))
     await agent.wait_for(events.StatusChanged)
-    library = agent.koda.toolbox.library
+    library = agent.toolbox.library
     assert (library.model_skills, list(library.roles)) == ({}, ["explorer", "reviewer"])
 
 
@@ -102,7 +102,7 @@ async def test_one_bad_file_is_named_and_hides_no_other(koda, project, path, tex
     agent = await koda()
     assert f".koda/{path}: " in agent.notices
     assert cause in agent.notices
-    assert list(agent.koda.toolbox.library.model_skills) == ["release"]
+    assert list(agent.toolbox.library.model_skills) == ["release"]
 
 
 async def test_nested_instructions_arrive_once_as_their_folder_is_reached(koda, model, project):
@@ -157,7 +157,7 @@ async def test_a_skill_that_cannot_be_looked_at_is_named_and_hides_no_other(koda
     (home / ".agents/skills/shut").mkdir()
     (home / ".agents/skills/shut/SKILL.md").symlink_to("x" * 300)  # fails for root too
     agent = await koda()
-    assert list(agent.koda.toolbox.library.model_skills) == ["release"]
+    assert list(agent.toolbox.library.model_skills) == ["release"]
     assert "shut/SKILL.md: skipped: it can't be read" in agent.notices
 
 

@@ -78,13 +78,13 @@ async def test_a_schema_that_is_not_json_leaves_out_only_its_tool(served):
 
 async def test_a_flood_on_stderr_and_a_banner_on_stdout_do_no_harm(served):
     agent = await served("echo", flags=["--flood"])
-    tail = agent.koda.toolbox.servers.connections["test"].tail
+    tail = agent.toolbox.servers.connections["test"].tail
     await until(lambda: tail.text().endswith("the last line\n"))
     assert tail.written > 50_000_000 > 70_000 > len(tail.text())
 
     agent = await served("echo", flags=["--banner"])
     assert (await agent.call("mcp__test__echo")).result.text == "{}"
-    assert "Welcome" in agent.koda.toolbox.servers.connections["test"].tail.text()
+    assert "Welcome" in agent.toolbox.servers.connections["test"].tail.text()
 
 
 async def test_what_a_description_hides_is_spelt_out_for_the_model(served):
@@ -163,7 +163,7 @@ async def test_the_newer_generation_has_forms_progress_cancellation_and_list_cha
     agent = await granted(
         await koda(entry(command=sys.executable, args=["-I", script], grant={"tools": tools}))
     )
-    assert agent.koda.toolbox.servers.connections["test"].protocol == "2026-07-28"
+    assert agent.toolbox.servers.connections["test"].protocol == "2026-07-28"
     assert (await agent.call("mcp__test__add", a=1, b=2)).result.text == "3"
     greeted = await agent.call("mcp__test__greet", answers=[Answer("y", values={"name": "Ada"})])
     assert greeted.result.text == "Hello, Ada"

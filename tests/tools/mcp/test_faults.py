@@ -37,7 +37,7 @@ async def local(served):
 
 async def failure(agent, tool, timeout_s=None, **arguments):
     """What the model is told of a call that fails. The turn must go on to its end."""
-    link = agent.koda.toolbox.servers.connections["test"]._link
+    link = agent.toolbox.servers.connections["test"]._link
     patient = link._server
     if timeout_s:  # not in the entry, where it would bound the start too
         link._server = patient.model_copy(update={"timeout_s": timeout_s})
@@ -85,7 +85,7 @@ async def test_an_endless_flood_times_out_and_a_restart_ends_it(local, text, str
     told = await failure(local, "flood", timeout_s=0.5, text=text, stream=stream)
     assert "did not answer within 0.5 s" in told
     assert "restart it in /mcp" in told
-    local.koda.toolbox.servers.restart("test")
+    local.toolbox.servers.restart("test")
     assert not (await counted(local)).is_error
 
 
@@ -94,7 +94,7 @@ async def test_a_flood_of_forms_is_not_all_put_to_the_user(local, model):
     model.script(call("mcp__test__raw", text=forms + PROGRESS.replace("TOKEN", "ID")))
     local.send(commands.Prompt("Go."))
     await local.wait_for(events.OutputStreamed)
-    link = local.koda.toolbox.servers.connections["test"]._link
+    link = local.toolbox.servers.connections["test"]._link
     assert len(link._calls[0].forms) == client.MAX_FORMS
 
 
@@ -105,7 +105,7 @@ async def test_the_clock_stands_still_until_the_last_form_is_answered(local, mod
     await local.wait_for(events.OutputStreamed)
     local.send(commands.AnswerQuestion(local.all(events.QuestionAsked)[0].id, Answer("n")))
     await local.wait_for(events.QuestionClosed)
-    link = local.koda.toolbox.servers.connections["test"]._link
+    link = local.toolbox.servers.connections["test"]._link
     assert {clock.deadline for clock in link._clock._seconds_left} == {float("inf")}
 
 

@@ -58,15 +58,15 @@ def newer(request):
 
 
 async def problem(agent):
-    await agent.koda.toolbox.servers.ready(60)
-    return agent.koda.toolbox.servers.connections["test"].problem
+    await agent.toolbox.servers.ready(60)
+    return agent.toolbox.servers.connections["test"].problem
 
 
 @pytest.mark.parametrize(("front", "version"), [(newer, "2026-07-28"), (older, "2025-11-25")])
 async def test_both_generations_work_and_are_logged(koda, host, front, version):
     url = host(front)
     agent = await granted(await koda(entry(url=url, grant=GRANT)))
-    assert agent.koda.toolbox.servers.connections["test"].protocol == version
+    assert agent.toolbox.servers.connections["test"].protocol == version
     assert (await agent.call("mcp__test__add", a=1, b=2)).result.text == "3"
     greeted = await agent.call("mcp__test__greet", answers=[Answer("y", values={"name": "Ada"})])
     assert greeted.result.text == "Hello, Ada"

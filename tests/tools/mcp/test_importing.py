@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.util.errors import ConfigError
-from tui.tools.mcp.setup.importing import read_servers
+from tui.tools.mcp.importing import read_servers
 from tui.tools.mcp.setup.plan import make_plan
 
 NOTES = {

@@ -34,7 +34,7 @@ def installer(home, monkeypatch):
 
 
 def output(agent):
-    return agent.koda.toolbox.servers.connections["test"].tail.text()
+    return agent.toolbox.servers.connections["test"].tail.text()
 
 
 async def test_it_sees_no_file_or_login_of_the_users_and_runs_once(

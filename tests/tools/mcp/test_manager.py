@@ -34,11 +34,11 @@ def mark():
 
 
 def connection(agent):
-    return agent.koda.toolbox.servers.connections["test"]
+    return agent.toolbox.servers.connections["test"]
 
 
 async def settled(agent):
-    await agent.koda.toolbox.servers.ready(60)
+    await agent.toolbox.servers.ready(60)
     return agent
 
 
@@ -89,8 +89,8 @@ async def test_each_role_runs_under_its_own_grant(koda, mark):
     other = '[[grant]]\nserver = "test"\nagent = "reviewer"\ntools = ["count"]\n'
     agent = await granted(await koda(entry(mark, grant={"tools": ["echo"]}) + other))
     (first,) = running(mark)
-    servers = agent.koda.toolbox.servers
-    agent.koda.toolbox.use_role("reviewer")
+    servers = agent.toolbox.servers
+    agent.toolbox.use_role("reviewer")
     await granted(agent)
     assert [(t.name, t.roles) for t in servers.tools()] == [("mcp__test__count", {"reviewer"})]
     assert len(running(mark)) == 1
@@ -112,7 +112,7 @@ async def test_a_server_that_can_change_things_asks_unless_the_tool_is_read_only
 async def test_one_process_serves_the_whole_session(served):
     agent = await served("count")
     assert [await calls_heard(agent) for _ in range(3)] == [0, 1, 2]
-    await agent.koda.toolbox.reload()
+    await agent.toolbox.reload()
     assert await calls_heard(agent) == 3
 
 
@@ -207,7 +207,7 @@ async def test_revoking_ends_a_call_under_way(served, model):
     model.script(call("mcp__test__hang"), say("Done."))
     agent.send(commands.Prompt("Go."))
     await agent.wait_for(events.OutputStreamed)
-    agent.koda.store.edit("project", lambda document: document["grant"][0]["tools"].pop(0))
+    agent.store.edit("project", lambda document: document["grant"][0]["tools"].pop(0))
     assert "grant changed" in (await agent.wait_for(events.CallFinished)).result.text
 
 
@@ -270,7 +270,7 @@ async def test_a_server_that_exited_at_start_says_why_and_can_be_restarted(koda,
     agent = await settled(await koda(entry(folder, grant={"tools": ["echo"], "paths": [project]})))
     assert "exited with status 1. Its last words: Error: no such folder" in agent.notices
     folder.mkdir()
-    agent.koda.toolbox.servers.restart("test")
+    agent.toolbox.servers.restart("test")
     assert offered(await granted(agent)) == ["mcp__test__echo"]
 
 

@@ -6,7 +6,7 @@ from tests.support.mcp import forget_mirrors
 from tui.runtime.config.models import McpServer
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.util.errors import ConfigError
-from tui.tools.mcp.setup.importing import locate
+from tui.tools.mcp.importing import locate
 from tui.tools.mcp.setup.plan import make_plan
 
 

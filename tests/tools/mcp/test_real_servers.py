@@ -23,7 +23,7 @@ def _one_download_each(tmp_path_factory, monkeypatch):
 
 async def installed(agent):
     """A registry that has a bad moment gets two more tries."""
-    servers = agent.koda.toolbox.servers
+    servers = agent.toolbox.servers
     for _ in range(2):
         await servers.ready(PATIENCE_S)
         for name, each in list(servers.connections.items()):
@@ -33,7 +33,7 @@ async def installed(agent):
 
 
 def has_its_suggested_tools(agent, name):
-    suggested, listing = catalog.find(name), agent.koda.toolbox.servers.connections[name].listing
+    suggested, listing = catalog.find(name), agent.toolbox.servers.connections[name].listing
     return {*suggested.read_only, *suggested.asking} <= listing.latest.keys()
 
 
@@ -156,7 +156,7 @@ async def test_sequential_thinking_counts_its_steps(from_catalog):
 async def test_a_package_that_cannot_be_installed_says_why(koda, home, monkeypatch):
     monkeypatch.delenv("XDG_DATA_HOME")
     agent = await koda(entry(command="uvx", args=["mcp-server-time@0.0.0"], grant={"tools": ["x"]}))
-    await agent.koda.toolbox.servers.ready(PATIENCE_S)
+    await agent.toolbox.servers.ready(PATIENCE_S)
     assert "install step failed" in agent.notices
     assert "0.0.0" in agent.notices.rpartition("failed")[2]
     assert not any(map(os.path.lexists, home.rglob("servers/*/run")))

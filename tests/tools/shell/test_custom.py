@@ -105,8 +105,8 @@ async def test_a_secret_file_given_as_a_value_can_be_unmasked_for_that_tool(koda
     (project / ".env").write_text("A=hidden\n")
     agent = await sandboxed(koda, config=declared("cat {path}", ["path"], ""))
     assert (await agent.call("mine", "yy", path=".env")).result.text == "A=hidden\n[exit 0]"
-    assert agent.koda.store.config.tools[0].paths == (str(project / ".env"),)
-    assert agent.koda.store.config.shell.paths == ()
+    assert agent.store.config.tools[0].paths == (str(project / ".env"),)
+    assert agent.store.config.shell.paths == ()
 
 
 async def test_sandbox_false_runs_outside_it_and_says_so(koda, home):

@@ -24,7 +24,7 @@ async def start(agent, command, answers="y", **arguments):
 
 
 async def ended(agent, number):
-    job = agent.koda.toolbox.shell.jobs.find(number)
+    job = agent.toolbox.shell.jobs.find(number)
     while job.state == "running":
         await agent.wait_for(events.ToolsChanged)
     return job
@@ -67,17 +67,17 @@ async def test_jobs_end_with_koda(agent):
 async def test_jobs_end_with_their_conversation(agent):
     sleep = Sleep()
     await start(agent, f"{sleep} & echo up; wait")
-    await agent.koda.toolbox.forget()
-    assert (list(agent.koda.toolbox.shell.jobs), sleep.running) == ([], 0)
+    await agent.toolbox.forget()
+    assert (list(agent.toolbox.shell.jobs), sleep.running) == ([], 0)
 
 
 async def test_esc_while_a_job_starts_stops_it(agent, model):
     model.script(call("run_command", command="sleep 600", access="read", background=True))
     agent.send(commands.Prompt("Go."))
-    await agent.wait_for(events.ToolsChanged, lambda _: agent.koda.toolbox.shell.jobs.running)
+    await agent.wait_for(events.ToolsChanged, lambda _: agent.toolbox.shell.jobs.running)
     agent.send(commands.Interrupt())
     await agent.wait_for(events.TurnFinished)
-    assert [job.state for job in agent.koda.toolbox.shell.jobs] == ["stopped"]
+    assert [job.state for job in agent.toolbox.shell.jobs] == ["stopped"]
 
 
 async def test_a_job_has_a_timeout_only_if_its_call_names_one(koda):
@@ -85,7 +85,7 @@ async def test_a_job_has_a_timeout_only_if_its_call_names_one(koda):
     await start(agent, "echo up; sleep 600")
     await start(agent, "echo up; sleep 600", timeout_s=0.2)
     assert (await ended(agent, 2)).status == "timed out"
-    assert [job.id for job in agent.koda.toolbox.shell.jobs.running] == [1]
+    assert [job.id for job in agent.toolbox.shell.jobs.running] == [1]
 
 
 async def test_the_number_of_jobs_is_bounded(agent, monkeypatch):
@@ -108,7 +108,7 @@ async def test_plan_mode_reads_any_job_and_stops_only_read_jobs(agent):
     assert "up" in (await agent.call("job", id=1)).result.text
     assert isinstance(await agent.call("job", id=1, action="stop"), events.CallRefused)
     await agent.call("job", id=2, action="stop")
-    assert [job.state for job in agent.koda.toolbox.shell.jobs] == ["running", "stopped"]
+    assert [job.state for job in agent.toolbox.shell.jobs] == ["running", "stopped"]
 
 
 async def test_a_later_write_call_reaches_a_server_started_as_a_job(agent):

@@ -276,7 +276,7 @@ async def test_a_secret_file_is_masked_until_one_answer_opens_it_for_the_project
 
     unmasked = await run(agent, "cat .env", "yy")
     assert (unmasked.text, unmasked.notes) == ("A=hidden\n[exit 0]", ())
-    assert agent.koda.store.config.shell.paths
+    assert agent.store.config.shell.paths
     assert (await read(agent, "cat .env")).text == "A=hidden\n[exit 0]"
 
 
@@ -306,7 +306,7 @@ async def test_a_job_can_ask_for_a_host_after_its_turn_has_ended(agent, project,
     asked = await agent.wait_for(events.QuestionAsked)
     agent.send(commands.AnswerQuestion(asked.id, Answer("y")))
     await agent.wait_for(events.ToolsChanged)
-    assert "hello" in agent.koda.toolbox.shell.jobs.find(1).tail
+    assert "hello" in agent.toolbox.shell.jobs.find(1).tail
 
 
 async def test_the_timeout_stands_still_while_the_user_is_asked(koda, model, port):

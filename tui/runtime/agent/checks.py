@@ -2,31 +2,32 @@
 
 import os
 
-from tui.runtime.agent.history import as_told
+from tui.runtime.agent.turn_record import TurnRecord
+from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.broker import Broker
-from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent
 from tui.runtime.protocol.messages import ToolCall
+from tui.runtime.protocol.results import as_told
 from tui.runtime.util.errors import KodaError
 
 MAX_RETRIES = 3
 
 
 class Checks:
-    def __init__(self, state: SessionState, broker: Broker, agent: Agent) -> None:
-        self._state, self._broker, self._agent = state, broker, agent
+    def __init__(self, store: ConfigStore, turn: TurnRecord, broker: Broker, agent: Agent) -> None:
+        self._store, self._turn, self._broker, self._agent = store, turn, broker, agent
         self._retries = 0
 
     async def failures(self, budget: int) -> dict[str, str]:
         """The output of each check that fails. Raises KodaError once the retries are used up."""
-        state, failed = self._state, dict[str, str]()
-        if not state.turn.files:
+        failed = dict[str, str]()
+        if not self._turn.files:
             return failed
-        names = [tool.name for tool in state.store.config.tools if tool.check]
+        names = [tool.name for tool in self._store.config.tools if tool.check]
         for name in names:
-            offered = state.offer(self._agent)  # holds no custom tool in plan mode or a subagent
-            if not offered.find(name) or state.turn.has_passed(name):
+            offered = self._broker.offer(self._agent)  # no custom tool in plan mode or a subagent
+            if not offered.find(name) or self._turn.has_passed(name):
                 continue
             call = ToolCall(f"check-{os.urandom(4).hex()}", name, "{}")
             ending = await self._broker.run(

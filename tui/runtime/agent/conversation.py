@@ -26,7 +26,6 @@ class Conversation:
         self._replay()
 
     def record(self, event: events.Event) -> None:
-        """The first to hear of every event, so nothing is shown before it is saved."""
         if not isinstance(event, events.Stored):
             return
         if isinstance(event, events.Noticed) and not self.last_turn:

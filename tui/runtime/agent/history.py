@@ -15,7 +15,7 @@ from tui.runtime.protocol.messages import (
     ToolSpec,
     UserMessage,
 )
-from tui.runtime.protocol.results import Todo, ToolResult
+from tui.runtime.protocol.results import Todo, as_told
 from tui.runtime.protocol.tool import Tool
 
 IMAGE_TOKENS = 1_600
@@ -41,13 +41,6 @@ def tokens_of(message: Message) -> int:
 
 def tokens_of_tools(specs: Iterable[ToolSpec]) -> int:
     return sum(15 + tokens_in(s.name + s.description + json.dumps(s.parameters)) for s in specs)
-
-
-def as_told(result: ToolResult) -> str:
-    """A result in the words that the model gets."""
-    remedies = (f"The line for koda.toml: {grant}" for grant in result.grants)
-    notes = (f"[{note}]" for note in (*result.notes, *remedies))
-    return "\n".join(filter(None, (result.text.rstrip("\n"), *notes))) or "(no output)"
 
 
 def recap(summary: str, typed: Iterable[str]) -> UserMessage:

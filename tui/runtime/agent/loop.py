@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import InitVar, dataclass, replace
 from itertools import count, groupby
 
 import anyio
@@ -15,12 +15,18 @@ from tui.runtime.agent.history import History
 from tui.runtime.agent.repeats import Repeats
 from tui.runtime.agent.reply_markup import MarkupFilter
 from tui.runtime.agent.stream import StreamEmitter
+from tui.runtime.agent.system_prompt import system_prompt
+from tui.runtime.agent.turn_facts import Facts
+from tui.runtime.agent.turn_record import TurnRecord
+from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.arguments import arguments_of
 from tui.runtime.permissions.broker import Broker
 from tui.runtime.permissions.offer import Offer
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
-from tui.runtime.protocol.agents import Agent
+from tui.runtime.protocol.agents import Agent, Effort
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.instructions import Instructions
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
 from tui.runtime.protocol.tool import ToolError
 from tui.runtime.providers.base import ContextOverflow, Provider, Request
@@ -34,26 +40,37 @@ _GO_ON = "Your reply was cut at the output limit. Continue exactly where it stop
 _WAS_EMPTY = "Your reply held no answer and no tool call. Go on with the task, or answer."
 
 
+@dataclass(eq=False, repr=False)
 class Loop:
-    def __init__(
-        self,
-        state: SessionState,
-        broker: Broker,
-        agent: Agent,
-        history: History,
-        provider: Provider,
-        window_size: int | None = None,
-    ) -> None:
-        self.state, self.broker, self.agent = state, broker, agent
-        self.history, self.provider = history, provider
-        self.window = Window(history, window_size)
+    store: ConfigStore
+    instructions: Instructions
+    bus: Bus
+    state: SessionState
+    broker: Broker
+    facts: Facts
+    turn: TurnRecord
+    # A subagent's loop is a copy of its parent's with the fields below replaced.
+    agent: Agent
+    history: History
+    provider: Provider
+    window_size: InitVar[int | None]
+
+    def __post_init__(self, window_size: int | None) -> None:
+        self.window = Window(self.history, window_size)
         self._prepare()
+
+    @property
+    def effort(self) -> Effort | None:
+        """The user's choice outranks the top-level role's effort, but not a subagent's."""
+        chosen, own = self.state.chosen_effort, self.agent.role.effort
+        preferred = own or chosen if self.agent.is_subagent else chosen or own
+        return preferred or self.store.config.effort
 
     async def run(
         self, steer: Callable[[], Awaitable[None]] | None = None, max_steps: int | None = None
     ) -> AssistantMessage:
         """Returns the answer. Raises KodaError if there can be none."""
-        repeats, checks = Repeats(), Checks(self.state, self.broker, self.agent)
+        repeats, checks = Repeats(), Checks(self.store, self.turn, self.broker, self.agent)
         for _ in range(max_steps) if max_steps else count():
             reply = await self._whole_reply()
             if reply.calls:
@@ -74,24 +91,31 @@ class Loop:
         if not await self.broker.hooks.may_compact(self.agent, focus, manual=manual):
             return False
         self._prepare()
-        self.state.emit(events.Progressed(self.agent.id, "Compacting the conversation"))
+        self.bus.emit(events.Progressed(self.agent.id, "Compacting the conversation"))
         quiet = StreamEmitter(self._only_progress, self.agent.id)
         done = await compaction.compact(self.history, self.provider, quiet, self.window, focus)
         if done:
-            self.state.emit(done)
-            self.state.instructions.forget_folder_instructions()
+            self.bus.emit(done)
+            self.instructions.forget_folder_instructions()
             await self.broker.hooks.start_session(self.agent, "compact")
         self._prepare()  # a summary takes time, in which the mode may have changed
         return done is not None
 
     def _only_progress(self, event: events.Event) -> None:
         if isinstance(event, events.Progressed | events.ReplyRetried):
-            self.state.emit(event)
+            self.bus.emit(event)
 
     def _prepare(self) -> None:
         """Settle what the next request holds besides the conversation."""
-        self._offered = self.state.offer(self.agent)
-        self._system = self.state.system_prompt(self.agent, self._offered)
+        self._offered = self.broker.offer(self.agent)
+        self._system = system_prompt(
+            self.store.workspace,
+            self.agent,
+            self.state.mode,
+            self._offered,
+            self.instructions,
+            self.facts,
+        )
         self.window.weigh(self._system, self._offered.specs)
 
     async def _whole_reply(self) -> AssistantMessage:
@@ -118,15 +142,16 @@ class Loop:
 
     async def _ask_model(self) -> AssistantMessage:
         self.state.budget.check(self.agent.id)
-        await self.state.facts.gather()
-        if not self.agent.is_subagent and (grants := self.state.facts.new_grants()):
+        await self.facts.gather()
+        if not self.agent.is_subagent and (grants := self.facts.new_grants()):
             self.state.tell(self.agent, grants)
-        self.state.deliver_context(self.agent)
+        for message in self.state.take_messages(self.agent):
+            self.bus.emit(message)
         await self.learn_window()
         self._prepare()
         folder = self.state.saved_results
         if hidden := await compaction.hide_old_results(self.history, self.window, folder):
-            self.state.emit(hidden)
+            self.bus.emit(hidden)
             self._prepare()  # saving takes time, in which the mode may have changed
         if self.window.is_nearly_full:
             await self.compact()
@@ -151,12 +176,11 @@ class Loop:
             )
 
     async def _stream(self) -> AssistantMessage:
-        emitter = StreamEmitter(self.state.emit, self.agent.id)
-        longest = self.state.store.config.max_output_tokens
-        schema = None if self.agent.is_subagent else self.state.store.options.output_schema
+        emitter = StreamEmitter(self.bus.emit, self.agent.id)
+        longest = self.store.config.max_output_tokens
+        schema = None if self.agent.is_subagent else self.store.options.output_schema
         messages, tools = self.history.messages, self._offered.specs
-        effort = self.state.effort(self.agent)
-        request = Request(self._system, messages, tools, longest, effort, schema)
+        request = Request(self._system, messages, tools, longest, self.effort, schema)
         markup = MarkupFilter(emitter, self._offered)
         try:
             reply = await self.provider.complete(request, markup)
@@ -164,7 +188,7 @@ class Loop:
             emitter.keep_partial()
             raise
         for notice in reply.notices:
-            self.state.emit(events.Noticed(notice, "warning", self.agent.id))
+            self.bus.emit(events.Noticed(notice, "warning", self.agent.id))
         message = markup.finish(reply.message)
         emitter.finish(message, reply.usage)
         return replace(message, calls=tuple(repair(call, self._offered) for call in message.calls))

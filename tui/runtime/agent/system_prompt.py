@@ -2,7 +2,11 @@
 
 import sys
 
+from tui.runtime.agent.turn_facts import Facts
+from tui.runtime.permissions.offer import Offer
 from tui.runtime.protocol.agents import Agent, Mode
+from tui.runtime.protocol.instructions import Instructions
+from tui.runtime.util.secrets import redact
 from tui.runtime.workspace.workspace import Workspace
 
 _WORKING = (
@@ -22,7 +26,12 @@ _INVESTIGATING = (
 
 
 def system_prompt(
-    workspace: Workspace, agent: Agent, mode: Mode, project_prompt: str, facts: str
+    workspace: Workspace,
+    agent: Agent,
+    mode: Mode,
+    offered: Offer,
+    instructions: Instructions,
+    facts: Facts,
 ) -> str:
     """What differs from one conversation to the next comes last, so the rest stays cached."""
     system = "macOS" if sys.platform == "darwin" else "Linux"
@@ -31,7 +40,7 @@ def system_prompt(
         f"You are koda, a coding agent on {system}. Paths are relative to {workspace.root}.",
         duty,
         agent.role.prompt,
-        project_prompt,
-        facts,
+        instructions.project_prompt(offered.tools),
+        facts.text(with_commands="run_command" in offered.names),
     )
-    return "\n\n".join(filter(None, parts))
+    return redact("\n\n".join(filter(None, parts)))

@@ -9,7 +9,7 @@ from anyio import to_thread
 
 from tui.runtime.config.saved import Rule
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.permissions.state import SessionState
+from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.effects import InstallReachesHost, StartsServer
 from tui.runtime.protocol.events import Emit, Noticed, ToolsChanged
 from tui.runtime.protocol.questions import NO, YES, Answer, Ask, Choice, Question, confirm
@@ -45,8 +45,8 @@ class Approval:
 
 
 class Approver:
-    def __init__(self, state: SessionState) -> None:
-        self._state = state
+    def __init__(self, store: ConfigStore, bus: Bus) -> None:
+        self._store, self._bus = store, bus
         self._one_at_a_time = anyio.Lock()
         self._asking: anyio.CancelScope | None = None
 
@@ -66,7 +66,7 @@ class Approver:
                 with anyio.CancelScope() as self._asking:
                     # An "always" for the call before this one may have answered this one too.
                     approval = await judge()
-                    if not approval or (approval.by_yes and self._state.store.options.yes):
+                    if not approval or (approval.by_yes and self._store.options.yes):
                         return False
                     options = approval.options or _usual_options(approval, by_user)
                     answer = await ask(_question(approval, options))
@@ -81,7 +81,7 @@ class Approver:
                     return True
 
     async def _remember(self, option: Option, what: str) -> None:
-        store = self._state.store
+        store = self._store
 
         def save() -> None:
             store.answers.save(rule for rule in option.rules if rule.kind != "host")
@@ -91,16 +91,16 @@ class Approver:
             try:
                 await to_thread.run_sync(save)
             except ConfigError as error:
-                self._state.emit(Noticed(f"The answer is not saved. {error}", "warning"))
+                self._bus.emit(Noticed(f"The answer is not saved. {error}", "warning"))
             else:
                 saved = f"Saved for this project: {redact(what)}. /permissions can revoke it."
-                self._state.emit(Noticed(saved))
-                self._state.emit(ToolsChanged())
+                self._bus.emit(Noticed(saved))
+                self._bus.emit(ToolsChanged())
                 return
         store.answers.session |= {*option.rules}
 
     def _refusal(self, approval: Approval, answer: Answer | None, by_user: bool) -> Refusal:
-        if not answer and not self._state.bus.attended:
+        if not answer and not self._bus.attended:
             wanted = f"{approval.title} {approval.note}".strip()
             hint = " --yes would allow it." if approval.by_yes else ""
             return Refusal(f"Nobody is here to approve: {wanted}{hint}", approval.grants)

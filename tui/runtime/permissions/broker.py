@@ -6,7 +6,7 @@ and its effect is either allowed or approved. What may change files runs under a
 
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -16,20 +16,25 @@ from pathlib import Path
 import anyio
 from anyio import to_thread
 
+from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions import output
 from tui.runtime.permissions.approvals import Approval, Approver
 from tui.runtime.permissions.arguments import arguments_of
 from tui.runtime.permissions.hooks import Hooks, PreparedCall
-from tui.runtime.permissions.offer import Offer
+from tui.runtime.permissions.offer import Offer, offer
 from tui.runtime.permissions.rules import ApprovalRules
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
-from tui.runtime.protocol.agents import Agent
+from tui.runtime.protocol.agents import Agent, Mode, Role
+from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.effects import CallsServer, Effect, ReadsPath, RunsCommand, written_files
+from tui.runtime.protocol.instructions import Instructions
 from tui.runtime.protocol.messages import Json, ToolCall
 from tui.runtime.protocol.questions import Answer, Question
 from tui.runtime.protocol.results import ToolResult
-from tui.runtime.protocol.tool import Action, CallContext, Refusal, Tool, ToolError
+from tui.runtime.protocol.tool import Action, CallContext, Refusal, Tool, ToolError, ToolSource
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.undo.undo import Undo
 from tui.runtime.util.errors import explain
 from tui.runtime.util.secrets import redact
 from tui.runtime.util.text import clip, one_line
@@ -59,12 +64,34 @@ class _Call:
 
 
 class Broker:
-    def __init__(self, state: SessionState, delegate: Delegate) -> None:
-        self._state = state
-        self._delegate = delegate
-        self.rules = ApprovalRules(state)
-        self.approver = Approver(state)
-        self.hooks = Hooks(state)
+    def __init__(
+        self,
+        store: ConfigStore,
+        sandbox: Sandbox,
+        toolbox: ToolSource,
+        instructions: Instructions,
+        bus: Bus,
+        undo: Undo,
+        state: SessionState,
+        delegate: Delegate,
+    ) -> None:
+        self._store, self._sandbox, self._toolbox = store, sandbox, toolbox
+        self._instructions, self._bus, self._undo = instructions, bus, undo
+        self._state, self._delegate = state, delegate
+        self._tools: Sequence[Tool] = ()
+        self._offers: dict[tuple[Role, bool, Mode, str], Offer] = {}
+        self.rules = ApprovalRules(store, sandbox, state)
+        self.approver = Approver(store, bus)
+        self.hooks = Hooks(store, sandbox, bus, undo, state)
+
+    def offer(self, agent: Agent, mode: Mode | None = None) -> Offer:
+        """Cached until the tools change, since each call is checked against it several times."""
+        if (tools := self._toolbox.tools()) is not self._tools:
+            self._tools, self._offers = tools, {}
+        mode, model = mode or self._state.mode, self._state.model
+        if (key := (agent.role, agent.is_subagent, mode, model)) not in self._offers:
+            self._offers[key] = offer(tools, agent, mode, model)
+        return self._offers[key]
 
     async def run(
         self,
@@ -89,7 +116,7 @@ class Broker:
         except anyio.get_cancelled_exc_class():
             said = "Interrupted" if call.started else "Not run: interrupted"
             text = f"{call.live.tail[-budget:]}\n{said} by the user.".strip()
-            self._state.emit(call.finished(ToolResult(text, is_error=True, outcome="interrupted")))
+            self._bus.emit(call.finished(ToolResult(text, is_error=True, outcome="interrupted")))
             raise
         except Refusal as refusal:
             reason = redact(str(refusal))
@@ -99,36 +126,34 @@ class Broker:
             ending = call.finished(ToolResult(text, is_error=True))
         finally:
             call.live.close()
-        self._state.emit(ending)
+        self._bus.emit(ending)
         return ending
 
     def _open(
         self, agent: Agent, asked: ToolCall, budget: int, offered: Offer | None, own: Tool | None
     ) -> _Call:
-        state, summary = self._state, ""
-        known = own or next((t for t in state.toolbox.tools() if t.name == asked.name), None)
+        emit, summary = self._bus.emit, ""
+        known = own or next((t for t in self._toolbox.tools() if t.name == asked.name), None)
         source = known.source if known else "built-in"
         arguments: Json | ToolError
         try:
             arguments = shown = arguments_of(asked)
             if source == "built-in" and isinstance(path := shown.get("path"), str):
-                shown = shown | {"path": state.workspace.shorten(path)}
+                shown = shown | {"path": self._store.workspace.shorten(path)}
             summary = redact(known.summary(shown))[:MAX_SUMMARY_CHARS] if known else ""
         except ToolError as error:
             arguments = error
-        state.emit(events.CallOpened(agent.id, asked.id, asked.name, source, summary, not offered))
-        live = output.LiveOutput(
-            lambda text: state.emit(events.OutputStreamed(agent.id, asked.id, text))
-        )
+        emit(events.CallOpened(agent.id, asked.id, asked.name, source, summary, not offered))
+        live = output.LiveOutput(lambda text: emit(events.OutputStreamed(agent.id, asked.id, text)))
         return _Call(agent, asked.id, asked.name, arguments, budget, offered, live)
 
     async def _perform(self, call: _Call, tool: Tool, *, hooked: bool) -> ToolResult:
         if isinstance(call.arguments, ToolError):
             raise call.arguments
-        if not (root := self._state.workspace.root).is_dir():
+        if not (root := self._store.workspace.root).is_dir():
             raise ToolError(f"The workspace {root} is gone. Restore it, or start koda elsewhere.")
-        if self._state.store.answers.is_stale:
-            await to_thread.run_sync(self._state.store.load_answers)
+        if self._store.answers.is_stale:
+            await to_thread.run_sync(self._store.load_answers)
         action = await self._prepare(call, tool, call.arguments, hooked)
         concern = ""
         if call.prepared:
@@ -142,7 +167,7 @@ class Broker:
         async with self._checkpointed(call, action.effect, approved):
             if action.effect:  # a checkpoint takes time, in which the mode may have changed
                 self._require_allowed(call, action.effect)
-            self._state.emit(events.CallStarted(call.agent.id, call.id))
+            self._bus.emit(events.CallStarted(call.agent.id, call.id))
             call.started = time.monotonic()
             try:
                 result = await action.run()
@@ -161,34 +186,34 @@ class Broker:
         return action
 
     def _context(self, call: _Call) -> CallContext:
-        shell = self._state.store.config.shell.policy
+        shell = self._store.config.shell.policy
         granted = (*shell.paths, *shell.write_paths)
         return CallContext(
             call.agent,
             call.id,
-            self._state.workspace,
+            self._store.workspace,
             call.budget,
             call.live.write,
             partial(self._permit, call),
             partial(self._ask, call),
-            self._state.emit,
+            self._bus.emit,
             partial(self._delegate, call.id),
-            self._state.undo.watching,
+            self._undo.watching,
             self.rules.deny.unreadable,
             call.read_only,
             past=self._state.past,
             tell=partial(self._state.tell, call.agent),
-            locate=partial(self._state.sandbox.tmp.locate, granted=granted),
+            locate=partial(self._sandbox.tmp.locate, granted=granted),
         )
 
     def _offered(self, call: _Call) -> Tool:
         """Returns the tool in the form that the model was offered, if it is still offered."""
-        offer = self._state.offer(call.agent)
-        if offer.find(call.name) and (tool := (call.offered or offer).find(call.name)):
+        current = self.offer(call.agent)
+        if current.find(call.name) and (tool := (call.offered or current).find(call.name)):
             return tool
         name = one_line(call.name, 80) or "A call with no name"
-        if not any(tool.name == call.name for tool in offer.withheld):
-            nearest = get_close_matches(name.lower(), offer.names, n=1, cutoff=0.5)
+        if not any(tool.name == call.name for tool in current.withheld):
+            nearest = get_close_matches(name.lower(), current.names, n=1, cutoff=0.5)
             hint = f" The nearest is {nearest[0]}." if nearest else ""
             raise Refusal(f"{name} is not one of the offered tools.{hint}")
         if call.agent.is_subagent:
@@ -231,12 +256,12 @@ class Broker:
         return approval if self._state.mode == mode else await self._judge(call, effect)
 
     async def _ask(self, call: _Call, question: Question) -> Answer | None:
-        return await self._state.bus.ask(replace(question, agent=call.agent.id, call_id=call.id))
+        return await self._bus.ask(replace(question, agent=call.agent.id, call_id=call.id))
 
     def _checkpointed(
         self, call: _Call, effect: Effect | None, approved: bool
     ) -> AbstractAsyncContextManager[None]:
-        undo, root = self._state.undo, self._state.workspace.root
+        undo, root = self._undo, self._store.workspace.root
         if files := written_files(effect):
             paths = [file.path for file in files if not self.rules.files.is_scratch(file.path)]
             return undo.checkpointed(call.id, paths) if paths else nullcontext()
@@ -263,7 +288,7 @@ class Broker:
         """Asks about the paths that the command may need, and keeps the others read-only."""
         asked = tuple(path for path in uncovered if self.rules.needs_approval(command, path))
         if self._state.mode == "auto":
-            root = self._state.workspace.root
+            root = self._store.workspace.root
             call.read_only += (root / path for path in uncovered if path not in asked)
         effect = replace(command, uncovered=asked)
         if waits := bool(await self._judge(call, effect)):
@@ -271,12 +296,11 @@ class Broker:
         return waits
 
     async def _follow_up(self, agent: Agent, effect: Effect | None) -> None:
-        state = self._state
         if written := [file.path for file in written_files(effect)]:
-            await state.sandbox.accept_changes(written)
+            await self._sandbox.accept_changes(written)
         for path in [effect.path] if isinstance(effect, ReadsPath) else written:
-            if instructions := await state.instructions.folder_instructions(agent, path):
-                state.tell(agent, instructions)
+            if instructions := await self._instructions.folder_instructions(agent, path):
+                self._state.tell(agent, instructions)
 
 
 def _plain_approval(call: PreparedCall) -> Approval:

@@ -11,12 +11,13 @@ from anyio import to_thread
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from tui.runtime.config.models import Hook
+from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.deny import DenyRules, project_dir
 from tui.runtime.permissions.hook_protocol import Reply, read_reply
-from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.launch import Launch, Tier
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.naming import some
 
@@ -25,12 +26,14 @@ DEFAULT_TIMEOUT_S = 600.0
 _SHORTER_TIMEOUTS_S = {"UserPromptSubmit": 30.0, "SessionEnd": 1.5}
 
 
-async def run_hook(hook: Hook, payload: Json, state: SessionState, *, may_write: bool) -> Reply:
+async def run_hook(
+    hook: Hook, payload: Json, store: ConfigStore, sandbox: Sandbox, *, may_write: bool
+) -> Reply:
     seconds = hook.timeout_s or _SHORTER_TIMEOUTS_S.get(hook.event, DEFAULT_TIMEOUT_S)
     stdout, stderr, status = bytearray(), bytearray(), None
     try:
-        launch = await to_thread.run_sync(_launch, hook, payload, state, may_write)
-        async with state.sandbox.spawn(launch) as process:
+        launch = await to_thread.run_sync(_launch, hook, payload, store, sandbox, may_write)
+        async with sandbox.spawn(launch) as process:
             assert process.stdin and process.stderr
             async with anyio.create_task_group() as pipes:
                 pipes.start_soon(_send, process.stdin, json.dumps(payload).encode() + b"\n")
@@ -55,10 +58,12 @@ async def run_hook(hook: Hook, payload: Json, state: SessionState, *, may_write:
     return replace(reply, message=f"{reply.message} {note}".strip())
 
 
-def _launch(hook: Hook, payload: Json, state: SessionState, may_write: bool) -> Launch:
-    if policy := _policy(hook, state, may_write):
+def _launch(
+    hook: Hook, payload: Json, store: ConfigStore, sandbox: Sandbox, may_write: bool
+) -> Launch:
+    if policy := _policy(hook, store, sandbox, may_write):
         policy = replace(policy, paths=(*policy.paths, Path(payload["transcript_path"])))
-    folder = str(project_dir(state.store))
+    folder = str(project_dir(store))
     return Launch(
         [shutil.which("bash") or "/bin/sh", "-c", "--", hook.command],
         f"hook:{hook.event}",
@@ -66,14 +71,14 @@ def _launch(hook: Hook, payload: Json, state: SessionState, may_write: bool) -> 
         "writable" if may_write or policy is None else "throwaway",
         env={"CLAUDE_PROJECT_DIR": folder, "KODA_PROJECT_DIR": folder},
         pipes=True,
-        writes_repository=state.store.repository_open,
+        writes_repository=store.repository_open,
     )
 
 
-def _policy(hook: Hook, state: SessionState, may_write: bool) -> Policy | None:
+def _policy(hook: Hook, store: ConfigStore, sandbox: Sandbox, may_write: bool) -> Policy | None:
     """A hook that must change nothing is confined even if its entry has `sandbox = false`."""
-    has_sandbox = state.sandbox.tier is not Tier.NONE
-    if state.store.options.no_sandbox:
+    has_sandbox = sandbox.tier is not Tier.NONE
+    if store.options.no_sandbox:
         return None
     if not hook.sandbox and (may_write or not has_sandbox or hook.event == "Notification"):
         return None
@@ -81,7 +86,7 @@ def _policy(hook: Hook, state: SessionState, may_write: bool) -> Policy | None:
     if not may_write and hook.event != "Notification":
         readable = (path for path in (*policy.paths, *policy.write_paths) if not path.is_socket())
         policy = replace(policy, paths=tuple(readable), write_paths=())
-    return DenyRules(state.store).restrict(policy)
+    return DenyRules(store).restrict(policy)
 
 
 async def _send(stream: ByteSendStream, data: bytes) -> None:

@@ -16,6 +16,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from tui.runtime.config.models import Hook, HookEvent
+from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions import hook_protocol as protocol
 from tui.runtime.permissions.deny import fits_rule
 from tui.runtime.permissions.hook_protocol import Reply, ToolUse
@@ -23,11 +24,14 @@ from tui.runtime.permissions.hook_transcript import Transcript
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent
+from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.effects import Effect, written_files
 from tui.runtime.protocol.messages import AssistantMessage, Json
 from tui.runtime.protocol.questions import NO, YES, Question, confirm
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import Refusal
+from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.undo.undo import Undo
 from tui.runtime.util import diffs
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.naming import quoted, some
@@ -76,13 +80,16 @@ class _Run:
 
 
 class Hooks:
-    def __init__(self, state: SessionState) -> None:
-        self._state = state
+    def __init__(
+        self, store: ConfigStore, sandbox: Sandbox, bus: Bus, undo: Undo, state: SessionState
+    ) -> None:
+        self._store, self._sandbox, self._bus = store, sandbox, bus
+        self._undo, self._state = undo, state
         self._source: str | None = "startup"  # of the SessionStart event, until that has run
         self._idle: anyio.CancelScope | None = None
         self._one_checkpoint = anyio.Lock()  # parallel calls must not record one change twice
-        self._transcript, self._one_update = Transcript(state.workspace), anyio.Lock()
-        state.bus.subscribe(self._transcript.apply)
+        self._transcript, self._one_update = Transcript(store.workspace), anyio.Lock()
+        bus.subscribe(self._transcript.apply)
 
     # Around a call
 
@@ -126,7 +133,7 @@ class Hooks:
 
     def _diff_since(self, before: dict[Path, bytes]) -> str:
         """Empty if it is too long to be worth the model's context."""
-        show, now = self._state.workspace.show, _contents(list(before))
+        show, now = self._store.workspace.show, _contents(list(before))
         diff = "".join(diffs.unified(show(path), before[path], now.get(path)) for path in before)
         return diff if len(diff) <= MAX_DIFF_CHARS else ""
 
@@ -145,7 +152,7 @@ class Hooks:
             if run.reply.failure:
                 note = redact(f"{run.name} {run.reply.failure}")
                 question = Question("Send the prompt unchecked?", (YES, NO), note=note)
-                if not await confirm(self._state.bus.ask, question):
+                if not await confirm(self._bus.ask, question):
                     raise Refusal(f"The prompt was not sent. {note}")
         self._tell(agent, runs, plain_output=True)
 
@@ -212,22 +219,20 @@ class Hooks:
             if isinstance(event, events.PromptSubmitted):
                 if self._idle:
                     self._idle.cancel()
-            elif not self._state.bus.attended or not self._state.store.config.hook:
+            elif not self._bus.attended or not self._store.config.hook:
                 return
             elif isinstance(event, events.QuestionAsked):
                 tasks.start_soon(notify, "permission_prompt", f"koda asks: {event.question.title}")
             elif isinstance(event, events.TurnFinished) and event.outcome != "interrupted":
                 tasks.start_soon(notify, "idle_prompt", "koda is waiting for your input", IDLE_S)
 
-        self._state.bus.subscribe(follow)
+        self._bus.subscribe(follow)
 
     # Running them
 
     def _hooks(self, event: HookEvent) -> list[Hook]:
         """Equal entries, as in the user's file and the project's, run once."""
-        return [
-            hook for hook in dict.fromkeys(self._state.store.config.hook) if hook.event == event
-        ]
+        return [hook for hook in dict.fromkeys(self._store.config.hook) if hook.event == event]
 
     async def _at(
         self, event: HookEvent, agent: Agent, names: tuple[str, ...] = (), **fields: object
@@ -240,7 +245,7 @@ class Hooks:
     ) -> tuple[list[_Run], str]:
         if not (hooks := self._hooks(event)):
             return [], ""
-        store = self._state.store
+        store = self._store
 
         def plan() -> list[list[tuple[Hook, ToolUse | None, Json]]]:
             wanted = [
@@ -287,7 +292,9 @@ class Hooks:
         runs: dict[tuple[int, int], _Run] = {}
 
         async def run(place: tuple[int, int], hook: Hook, use: ToolUse | None, more: Json) -> None:
-            reply = await run_hook(hook, common | more, state, may_write=may_write)
+            reply = await run_hook(
+                hook, common | more, self._store, self._sandbox, may_write=may_write
+            )
             runs[place] = _Run(hook, reply, use)
 
         changes: list[str] = []
@@ -314,9 +321,9 @@ class Hooks:
             if isinstance(event, events.FilesChanged) and event.call_id == call_id:
                 changes.extend(quoted(change.path) for change in event.changes)
 
-        stop_listening = self._state.bus.subscribe(listen)
+        stop_listening = self._bus.subscribe(listen)
         try:
-            async with self._one_checkpoint, self._state.undo.checkpointed(call_id):
+            async with self._one_checkpoint, self._undo.checkpointed(call_id):
                 yield
         finally:
             stop_listening()
@@ -324,12 +331,12 @@ class Hooks:
     def _common_input(self, event: HookEvent, agent: Agent) -> Json:
         """Also brings the transcript up to date, so it blocks."""
         state = self._state
-        transcript = state.sandbox.tmp.base / "transcript.jsonl"  # out of the commands' reach
+        transcript = self._sandbox.tmp.base / "transcript.jsonl"  # out of the commands' reach
         self._transcript.update(transcript)
         common = {
             "session_id": state.saved_results.name,
             "transcript_path": str(transcript),
-            "cwd": str(state.workspace.root),
+            "cwd": str(self._store.workspace.root),
             "hook_event_name": event,
             "permission_mode": _MODES[state.mode],
         }
@@ -362,7 +369,7 @@ class Hooks:
     def _notice(
         self, text: str, agent: Agent, level: Literal["info", "warning"] = "warning"
     ) -> None:
-        self._state.emit(events.Noticed(redact(text), level, agent.id))
+        self._bus.emit(events.Noticed(redact(text), level, agent.id))
 
 
 def _contents(paths: list[Path]) -> dict[Path, bytes]:

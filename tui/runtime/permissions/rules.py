@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tui.runtime.config.saved import Rule
+from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.approvals import Approval, Option
 from tui.runtime.permissions.deny import DenyRules
 from tui.runtime.permissions.patterns import names_host, names_whole_tool
@@ -30,6 +31,7 @@ from tui.runtime.protocol.policy import Policy, split_host
 from tui.runtime.protocol.questions import NO, YES, Choice
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import network_log
 from tui.runtime.util.naming import quoted, some
 from tui.runtime.workspace.workspace import shorten_home
@@ -44,13 +46,13 @@ _GIT_KEY_USES = {
 
 
 class ApprovalRules:
-    def __init__(self, state: SessionState) -> None:
+    def __init__(self, store: ConfigStore, sandbox: Sandbox, state: SessionState) -> None:
         self._state = state
-        self._store = state.store
-        self._answers = state.store.answers
-        self._workspace = state.workspace
-        self._deny = DenyRules(state.store)
-        self.files = FileRules(state)
+        self._store = store
+        self._answers = store.answers
+        self._workspace = store.workspace
+        self._deny = DenyRules(store)
+        self.files = FileRules(store, sandbox, state)
 
     @property
     def deny(self) -> DenyRules:

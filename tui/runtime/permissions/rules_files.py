@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tui.runtime.config.saved import REPOSITORY, Rule
+from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.approvals import Approval
 from tui.runtime.permissions.deny import guarding_files
 from tui.runtime.permissions.patterns import globs_of, names_whole_tool
@@ -13,6 +14,7 @@ from tui.runtime.protocol.effects import (
     WritesFile,
 )
 from tui.runtime.protocol.tool import Refusal
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import dirs
 from tui.runtime.util.naming import quoted
 from tui.runtime.workspace.secret_files import is_secret
@@ -23,16 +25,16 @@ _THE_REST = "changes to the rest of the repository"
 
 
 class FileRules:
-    def __init__(self, state: SessionState) -> None:
+    def __init__(self, store: ConfigStore, sandbox: Sandbox, state: SessionState) -> None:
         self._state = state
-        self._store = state.store
-        self._answers = state.store.answers
-        self._workspace = state.workspace
+        self._store, self._sandbox = store, sandbox
+        self._answers = store.answers
+        self._workspace = store.workspace
         self._own_dirs = tuple(f"{folder.resolve()}/" for folder in dirs.own_dirs())
 
     def is_scratch(self, path: Path) -> bool:
         """Whether it lies in the temporary folder that file tools share with commands."""
-        return self._state.sandbox.tmp.holds(path)
+        return self._sandbox.tmp.holds(path)
 
     def _is_kodas_own(self, path: Path) -> bool:
         """A task's copy lies in koda's data folder, but its files are the project's."""

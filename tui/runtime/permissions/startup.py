@@ -1,24 +1,24 @@
 """The questions that come before any call: the folder, the project's trust, and auto mode."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from anyio import to_thread
 
-from tui.runtime.config.models import BUILT_IN_TOOLS
+from tui.runtime.config.models import BUILT_IN_TOOLS, Config
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.patterns import names_tool
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.events import Noticed
 from tui.runtime.protocol.questions import Choice, Question, confirm
-from tui.runtime.protocol.tool import Service
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import ConfigError, explain
 from tui.runtime.workspace.workspace import Workspace, shorten_home
 
+InstallSteps = Callable[[Config], str]
 UNTRUSTED = (
     "This project's koda.toml or .koda/ is not trusted as it stands. Review it with `koda trust`, "
     "or pass --trust or --no-project-config."
@@ -48,9 +48,9 @@ async def check_folder(workspace: Workspace, bus: Bus) -> None:
         )
 
 
-async def check_trust(store: ConfigStore, service: Service, bus: Bus) -> None:
+async def check_trust(store: ConfigStore, install_steps: InstallSteps, bus: Bus) -> None:
     if store.awaits_trust:
-        await _ask_for_trust(store, service, bus)
+        await _ask_for_trust(store, install_steps, bus)
     for problem in filter(None, (store.answers.problem, *_idle_rules(store))):
         bus.emit(Noticed(problem, "warning"))
 
@@ -67,7 +67,7 @@ def _idle_rules(store: ConfigStore) -> Iterator[str]:
             )
 
 
-async def _ask_for_trust(store: ConfigStore, service: Service, bus: Bus) -> None:
+async def _ask_for_trust(store: ConfigStore, install_steps: InstallSteps, bus: Bus) -> None:
     shown = store.project
     if not bus.attended:
         if store.settings_await_trust:
@@ -79,7 +79,7 @@ async def _ask_for_trust(store: ConfigStore, service: Service, bus: Bus) -> None
     question = Question(
         "Trust this project's settings?",
         (Choice("y", "Yes, until they change"), Choice("n", "No, go on without them")),
-        await to_thread.run_sync(shown.preview, service.install_steps),
+        await to_thread.run_sync(shown.preview, install_steps),
         "toml",
         "A yes approves every command, hook, server, rule, grant and endpoint shown here.",
     )

@@ -11,9 +11,10 @@ from tui.runtime.protocol.questions import Answer, Question
 
 
 class Bus:
-    def __init__(self, *, attended: bool) -> None:
+    def __init__(self, recorder: Emit | None, *, attended: bool) -> None:
+        """The recorder gets each event first, so nothing is shown before it is saved."""
         self.attended = attended
-        self._listeners: list[Emit] = []
+        self._listeners: list[Emit] = [recorder] if recorder else []
         self._undelivered: deque[Event] = deque()
         self._ids = count(1)
         self._one_question = anyio.Lock()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
-from tui.runtime.protocol.agents import Agent, Role
+from tui.runtime.protocol.agents import MAIN, Agent, Role
 from tui.runtime.protocol.commands import Prompt
 from tui.runtime.protocol.events import CallEnded
 from tui.runtime.protocol.messages import ToolCall
@@ -62,3 +62,7 @@ class Instructions(Protocol):
 
     async def expand(self, prompt: Prompt, run: RunCall) -> Prompt:
         """Fills in a leading `/NAME`, and attaches the resources that the prompt mentions."""
+
+
+def find_role(instructions: Instructions, name: str) -> Role | None:
+    return {MAIN: Role(), **instructions.roles}.get(name.strip().lower())

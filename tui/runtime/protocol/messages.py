@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tui.runtime.util.images import Image as Image
+
 Json = dict[str, Any]
 
 
@@ -12,12 +14,6 @@ class ToolCall:
     name: str
     arguments: str  # as the model wrote them, so perhaps not JSON
     truncated: bool = False
-
-
-@dataclass(frozen=True)
-class Image:
-    media_type: str
-    base64: str
 
 
 @dataclass(frozen=True)

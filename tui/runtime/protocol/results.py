@@ -49,6 +49,13 @@ class ToolResult:
     held_back: bool = False  # the sandbox discarded a write, hid a file or denied something
 
 
+def as_told(result: ToolResult) -> str:
+    """A result in the words that the model gets."""
+    remedies = (f"The line for koda.toml: {grant}" for grant in result.grants)
+    notes = (f"[{note}]" for note in (*result.notes, *remedies))
+    return "\n".join(filter(None, (result.text.rstrip("\n"), *notes))) or "(no output)"
+
+
 @dataclass(frozen=True)
 class FileChange:
     """`before` and `after` name a stored state of the file; None is no file."""

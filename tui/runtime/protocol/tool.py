@@ -7,7 +7,6 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Protocol
 
-from tui.runtime.config.models import Config
 from tui.runtime.protocol.agents import Agent
 from tui.runtime.protocol.effects import Effect
 from tui.runtime.protocol.events import Emit, Source, Stored
@@ -100,25 +99,3 @@ class ToolSource(Protocol):
 
     def tools(self) -> Sequence[Tool]:
         """Every tool that anyone could be offered, in order. The same object until they change."""
-
-
-class Service(Protocol):
-    """The life cycle of what lies behind the tools: jobs, servers and files on disk."""
-
-    def install_steps(self, config: Config) -> str:
-        """For the trust prompt: what these settings would have koda install, and from where."""
-
-    def use_role(self, name: str) -> None:
-        """The top-level agent's role, whose servers are the ones to run."""
-
-    async def ready(self) -> None:
-        """Before a turn: wait, within bounds, for tools that are still starting."""
-
-    async def reload(self) -> None:
-        """Follow the configuration as it is now."""
-
-    async def run(self) -> None:
-        """Host what outlives a call, until cancelled."""
-
-    async def reset(self) -> None:
-        """The conversation has been replaced: drop what belonged to it."""

@@ -10,7 +10,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from tui.runtime.sandbox.channel import Channel, Pipes
-from tui.runtime.sandbox.git.relay import relaying
+from tui.runtime.sandbox.git_relay import relaying
 from tui.runtime.sandbox.helper.wire import Layers
 from tui.runtime.sandbox.launch import Launch, Report, Tier
 from tui.runtime.sandbox.launcher import Launcher

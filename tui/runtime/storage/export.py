@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 
-from tui.runtime.agent.history import as_told
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
+from tui.runtime.protocol.results import as_told
 from tui.runtime.util.atomic import write_atomically
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.secrets import redact

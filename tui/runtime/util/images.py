@@ -6,10 +6,10 @@ image is decoded in full before it joins a conversation.
 
 import re
 from base64 import b64encode
+from dataclasses import dataclass
 from io import BytesIO
 from typing import TYPE_CHECKING
 
-from tui.runtime.protocol.messages import Image
 from tui.runtime.util.errors import KodaError
 
 if TYPE_CHECKING:
@@ -30,6 +30,12 @@ _SIGNATURES = {
     "bmp": rb"BM....\0\0\0\0",
     "tiff": rb"II\*\0|MM\0\*",
 }
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    base64: str
 
 
 class ImageError(KodaError):

@@ -30,12 +30,12 @@ from tui.widgets.composer import Composer
 from tui.widgets.composer.draft import PromptDraft
 from tui.widgets.composer.menu import Menu, Suggestion
 from tui.widgets.keys import NO_KEY, Keys
+from tui.widgets.strip import Rows, share
 from tui.widgets.strips.activity import Activity, Queue, Todos
 from tui.widgets.strips.find import FindLine
 from tui.widgets.strips.hints import Hints
 from tui.widgets.strips.next_action import Offers
 from tui.widgets.strips.status import StatusBar, Surroundings
-from tui.widgets.strips.strip import Rows, share
 from tui.widgets.strips.tabs import TabRow, TabState
 from tui.widgets.subagents import SubagentPanes
 from tui.widgets.transcript import Transcript, warm_up

@@ -184,7 +184,7 @@ async def _theme(chat: Chat, name: str) -> None:
         if chosen:
             chat.app.theme = theme_name(chosen)
             try:
-                await asyncio.to_thread(chat.koda.store.set_values, "user", theme=chosen)
+                await chat.koda.save_settings(theme=chosen)
             except (KodaError, OSError) as error:
                 chat.notice(explain(error), "error")
 

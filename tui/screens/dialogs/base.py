@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from tui.runtime.protocol.events import Event
 from tui.terminal.textual_internals import LeanScreen
-from tui.widgets.strips.strip import Rows
+from tui.widgets.strip import Rows
 from tui.widgets.transcript.pane import BlockPane
 
 T = TypeVar("T")

@@ -19,7 +19,7 @@ from tui.terminal.early_input import SHORT_SCREEN
 from tui.widgets.approval.form import Form
 from tui.widgets.keys import Keys, character_of
 from tui.widgets.listing import Listing
-from tui.widgets.strips.strip import MUTED, Rows, clicked_row
+from tui.widgets.strip import MUTED, Rows, clicked_row
 
 T = TypeVar("T")
 

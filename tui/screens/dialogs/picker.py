@@ -13,8 +13,8 @@ from textual.widgets import Input, Static
 from tui.runtime.util.text import one_line, visible
 from tui.screens.dialogs.dialog import MOVES, Dialog
 from tui.widgets.listing import Listing
+from tui.widgets.strip import MUTED, wrapped
 from tui.widgets.strips.hints import Hint
-from tui.widgets.strips.strip import MUTED, wrapped
 
 T = TypeVar("T")
 MAX_SEARCH_CHARS = 2_000

@@ -10,8 +10,8 @@ from textual.widgets import Static
 
 from tui.runtime.util.text import one_line, visible
 from tui.screens.dialogs.picker import Item, Picker
+from tui.widgets.strip import MUTED, wrapped
 from tui.widgets.strips.hints import Hint
-from tui.widgets.strips.strip import MUTED, wrapped
 
 T = TypeVar("T")
 GAP = 2

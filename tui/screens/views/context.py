@@ -13,8 +13,8 @@ from tui.runtime.protocol.commands import Compact
 from tui.runtime.util.naming import counted
 from tui.screens.dialogs.dialog import Dialog
 from tui.screens.dialogs.table import cell, columns, facts, paragraph, rest_of
+from tui.widgets.strip import MUTED, Rows
 from tui.widgets.strips.status import bar
-from tui.widgets.strips.strip import MUTED, Rows
 
 _UNKNOWN = (
     "This model does not tell the size of its window, so koda compacts only when it overflows. "

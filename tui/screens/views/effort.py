@@ -12,7 +12,7 @@ from tui.runtime.util.errors import KodaError
 from tui.runtime.util.text import one_line
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 LEVELS: dict[Effort, str] = {
     "off": "No thinking; the quickest and cheapest",

@@ -12,7 +12,7 @@ from tui.screens.dialogs.dialog import Dialog
 from tui.screens.dialogs.picker import Item, Picker
 from tui.screens.slash import Slash
 from tui.widgets.keys import ACTIONS, CHAT, COMPOSER, TABS, Keys, pane_bindings, printed
-from tui.widgets.strips.strip import MUTED, Rows, wrapped
+from tui.widgets.strip import MUTED, Rows, wrapped
 from tui.widgets.themes import DARK, LIGHT
 
 Line = tuple[str, str, str]  # what to type, what it does, and its name in [keys]

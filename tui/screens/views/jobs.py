@@ -9,7 +9,7 @@ from tui.api import Job, Jobs
 from tui.runtime.protocol import events
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, lines, paragraph
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 from tui.widgets.transcript.cards import duration
 
 REFRESH_S = 0.25

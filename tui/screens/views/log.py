@@ -15,7 +15,7 @@ from tui.runtime.util.naming import counted
 from tui.runtime.util.network_log import Connection
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, columns, lines, paragraph
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 FIRST_BATCH = 500  # shown while the older entries are read
 _UNWATCHED = "*"

@@ -16,7 +16,7 @@ from tui.screens.dialogs.forms import FormScreen
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, paragraph
 from tui.widgets.keys import Keys
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 if TYPE_CHECKING:
     from tui.api import Found, Koda, NewServer

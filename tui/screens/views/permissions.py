@@ -12,7 +12,7 @@ from tui.runtime.protocol.questions import NO, YES, Choice, Question, confirm
 from tui.runtime.util.errors import ConfigError
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 _STYLES = {"deny": "$text-error", "allow": "$text-success", "grant": "$text-warning", "hook": ""}
 _ANSWERS = {

@@ -12,7 +12,7 @@ from tui.runtime.util.naming import counted
 from tui.screens.dialogs.forms import Choose
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 _CHOICES = (
     Choice("b", "Both the conversation and the files"),

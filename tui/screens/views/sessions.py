@@ -13,7 +13,7 @@ from tui.runtime.util.naming import counted
 from tui.screens.dialogs.forms import Choose
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, columns, lines
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 MAX_PROMPTS_SHOWN = 200
 _AGES = (("day", 86_400), ("hour", 3_600), ("minute", 60))

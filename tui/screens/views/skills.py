@@ -8,7 +8,7 @@ from tui.api import Koda
 from tui.runtime.protocol.agents import MAIN, Role
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines, paragraph
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 _MAIN = Role(MAIN, "the default agent, with every tool")
 _WHERE_SKILLS = "Add .agents/skills/NAME/SKILL.md or .koda/commands/NAME.md, here or in your home."

@@ -14,7 +14,7 @@ from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines
 from tui.screens.slash import Chat
 from tui.screens.views.sessions import age
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 from tui.widgets.strips.tabs import LOOKS
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from anyio import to_thread
 
-from tui.api import ToolRow
+from tui.api import ToolRow, check_mcp_arguments
 from tui.runtime.protocol.messages import Json, ToolCall
 from tui.runtime.util.errors import KodaError
 from tui.screens.dialogs.forms import FormScreen
@@ -78,9 +78,7 @@ def _call(entry: ToolRow, values: Json) -> ToolCall:
             except (ValueError, RecursionError) as error:
                 raise KodaError(f"{argument.name} is not JSON. {error}.") from None
     if entry.source == "mcp":
-        from tui.tools.mcp.schemas import validated
-
-        validated(values, entry.parameters)
+        check_mcp_arguments(values, entry.parameters)
     return ToolCall("", entry.name, json.dumps(values, ensure_ascii=False))
 
 

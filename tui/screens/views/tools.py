@@ -15,7 +15,7 @@ from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines, paragraph, rest_of
 from tui.screens.views.tool_trial import Argument, arguments_of, trial_form
 from tui.widgets.keys import Keys
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 # The user's own come first: they are what the list is opened for.
 _SOURCES = {

@@ -32,8 +32,8 @@ from tui.tools.importing.sources import offer_record
 from tui.tools.instructions.roles import read_role
 from tui.tools.instructions.skills import read_skill
 from tui.tools.mcp.entry_secrets import remember_literals
+from tui.tools.mcp.importing import convert_servers, server_entries
 from tui.tools.mcp.manifest import append_entry
-from tui.tools.mcp.setup.importing import convert_servers, server_entries
 from tui.tools.mcp.setup.plan import install_steps
 
 _PERSONAL = "settings.local.json"

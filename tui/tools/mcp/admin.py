@@ -19,12 +19,12 @@ from tui.runtime.protocol.questions import NO, YES, Choice, Question, confirm
 from tui.runtime.util import dirs, secrets
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.workspace import shorten_home
-from tui.tools.mcp import manifest, side_copy
+from tui.tools.mcp import importing, manifest, side_copy
 from tui.tools.mcp.connection import Connection, Host, State
 from tui.tools.mcp.entry_secrets import remember_literals
 from tui.tools.mcp.manager import Servers
 from tui.tools.mcp.pins import ToolListing
-from tui.tools.mcp.setup import catalog, importing
+from tui.tools.mcp.setup import catalog
 from tui.tools.mcp.setup.catalog import CatalogEntry
 from tui.tools.mcp.setup.plan import StartPlan, describe_policy, describe_tools, make_plan
 from tui.tools.mcp.setup.program import at_home, files_of, find_program, is_folder

@@ -62,7 +62,7 @@ class Connection:
         self.settled = anyio.Event()  # it is running, or will not be without a restart
         self._origin = f"mcp:{server.name}"
         self._scope = anyio.CancelScope()
-        self._again, self._over = anyio.Event(), anyio.Event()
+        self._again, self.over = anyio.Event(), anyio.Event()
         self._link: McpClient | None = None
         self._process: Process | None = None
         self._began = 0  # where in the buffer the output of the present process begins
@@ -91,13 +91,13 @@ class Connection:
         try:
             with self._scope:
                 if after:
-                    await after._over.wait()
+                    await after.over.wait()
                 while True:
                     await self._live()
                     await self._again.wait()
                     self._again = anyio.Event()
         finally:
-            self._over.set()
+            self.over.set()
             self.settled.set()
 
     async def request(

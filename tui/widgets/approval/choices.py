@@ -6,7 +6,7 @@ from tui.runtime.protocol.questions import NO, YES, Answer, Choice, Question
 from tui.runtime.util.text import exact, one_line
 from tui.widgets.approval.form import Form
 from tui.widgets.composer.draft import Draft
-from tui.widgets.strips.strip import MUTED, window, wrapped
+from tui.widgets.strip import MUTED, window, wrapped
 
 
 class Choices:

@@ -13,7 +13,7 @@ from textual.content import Content
 from tui.runtime.protocol.messages import Json
 from tui.runtime.util.text import one_line
 from tui.widgets.composer.draft import Draft, PromptDraft
-from tui.widgets.strips.strip import MUTED, window, wrapped
+from tui.widgets.strip import MUTED, window, wrapped
 
 _FORMATS: dict[str, tuple[Callable[[str], object], str]] = {
     "email": (re.compile(r"[^@\s]+@[^@\s]+").fullmatch, "an email address"),

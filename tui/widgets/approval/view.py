@@ -11,8 +11,8 @@ from tui.terminal.early_input import SHORT_SCREEN
 from tui.widgets.approval.choices import Choices
 from tui.widgets.approval.preview import Preview, spell_padding
 from tui.widgets.keys import Keys
+from tui.widgets.strip import MUTED, Rows, clicked_row, wrapped
 from tui.widgets.strips.hints import Hint, hint_row
-from tui.widgets.strips.strip import MUTED, Rows, clicked_row, wrapped
 
 _LEAST_PREVIEW = 3  # with the row that says how much is hidden
 _ROWS_FOR_THE_REST = 7  # the composer, the status bar and the end of the conversation

@@ -9,7 +9,7 @@ from textual.message import Message
 
 from tui.runtime.util.text import one_line
 from tui.widgets.composer.draft import PromptDraft
-from tui.widgets.strips.strip import MUTED, Rows, clicked_row, spread, window
+from tui.widgets.strip import MUTED, Rows, clicked_row, spread, window
 
 MAX_ROWS = 8
 

@@ -18,7 +18,7 @@ from tui.widgets.composer import history, images, mentions
 from tui.widgets.composer.draft import Draft, PromptDraft
 from tui.widgets.composer.menu import Menu, Suggestion
 from tui.widgets.composer.vim import Vim
-from tui.widgets.strips.strip import MUTED, Rows, window
+from tui.widgets.strip import MUTED, Rows, window
 
 MAX_ROWS = 10
 LISTING_LASTS_S = 5.0

@@ -12,8 +12,8 @@ from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.results import Todo
 from tui.runtime.util.text import one_line
 from tui.widgets.keys import Keys
+from tui.widgets.strip import MUTED, FlexibleRows, Rows, window
 from tui.widgets.strips.status import bar
-from tui.widgets.strips.strip import MUTED, FlexibleRows, Rows, window
 
 TICK_S = 0.25
 MAX_TODO_ROWS = 6

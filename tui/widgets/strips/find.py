@@ -4,7 +4,7 @@ from textual.content import Content
 
 from tui.runtime.util.text import one_line
 from tui.widgets.composer.draft import Draft
-from tui.widgets.strips.strip import MUTED, Rows, spread
+from tui.widgets.strip import MUTED, Rows, spread
 from tui.widgets.transcript import Transcript
 
 MAX_QUERY_CHARS = 200

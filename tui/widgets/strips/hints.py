@@ -6,7 +6,7 @@ from textual.content import Content
 from textual.timer import Timer
 
 from tui.runtime.util.text import one_line
-from tui.widgets.strips.strip import MUTED, Rows, wrapped
+from tui.widgets.strip import MUTED, Rows, wrapped
 
 Hint = tuple[str, str]  # a key as it is printed, and what it does
 FLASH_S = 5.0

@@ -11,8 +11,8 @@ from tui.runtime.protocol.messages import ToolCall
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.util.text import exact, one_line
 from tui.widgets.keys import Keys
+from tui.widgets.strip import MUTED, FlexibleRows, spread, wrapped
 from tui.widgets.strips.hints import hint_row
-from tui.widgets.strips.strip import MUTED, FlexibleRows, spread, wrapped
 
 MAX_GRANTS = 3  # One key adds at most this many. The others are offered next.
 READING_S = 0.6  # A key this soon after one offer replaced another was meant for the old one.

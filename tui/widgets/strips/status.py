@@ -8,7 +8,7 @@ from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.events import StatusChanged
 from tui.runtime.util.naming import counted
 from tui.runtime.util.text import one_line
-from tui.widgets.strips.strip import MUTED, Rows, spread
+from tui.widgets.strip import MUTED, Rows, spread
 
 MODE_COLOURS = {"ask": "$primary", "plan": "$accent", "auto": "$warning"}
 _DOT = Content.styled(" · ", "$border-blurred")

@@ -13,8 +13,8 @@ from textual.message import Message
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.util.text import one_line
 from tui.widgets.keys import NO_KEY, Keys
+from tui.widgets.strip import MUTED, Rows, spread, window
 from tui.widgets.strips.hints import hint_row
-from tui.widgets.strips.strip import MUTED, Rows, spread, window
 
 TabState = Literal[
     "idle", "working", "waiting", "done", "checks passed", "checks failed", "failed", "interrupted"

@@ -14,7 +14,7 @@ from textual.scrollbar import ScrollBar
 from textual.selection import Selection
 from textual.strip import Strip
 
-from tui.widgets.strips.strip import in_hidden_tab
+from tui.widgets.strip import in_hidden_tab
 from tui.widgets.transcript.blocks import Block
 from tui.widgets.transcript.palette import Palette
 from tui.widgets.transcript.rows import BLANK, Row, Span, plain, restyle

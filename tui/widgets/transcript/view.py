@@ -10,7 +10,7 @@ from textual.message import Message
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
 from tui.terminal.textual_internals import crash, paint_now
-from tui.widgets.strips.strip import in_hidden_tab
+from tui.widgets.strip import in_hidden_tab
 from tui.widgets.transcript.blocks import Block, Notice, Welcome
 from tui.widgets.transcript.cards import Card
 from tui.widgets.transcript.conversation import BlockList

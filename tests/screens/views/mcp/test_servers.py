@@ -31,7 +31,7 @@ def steady(home, monkeypatch):
 def opened(console):
     async def start(config=None, **options):
         ui = await console(config, **options)
-        await ui.koda.toolbox.servers.ready(60)
+        await ui.toolbox.servers.ready(60)
         ui.chat.transcript.display = False  # its notices hold this machine's paths
         await ui.submit("/mcp")
         await ui.see("MCP servers")
@@ -118,7 +118,7 @@ async def test_another_agents_grant_is_its_own(opened):
     await ui.press("enter", "ctrl+s")
     await ui.answer("y")
     await ui.see("reviewer: no path and no host; echo")
-    assert ui.koda.store.config.grant[0].tools == ("echo", "count")
+    assert ui.store.config.grant[0].tools == ("echo", "count")
 
 
 async def test_output_is_shown_as_text_and_restart_works(opened, snapshot):
@@ -126,10 +126,10 @@ async def test_output_is_shown_as_text_and_restart_works(opened, snapshot):
     await ui.press("ctrl+o")
     await ui.see("Welcome to the [bold]server[/bold]␛[2J")
     await ui.matches(snapshot)
-    before = ui.koda.toolbox.servers.connections["test"]
+    before = ui.toolbox.servers.connections["test"]
     await ui.press("escape", "ctrl+r")
     await granted(ui)
-    assert ui.koda.toolbox.servers.connections["test"] is not before
+    assert ui.toolbox.servers.connections["test"] is not before
 
 
 async def test_a_changed_tool_is_reviewed_as_a_diff(opened, koda, snapshot):
@@ -180,7 +180,7 @@ async def test_a_catalog_entry_shows_both_commands_and_installs_with_one_key(
     await ui.matches(snapshot)
     await ui.answer("y")
     await ui.see("running")
-    assert ui.koda.store.config.grant[0].paths == ("~/project",)
+    assert ui.store.config.grant[0].paths == ("~/project",)
 
 
 async def test_a_suggested_grant_can_be_changed_first(opened):
@@ -198,7 +198,7 @@ async def test_a_suggested_grant_can_be_changed_first(opened):
     await ui.press("tab", "end", "ctrl+u", "ctrl+s")
     await ui.answer("y")
     await ui.see("running")
-    assert ui.koda.store.config.grant[0].paths == ()
+    assert ui.store.config.grant[0].paths == ()
 
 
 async def test_a_server_added_in_another_terminal_appears(opened):
@@ -214,7 +214,7 @@ async def test_with_no_sandbox_an_install_says_so_asks_once_and_saves_the_usual_
     await ui.see("it runs with all your rights")
     await ui.answer("y")
     await ui.see("running")
-    assert ui.koda.store.config.mcp_server[0].sandbox
+    assert ui.store.config.mcp_server[0].sandbox
 
 
 async def test_a_new_server_takes_the_highlight(opened):

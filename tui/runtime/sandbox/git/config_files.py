@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from tui.runtime.sandbox.view.toolchains import folder_from, read_settings
+from tui.runtime.sandbox.host_files import folder_from, read_settings
 from tui.runtime.util.atomic import write_atomically
 from tui.runtime.util.secrets import remember
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tui.runtime.sandbox.git.settings import Setting, parse
 from tui.runtime.sandbox.helper.wire import within
-from tui.runtime.sandbox.view.layout import trace
+from tui.runtime.sandbox.host_files import trace
 
 # A star stands for any subsection.
 _WITH_ANY_VALUE = re.compile(

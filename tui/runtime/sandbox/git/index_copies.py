@@ -14,7 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from tui.runtime.sandbox.git.repos import Repository
-from tui.runtime.sandbox.view.toolchains import read_settings
+from tui.runtime.sandbox.host_files import read_settings
 from tui.runtime.util.atomic import write_atomically
 
 MAX_INDEX_BYTES = 256 * 2**20

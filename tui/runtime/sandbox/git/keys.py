@@ -19,8 +19,8 @@ from pydantic import BaseModel
 
 from tui.runtime.protocol.effects import UsesGitKey
 from tui.runtime.sandbox.helper.wire import within
+from tui.runtime.sandbox.host_files import trace
 from tui.runtime.sandbox.launch import Launch
-from tui.runtime.sandbox.view.layout import trace
 from tui.runtime.util import network_log
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.secrets import remember

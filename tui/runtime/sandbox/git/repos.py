@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tui.runtime.sandbox.git import config_files
-from tui.runtime.sandbox.view.toolchains import MAX_SETTINGS_BYTES, read_settings
+from tui.runtime.sandbox.host_files import MAX_SETTINGS_BYTES, read_settings
 
 # A mask stands for whatever the index holds. Opening one asks the user, so its device is checked.
 _KEEP_INDEXED = (

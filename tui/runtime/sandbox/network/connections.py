@@ -61,7 +61,7 @@ class Network:
         if launch.background:
             jobs.add(self)
         self._proxy = Proxy(launch, resolver, self.deny)
-        self._ports: dict[int, set[int]] = {}  # where it has listened, and with which sockets
+        self.ports: dict[int, set[int]] = {}  # where it has listened, and with which sockets
         self._room = anyio.Semaphore(MAX_CONNECTIONS)
 
     def deny(self, denial: Denial) -> None:
@@ -78,10 +78,10 @@ class Network:
                     reply.send(b"y" if await self._may_connect(host, port) else b"n")
             case ("listen", int(port), int(inode)):
                 with sockets[0]:  # its `listen` returns when this closes
-                    is_new = port not in self._ports and len(self._ports) < MAX_PUBLISHED_PORTS
+                    is_new = port not in self.ports and len(self.ports) < MAX_PUBLISHED_PORTS
                     if self._launch.background and self._isolated and is_new:
                         self._publish(port)
-                    self._ports.setdefault(port, set()).add(inode)
+                    self.ports.setdefault(port, set()).add(inode)
             case ("bridge", int(port)):
                 self._tasks.start_soon(self._accept, sockets[0], partial(self._bridge, port))
             case ("unwatched",):
@@ -107,7 +107,7 @@ class Network:
         self.deny(denial)
 
     def _job_on(self, port: int) -> "Network | None":
-        return next((job for job in self._jobs if port in job._ports), None)
+        return next((job for job in self._jobs if port in job.ports), None)
 
     async def _may_connect(self, host: str, port: int) -> bool:
         if self._isolated and is_loopback(host) and self._job_on(port):
@@ -122,7 +122,7 @@ class Network:
         if not on_host:
             return False
         if not self._isolated:
-            ours = [net._ports.get(port, set()) for net in (self, *self._jobs)]
+            ours = [net.ports.get(port, set()) for net in (self, *self._jobs)]
             if on_host <= set().union(*ours):
                 return True
         target = network_log.address("localhost" if is_loopback(host) else host, port)
@@ -160,7 +160,7 @@ class Network:
 
     async def _bridge(self, port: int, client: ByteStream) -> None:
         if job := self._job_on(port):
-            await job._forward(port, client)
+            await job.forward(port, client)
         elif self._policy.allows_host("localhost", port):
             network_log.record(self._launch.origin, f"localhost:{port}")
             for address in _LOOPBACKS.values():
@@ -176,9 +176,9 @@ class Network:
             reason = f"can't be opened to your browser ({error.strerror}); try another port"
             self.deny(Denial(None, f"localhost:{port}", reason))
         else:
-            self._tasks.start_soon(self._accept, listener, partial(self._forward, port))
+            self._tasks.start_soon(self._accept, listener, partial(self.forward, port))
 
-    async def _forward(self, port: int, client: ByteStream) -> None:
+    async def forward(self, port: int, client: ByteStream) -> None:
         """To this launch's own server, through a socket that its keeper made inside."""
         for family, address in _LOOPBACKS.items():
             ours, theirs = socket.socketpair()

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tui.runtime.protocol.policy import canonical_host
-from tui.runtime.sandbox.view.toolchains import folder_from, read_settings
+from tui.runtime.sandbox.host_files import folder_from, read_settings
 from tui.runtime.util import network_log
 
 # A registry's name, the variables that choose its hosts, and the files below home that do.

@@ -20,10 +20,11 @@ from tui.runtime.config import trust
 from tui.runtime.sandbox.git import config_files
 from tui.runtime.sandbox.git.harmless import is_harmless
 from tui.runtime.sandbox.git.repos import Repository
+from tui.runtime.sandbox.host_files import own_folders, trace
 from tui.runtime.sandbox.protected import files
 from tui.runtime.sandbox.protected.files import Files, FileState, leaves, read_all
-from tui.runtime.sandbox.view.layout import CONFIG_NAMES, trace
-from tui.runtime.sandbox.view.secret_index import index_of, own_folders
+from tui.runtime.sandbox.view.layout import CONFIG_NAMES
+from tui.runtime.sandbox.view.secret_index import index_of
 from tui.runtime.util import diffs, dirs
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.workspace import Workspace

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tui.runtime.sandbox.git import config_files
 from tui.runtime.sandbox.helper.wire import Layers, kind_at, within
+from tui.runtime.sandbox.host_files import read_settings
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.sandbox.view.secret_index import Findings
-from tui.runtime.sandbox.view.toolchains import read_settings
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace import secret_files
 from tui.runtime.workspace.workspace import Workspace

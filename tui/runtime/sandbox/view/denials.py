@@ -8,11 +8,11 @@ from pathlib import Path
 
 from tui.runtime.sandbox.git import repos
 from tui.runtime.sandbox.helper.wire import kind_at, within
+from tui.runtime.sandbox.host_files import own_folders
 from tui.runtime.sandbox.launch import Denial, Launch, Tier
 from tui.runtime.sandbox.view import environment, toolchains
 from tui.runtime.sandbox.view.layout import VISIBLE, Layout
 from tui.runtime.sandbox.view.mentions import Mentions
-from tui.runtime.sandbox.view.secret_index import own_folders
 from tui.runtime.workspace.workspace import Workspace
 
 SEARCHED_CHARACTERS = 100_000  # from each end of the output

@@ -7,13 +7,9 @@ from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 
+from tui.runtime.sandbox.host_files import folder_from, read_settings
 from tui.runtime.sandbox.launch import Launch
-from tui.runtime.sandbox.view.toolchains import (
-    CERTIFICATE_VARIABLES,
-    folder_from,
-    holds_credential,
-    read_settings,
-)
+from tui.runtime.sandbox.view.toolchains import CERTIFICATE_VARIABLES, holds_credential
 from tui.runtime.util.secrets import is_credential, redact
 from tui.runtime.workspace.workspace import Workspace
 

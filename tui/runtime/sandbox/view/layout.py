@@ -5,31 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tui.runtime.sandbox.helper.wire import Kind, Layers, kind_at, within
+from tui.runtime.sandbox.host_files import trace
 from tui.runtime.sandbox.view.secret_index import Index
 
 CONFIG_NAMES = ("koda.toml", ".koda")
-MAX_LINK_HOPS = 40
 VISIBLE = ("read", "write", "overlay", "socket")
-
-
-def trace(path: str) -> tuple[str, dict[str, str]]:
-    """The real path, and the links on the way to it."""
-    real, links, ahead = "", {}, path.split("/")[::-1]
-    hops = 0
-    while ahead:
-        name = ahead.pop()
-        if name == "..":
-            real = real.rpartition("/")[0]
-        elif name not in ("", "."):
-            step = f"{real}/{name}"
-            if hops < MAX_LINK_HOPS and os.path.islink(step):
-                hops += 1
-                links[step] = os.readlink(step)
-                real = "" if links[step].startswith("/") else real
-                ahead += links[step].split("/")[::-1]
-            else:
-                real = step
-    return real or "/", links
 
 
 @dataclass

@@ -12,12 +12,13 @@ from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.git import config_files, repos
 from tui.runtime.sandbox.helper.wire import Kind, Layers, within
+from tui.runtime.sandbox.host_files import own_folders, read_settings, trace
 from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.view import environment, task_copy, toolchains
 from tui.runtime.sandbox.view.covers import Covers
-from tui.runtime.sandbox.view.layout import CONFIG_NAMES, VISIBLE, Layout, View, trace
+from tui.runtime.sandbox.view.layout import CONFIG_NAMES, VISIBLE, Layout, View
 from tui.runtime.sandbox.view.mentions import Mentions
-from tui.runtime.sandbox.view.secret_index import Index, index_of, own_folders
+from tui.runtime.sandbox.view.secret_index import Index, index_of
 from tui.runtime.sandbox.view.tmp import SharedTmp
 from tui.runtime.sandbox.view.tool_folders import ToolFolders
 from tui.runtime.util import dirs
@@ -52,7 +53,7 @@ class Planner:
         self._git_configs = config_files.with_includes(config_files.user_files())
         # This has their logins redacted before a file tool can read one.
         for config in (*self._git_configs, *repos.Repository(f"{self._top}/.git").configs):
-            config_files.without_logins(toolchains.read_settings(config))
+            config_files.without_logins(read_settings(config))
         lasts = within(str(scratch), os.path.realpath(dirs.cache_dir()))
         cache = (scratch.parent if lasts else scratch) / dirs.folder_key(workspace.project)
         self._tool_folders = ToolFolders(cache, scratch, self._may_show_unasked)
@@ -99,7 +100,7 @@ class Planner:
         view, finder = layout.view, Covers(layout, launch, self._workspace)
         covers = finder.current()
         if layout.searched:
-            from tui.runtime.sandbox.git.layers import GitLayout  # The probe does not need it.
+            from tui.runtime.sandbox.view.git_layers import GitLayout  # The probe does not need it.
 
             top = self._workspace.top
             GitLayout(layout, launch, tier, top, self._scratch, self._git_configs, covers).add()

@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from tui.runtime.sandbox.git import config_files, repos
 from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.wire import within
-from tui.runtime.util import dirs
+from tui.runtime.sandbox.host_files import own_folders
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.secret_files import (
     PACKAGE_FOLDERS,
@@ -51,10 +51,6 @@ class _Folder:
     changed_ns: int = -1  # -1: look again, whatever its time says
     watch: int = -1
     children: dict[str, int] = field(default_factory=dict)  # path: inode
-
-
-def own_folders() -> list[str]:
-    return [os.path.realpath(folder) for folder in dirs.own_dirs()]
 
 
 def supports_inotify(root: str) -> bool:

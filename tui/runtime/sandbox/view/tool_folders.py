@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime.sandbox.helper.wire import within
-from tui.runtime.sandbox.view.layout import Layout, trace
-from tui.runtime.sandbox.view.toolchains import folder_from, read_settings
+from tui.runtime.sandbox.host_files import folder_from, read_settings, trace
+from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.util import dirs
 
 LARGEST_COPIED_BYTES = 64 * 1024  # Tools rewrite small index files, so those are not linked.

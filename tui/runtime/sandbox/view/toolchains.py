@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from tui.runtime.sandbox.host_files import folder_from, read_settings
 from tui.runtime.workspace.workspace import Workspace
 
 _SYSTEM = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/store /gnu/store
@@ -32,25 +33,10 @@ CERTIFICATE_VARIABLES = tuple(_CERTIFICATE_VARIABLES.split())
 _CREDENTIAL = re.compile(
     r"token|passw|passphrase|secret|_auth|authorization|api.?key|://[^/\s]*@", re.IGNORECASE
 )
-MAX_SETTINGS_BYTES = 2**20
-
-
-def read_settings(path: Path) -> str:
-    """Empty for whatever isn't a readable file."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                return file.read(MAX_SETTINGS_BYTES)
-    return ""
 
 
 def holds_credential(text: str) -> bool:
     return bool(_CREDENTIAL.search(text))
-
-
-def folder_from(variable: str, default: str) -> Path:
-    chosen = Path(os.environ.get(variable, ""))
-    return chosen if chosen.is_absolute() else Path.home() / default
 
 
 def search_path() -> list[Path]:

@@ -24,7 +24,7 @@ from tui.screens.dialogs.dialog import MOVES, Dialog
 from tui.screens.dialogs.forms import Choose
 from tui.screens.views.diff.lines import CursorPane, FileReview, Lines, Remark
 from tui.widgets.listing import Listing
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 SIDE_BY_SIDE_FROM = 150  # columns
 FILE_LIST_FROM = 60

@@ -13,7 +13,7 @@ from tui.runtime.util.errors import KodaError
 from tui.runtime.util.text import one_line
 from tui.screens.dialogs.picker import Item, Picker
 from tui.screens.views.mcp.server_forms import Field, attempt
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 if TYPE_CHECKING:
     from tui.api import Grant, Koda, ToolListing

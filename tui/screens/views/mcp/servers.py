@@ -13,7 +13,7 @@ from tui.screens.dialogs.picker import FRAME, Item, Picker
 from tui.screens.dialogs.table import facts, lines
 from tui.screens.views.mcp.grant import GrantScreen
 from tui.screens.views.mcp.server_forms import AddScreen, OutputScreen, attempt
-from tui.widgets.strips.strip import MUTED
+from tui.widgets.strip import MUTED
 
 if TYPE_CHECKING:
     from tui.api import Koda, ServerRow

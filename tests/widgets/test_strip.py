@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tui.runtime.util.text import exact
-from tui.widgets.strips.strip import window, wrapped
+from tui.widgets.strip import window, wrapped
 
 TEXT = st.text(st.sampled_from("ab  漢👍\u0301\ufe0f❤") | st.characters(exclude_characters="\t\n"))
 

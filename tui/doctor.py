@@ -1,4 +1,4 @@
-"""`koda doctor`: what works, what doesn't, and how to mend it."""
+"""The checks behind `koda doctor`: what works, what doesn't, and how to mend it."""
 
 import locale
 import os
@@ -7,18 +7,23 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-import click
+import anyio
 
-from tui.cli.shared import in_project, say
+from tui.runtime.agent.stream import StreamEmitter
+from tui.runtime.config.store import ConfigStore
+from tui.runtime.protocol.bus import Bus
+from tui.runtime.protocol.messages import UserMessage
 from tui.runtime.protocol.options import Options
+from tui.runtime.providers.base import Request
+from tui.runtime.providers.selection import ModelChoice
+from tui.runtime.sandbox.launch import Tier
+from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import dirs
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.workspace.workspace import Workspace, shorten_home
-
-if TYPE_CHECKING:
-    from tui.runtime.config.store import ConfigStore
+from tui.tools.instructions.library import Library
 
 MODEL_PATIENCE_S = 60
 
@@ -30,26 +35,7 @@ class Finding:
     text: str
 
 
-@click.command()
-@in_project
-def doctor(options: Options) -> int:
-    """Check the sandbox, configuration, model and terminal."""
-    import anyio
-
-    async def report() -> int:
-        status = 0
-        async for finding in _findings(options):
-            text = finding.text.strip().replace("\n", "\n" + " " * 16)
-            say(f"{finding.state:<5} {finding.topic:<9} {text}")
-            status |= finding.state == "FAIL"
-        return status
-
-    return anyio.run(report)
-
-
-async def _findings(options: Options) -> AsyncIterator[Finding]:
-    from tui.runtime.config.store import ConfigStore
-
+async def findings(options: Options) -> AsyncIterator[Finding]:
     workspace = Workspace(options.folder.resolve())
     yield await _sandbox(workspace, options)
     try:
@@ -67,9 +53,6 @@ async def _findings(options: Options) -> AsyncIterator[Finding]:
 
 
 async def _sandbox(workspace: Workspace, options: Options) -> Finding:
-    from tui.runtime.sandbox.launch import Tier
-    from tui.runtime.sandbox.sandbox import Sandbox
-
     sandbox = Sandbox(workspace, enabled=not options.no_sandbox)
     try:
         await sandbox.detect()
@@ -81,16 +64,13 @@ async def _sandbox(workspace: Workspace, options: Options) -> Finding:
     return Finding("warn" if sandbox.advice else "ok", "sandbox", "\n".join(lines))
 
 
-def _config(store: "ConfigStore") -> Iterator[Finding]:
-    from tui.runtime.protocol.bus import Bus
-    from tui.tools.instructions.library import Library
-
+def _config(store: ConfigStore) -> Iterator[Finding]:
     files = [store.user_file, *([store.project_file] if store.project_trusted else [])]
     in_force = ", ".join(shorten_home(path) for path in files if path.is_file())
     yield Finding("ok", "config", in_force or "no koda.toml; the defaults apply")
     if store.awaits_trust:
         yield Finding("warn", "config", "The project's settings are not in use. Run koda trust.")
-    for problem in Library(store, Bus(attended=False)).check():
+    for problem in Library(store, Bus(None, attended=False)).check():
         yield Finding("warn", "config", problem)
     servers = {server.name for server in store.config.mcp_server}
     for grant in store.config.grant:
@@ -99,16 +79,8 @@ def _config(store: "ConfigStore") -> Iterator[Finding]:
             yield Finding("warn", "config", text)
 
 
-async def _model(store: "ConfigStore") -> Finding:
-    import anyio
-
-    from tui.runtime.agent.stream import StreamEmitter
-    from tui.runtime.protocol.bus import Bus
-    from tui.runtime.protocol.messages import UserMessage
-    from tui.runtime.providers.base import Request
-    from tui.runtime.providers.selection import ModelChoice
-
-    models = ModelChoice(store, Bus(attended=False).ask)
+async def _model(store: ConfigStore) -> Finding:
+    models = ModelChoice(store, Bus(None, attended=False).ask)
     try:
         provider = models.current(None)
         if provider is None:

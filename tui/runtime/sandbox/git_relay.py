@@ -1,6 +1,6 @@
 """Lets an approved git command sign, and reach remotes, without seeing the user's private keys.
 
-Inside the sandbox, git is set to call `shim.py` wherever it would need a key. The shim sends its
+In the sandbox, git is set to call `git/shim.py` wherever it would need a key. The shim sends its
 request over a socket that only this launch can reach, and `keys.py` carries it out.
 """
 
@@ -23,10 +23,9 @@ from anyio.abc import TaskGroup
 from tui.runtime.sandbox.git import repos, settings
 from tui.runtime.sandbox.git.keys import Keys, Request
 from tui.runtime.sandbox.helper.wire import within
+from tui.runtime.sandbox.host_files import own_folders, read_settings, trace
 from tui.runtime.sandbox.launch import Launch
-from tui.runtime.sandbox.view.layout import VISIBLE, Layout, trace
-from tui.runtime.sandbox.view.secret_index import own_folders
-from tui.runtime.sandbox.view.toolchains import read_settings
+from tui.runtime.sandbox.view.layout import VISIBLE, Layout
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.workspace.workspace import Workspace
 
@@ -62,7 +61,7 @@ def _prepare(
     launch: Launch, layout: Layout, workspace: Workspace, folder: Path, listener: socket.socket
 ) -> Keys:
     (shown := folder / "bin").mkdir()
-    shutil.copyfile(Path(__file__).with_name("shim.py"), shown / "shim.py")
+    shutil.copyfile(Path(__file__).parent / "git" / "shim.py", shown / "shim.py")
     python = os.path.realpath(sys.executable)
     for program in _PROGRAMS:
         command = shlex.join([python, "-IS", f"{shown}/shim.py", str(shown), program])
