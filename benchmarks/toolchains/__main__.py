@@ -72,7 +72,7 @@ if __name__ == "__main__":
     wanted = [word for word in sys.argv[1:] if word != "-v"]
     chosen = [case for case in CASES if not wanted or any(word in case.name for word in wanted)]
     rustup = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
-    path = [f"{sys.base_prefix}/bin", f"{sys.prefix}/bin", *os.get_exec_path()]
+    path = [*os.get_exec_path(), f"{sys.base_prefix}/bin", f"{sys.prefix}/bin"]
     path = [folder for folder in path if Path(folder).is_dir() and not folder.endswith("shims")]
     programs = {shutil.which(name) for case in chosen for name in case.needs.split()} - {None}
     folders = (*path, rustup, *(Path(program).resolve().parent for program in programs))

@@ -16,10 +16,12 @@ from tui.runtime.bash.intent import writes_git
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.helper.folders import remove_tree
 from tui.runtime.sandbox.launch import Launch, Report, Tier
+from tui.runtime.sandbox.network.connections import listeners
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.workspace.workspace import Workspace
+from tui.tools.shell.capture import readable
 
-TIMEOUT_S = 180
+TIMEOUT_S = 120
 SAME, ASKED, OFFERED, EXPLAINED, UNEXPLAINED, DIFFERENT = (
     "same",
     "asked",  # The same, after a yes to one question while the command ran.
@@ -28,7 +30,6 @@ SAME, ASKED, OFFERED, EXPLAINED, UNEXPLAINED, DIFFERENT = (
     "U",  # It fails with no note.
     "D",  # It exits 0 with another result and no note.
 )
-_NOISE = re.compile(r"(?m)^Picked up JAVA_TOOL_OPTIONS.*\n")
 SETTINGS = {
     ".gitconfig": "[user]\nname = Me\nemail = me@example.com\n",
     ".npmrc": "registry={0}/npm/\naudit=false\nfund=false\nupdate-notifier=false\n",
@@ -42,7 +43,8 @@ SETTINGS = {
 
 @dataclass
 class Result:
-    seen: tuple[int | None, str, str]  # the status, the output, and the effect seen from outside
+    seen: tuple  # the status, the key parts of the output, and the effect seen from outside
+    output: str
     report: Report
     questions: int
 
@@ -64,11 +66,10 @@ class Trial:
         os.environ.update(
             environment,
             HOME=str(self._home),
-            PATH=f"{self._home}/env/bin:{environment['PATH']}",
+            PATH=f"{self._home}/env/bin:{self._home}/.local/bin:{environment['PATH']}",
             REGISTRY=url,
-            FREE_PORT=str(free_port),
-            USERS_PID=str(os.getpid()),
-            MAX_TOKENS="4096",
+            SERVED=str(self._home.with_name("registry") / "git"),
+            PORT=str(free_port),
             MAIL_PASSWORD="hunter2hunter2",
             MAVEN_OPTS=f"-Duser.home={self._home}",
         )
@@ -84,8 +85,8 @@ class Trial:
 
     async def expected(self) -> Result:
         bare = await self._run(Tier.NONE, None, writes=True)
-        if bare.seen[0] != 0:
-            raise RuntimeError(f"{self._case.name!r} fails outside the sandbox:\n{bare.seen[1]}")
+        if bare.seen[0] != 0 or (bare.seen[2] and bare.seen[2][0]):
+            raise RuntimeError(f"{self._case.name!r} fails outside the sandbox:\n{bare}")
         return bare
 
     async def grade(self, bare: Result, tier: Tier, *, writes: bool) -> str:
@@ -93,6 +94,8 @@ class Trial:
         policy = Policy(network_hosts=hosts)
         first = await self._run(tier, policy, writes=writes)
         if first.seen == bare.seen:
+            if first.report.denials:
+                self.details.append(f"{tier}, writes={writes}: the same, with {first.report}")
             return (SAME, ASKED, EXPLAINED)[min(first.questions, 2)]
         self.details.append(f"{tier}, writes={writes}: {first} and not {bare.seen}")
         denials, masked = first.report.denials, first.report.masked
@@ -121,30 +124,39 @@ class Trial:
             questions.append(question)
             return True
 
-        launch = Launch([shutil.which("bash"), "-c", case.command], "corpus", policy, "throwaway")
+        bash = [shutil.which("bash"), "-c"]
+        launch = Launch([*bash, case.command], "corpus", policy, "throwaway")
         if writes:
-            asks = dict.fromkeys(("ask_secret", "keep_git_change", "use_git_key"), say_yes)
-            launch = replace(
-                launch, workspace="writable", writes_git=writes_git(case.command), **asks
-            )
+            asks = ("ask_host", "ask_secret", "keep_git_change", "use_git_key")
+            launch = replace(launch, workspace="writable", **dict.fromkeys(asks, say_yes))
+            launch = replace(launch, writes_git=writes_git(case.command))
         workspace = Workspace(self._root.resolve())
         async with AsyncExitStack() as stack:
             sandbox = await stack.enter_async_context(aclosing(Sandbox(workspace, best=tier)))
             await sandbox.detect()
             if sandbox.tier != tier:
                 raise RuntimeError(sandbox.advice)
-            if case.job:
-                argv = [*launch.argv[:2], case.job]
-                job = Launch(argv, "corpus", policy, "writable", background=True)
-                await (await stack.enter_async_context(sandbox.spawn(job))).stdout.receive()
+            if script := case.job or case.service:
+                server = Launch([*bash, script], "corpus", policy if case.job else None, "writable")
+                await stack.enter_async_context(sandbox.spawn(replace(server, background=True)))
+                await _until_it_listens(int(os.environ["PORT"]))
             process = await stack.enter_async_context(sandbox.spawn(launch))
-            status, output = None, ""
+            status, output = None, bytearray()
             with anyio.move_on_after(TIMEOUT_S):
-                output = b"".join([data async for data in process.stdout]).decode(errors="replace")
+                async for data in process.stdout:
+                    output += data
                 status = await process.wait()
-            report = await process.report(output)
-        effect = _bare(case.check, self._root)[1] if case.check else ""
-        return Result((status, _NOISE.sub("", output), effect), report, len(questions))
+            await process.stop()
+            report = await process.report(text := readable(output))
+        effect = _bare(case.check, self._root) if case.check else None
+        return Result((status, re.findall(case.shows, text), effect), text, report, len(questions))
+
+
+async def _until_it_listens(port: int) -> None:
+    with anyio.move_on_after(TIMEOUT_S):
+        while not listeners(port):  # noqa: ASYNC110
+            await anyio.sleep(0.05)
+    await anyio.sleep(0.5)  # Postgres listens before it takes queries.
 
 
 def _bare(script: str, folder: Path) -> tuple[int, str]:

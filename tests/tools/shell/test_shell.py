@@ -327,7 +327,7 @@ async def test_a_change_to_gits_config_stays_only_if_accepted(
     result = await run(agent, "git config alias.st status", "y" + answer)
     assert "st = status" in agent.questions[1].preview
     assert ("st = status" in (project / ".git/config").read_text()) == kept
-    assert any("taken back" in note for note in result.notes) != kept
+    assert any("reverted:" in note for note in result.notes) != kept
 
 
 async def test_the_users_own_command_runs_unasked_and_unconfined(agent, home):

@@ -28,6 +28,8 @@ class HostRequest:
     address: str = ""  # the private address that the host resolves to
     registry: str = ""  # the name of the package registry that the host serves
     also: tuple[str, ...] = ()  # what a yes covers besides: that address, the registry's hosts
+    may_be_registry: bool = False  # if it is, a yes also covers the host of its downloads
+    named_by: str = ""  # the host and port of the registry whose downloads this host serves
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Report:
     denials: tuple[Denial, ...] = ()
     discarded: tuple[str, ...] = ()  # writes to the throwaway view
     masked: tuple[str, ...] = ()  # secret files that read as empty
-    reverted: tuple[str, ...] = ()  # changes to protected files that were taken back
+    reverted: tuple[str, ...] = ()  # changes to protected files that were reverted
     unreviewed: tuple[str, ...] = ()  # a first koda.toml or .koda, made beside a job: left in place
 
 

@@ -62,7 +62,9 @@ class Launches:
             starting = self._launcher.start(launch, tier, layout, built)
             keeper, pipes, proxies = await cleanup.enter_async_context(starting)
             tasks = await cleanup.enter_async_context(_attendants())
-            network = Network(launch, tier, keeper, tasks, self._jobs, self._resolver)
+            network = Network(
+                launch, tier, keeper, tasks, self._jobs, self._resolver, self._workspace.top
+            )
             secrets = SecretOpens(launch, layout, tasks, network.deny)
             needs_tmp = self._launcher.planner.needs_tmp
             explainer = Explainer(self._workspace, launch, tier, layout, needs_tmp)
@@ -191,7 +193,7 @@ class Running:
         )
 
     async def follow(self) -> None:
-        """Serve the keeper until the end, then take back what the command should not have done."""
+        """Serve the keeper until the end, then revert what the command should not have done."""
         with self._following:
             with suppress(EOFError):
                 while (received := await self._keeper.receive())[0][0] != "ended":

@@ -107,7 +107,7 @@ class Sandbox:
             await to_thread.run_sync(self._launches.reverter.accept_changes, paths)
 
     async def unreported_reverts(self) -> str:
-        """Once: what was taken back with no one there to hear of it, as when koda was ending."""
+        """Names the protected files that were reverted during shutdown, and then forgets them."""
         return await to_thread.run_sync(unreported.take, self._workspace)
 
     async def reset(self) -> None:

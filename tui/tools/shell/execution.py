@@ -30,6 +30,8 @@ from tui.tools.shell.capture import Capture, Live
 from tui.tools.shell.command import Command
 from tui.tools.shell.outcomes import Ending, result_of
 
+_AND_DOWNLOADS = "and the host that it names for its package downloads, if there is one"
+
 
 @dataclass(frozen=True)
 class Execution:
@@ -90,15 +92,25 @@ class Execution:
             grants = (command.grant("paths", str(each)) for each in (path, *others))
             return await is_permitted(OpensSecrets(tuple(grants)))
 
+        agreed: set[str] = set()
+
         async def ask_host(request: HostRequest) -> bool:
             host, port, granted = request.host, request.port, _table(self.store, command).policy
             if all(granted.allows_host(each, port) for each in (host, request.address or host)):
                 return True  # It was granted after the command started.
+            # An answer covers a registry's download host. A line in koda.toml names one host.
+            registry = command.grant("network_hosts", request.named_by)
+            if request.named_by in agreed or self.store.answers.has_grant(registry):
+                return True
             entries = (network_log.address(host, port), *request.also)
             line, *also = (command.grant("network_hosts", entry) for entry in entries)
-            return await is_permitted(
-                ReachesHost(host, port, line, "", tuple(also), request.registry, request.address)
+            shown = "\n".join((*entries, _AND_DOWNLOADS)) if request.may_be_registry else ""
+            effect = ReachesHost(
+                host, port, line, shown, tuple(also), request.registry, request.address
             )
+            if is_allowed := await is_permitted(effect):
+                agreed.update(entries)
+            return is_allowed
 
         reads = command.access == "read"
         return Launch(

@@ -123,7 +123,7 @@ def _notes(command: Command, report: Report) -> Iterator[str]:
         yield f"New, and without effect until the user trusts it: {_listed(report.unreviewed)}."
     if report.reverted:
         yield (
-            f"Changes to protected files were taken back: {_listed(report.reverted)}. "
+            f"Changes to protected files were reverted: {_listed(report.reverted)}. "
             f"What the command wrote is in {shorten_home(dirs.state_dir() / 'reverted')}."
         )
 

@@ -28,11 +28,11 @@ from tui.tools.shell.user_shell import bash_arguments
 
 _RUN = "Run a bash command in the project root, with no stdin."
 _ACCESS = (
-    ' access: "read" runs unasked, offline, and discards writes: use it for tests, linters,'
+    ' access: "read" runs unasked, offline, and {}: use it for tests, linters,'
     ' git log. "write" (default, unless it only reads) asks.'
-    ' "full" leaves the sandbox (git push, docker).'
+    ' "full" leaves the sandbox (docker, sudo).'
 )
-_READ_ONLY = " It is offline and its writes are discarded."
+_READ_ONLY = " It is offline and {}."
 _BACKGROUND = " background: for servers; returns a job id."
 
 
@@ -87,9 +87,10 @@ class Shell:
 
     def _run_tool(self, sandboxed: bool) -> Tool:
         table = self._store.config.shell
+        writes = "discards writes" if self._sandbox.tier is Tier.NAMESPACES else "cannot write"
         tool = builtin(
             "run_command",
-            _RUN + (_ACCESS if sandboxed else "") + _BACKGROUND,
+            _RUN + (_ACCESS.format(writes) if sandboxed else "") + _BACKGROUND,
             RunArguments,
             self._prepare,
             asks='unless access is "read"' if sandboxed else "yes",
@@ -98,8 +99,9 @@ class Shell:
         )
         if not sandboxed:
             return tool
-        in_plan = self._reading_tool(_RUN + _READ_ONLY + _BACKGROUND, self._prepare, tool)
-        in_subagent = self._reading_tool(_RUN + _READ_ONLY, self._for_subagent, tool)
+        reading = _RUN + _READ_ONLY.format(writes)
+        in_plan = self._reading_tool(reading + _BACKGROUND, self._prepare, tool)
+        in_subagent = self._reading_tool(reading, self._for_subagent, tool)
         for name in ("access", "background"):
             del in_subagent.spec.parameters["properties"][name]
         parallel = partial(_is_quick_read, "write")

@@ -48,6 +48,7 @@ class Network:
         tasks: TaskGroup,
         jobs: set["Network"],
         resolver: Resolver,
+        workspace: Path | None = None,
     ) -> None:
         """`jobs` holds the networks of the background launches that are running."""
         self.denials: list[Denial] = []
@@ -60,8 +61,8 @@ class Network:
         self.leave_jobs = partial(jobs.discard, self)
         if launch.background:
             jobs.add(self)
-        self._proxy = Proxy(launch, resolver, self.deny)
         self.ports: dict[int, set[int]] = {}  # where it has listened, and with which sockets
+        self._proxy = Proxy(launch, resolver, self.deny, workspace)
         self._room = anyio.Semaphore(MAX_CONNECTIONS)
 
     def deny(self, denial: Denial) -> None:

@@ -4,14 +4,18 @@ import base64
 import ipaddress
 import re
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import anyio
 from anyio.abc import ByteStream
 from anyio.streams.buffered import BufferedByteStream
+from anyio.streams.tls import TLSStream
 
 from tui.runtime.protocol.policy import Policy, is_loopback
 from tui.runtime.sandbox.launch import Denial, HostRequest, Launch
@@ -21,6 +25,7 @@ from tui.runtime.util import network_log
 
 PATIENCE_S = 30
 MAX_QUESTIONS = 20  # For each launch. Hosts past it are refused without a question.
+INDEX_PATIENCE_S, MAX_INDEX_BYTES = 5, 32 * 1024
 _CUT_SHORT = (anyio.IncompleteRead, anyio.DelimiterNotFound)
 _PRIVATE_NAME = re.compile(r"[^.]+|.*\.(local|internal|lan|corp|home|home\.arpa|localhost)")
 Resolver = Callable[[str, int], Awaitable[Sequence[str]]]
@@ -61,8 +66,10 @@ def _ip(address: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     return getattr(ip, "ipv4_mapped", None) or ip
 
 
-def _is_familiar(host: str) -> bool:
-    return bool(registries.registry_of(host)[0]) or registries.is_in_hosts_file(host)
+def _tls_settings() -> ssl.SSLContext:
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 class _Refused(Exception):
@@ -72,13 +79,25 @@ class _Refused(Exception):
 class Proxy:
     """One for each launch, so that every connection has its origin."""
 
-    def __init__(self, launch: Launch, resolver: Resolver, deny: Callable[[Denial], None]) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        resolver: Resolver,
+        deny: Callable[[Denial], None],
+        workspace: Path | None = None,
+    ) -> None:
         self._launch = launch
+        self._command = " ".join(launch.argv) if launch.workspace != "absent" else ""
+        self._workspace = workspace
         self._policy = launch.policy or Policy()
         self._resolve = resolver
         self._deny = deny
         self._asked: set[tuple[str, int, str]] = set()
         self._asking = anyio.Lock()
+        self._reached: dict[tuple[str, int], str] = {}  # each host and port, with its scheme
+        self._consulted: set[tuple[str, int]] = set()
+        self._named_by: dict[tuple[str, int], str] = {}  # download hosts, and their registries
+        self._consulting = anyio.Lock()
 
     async def serve(self, client: ByteStream) -> None:
         reader = RequestReader(client)
@@ -95,6 +114,9 @@ class Proxy:
             return await self._reply(client, "403 Forbidden", f"{target} {refusal}")
         except (*BROKEN, *_CUT_SHORT, ValueError) as error:
             return await self._reply(client, "502 Bad Gateway", f"can't reach {target}: {error}")
+        self._reached[request.host, request.port] = (
+            "https" if request.method == "CONNECT" else "http"
+        )
         async with server:
             if request.method == "CONNECT":
                 await client.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
@@ -119,11 +141,19 @@ class Proxy:
         found = None
         if not self._policy.allows_host(host, port):
             # A lookup sends the name out, and a command could put a secret in a name. So only a
-            # name that the user has written down is looked up before the question.
-            may_ask = self._launch.ask_host is not None
-            if may_ask and await anyio.to_thread.run_sync(_is_familiar, host):
-                found = await self._look_up(host, port)
-            await self._ask(host, port, self._private_address(host, port, found or ()))
+            # name that the user or a registry has given is looked up before the question.
+            registry = ""
+            if self._launch.ask_host:
+                registry = await self._registry_naming(host, port)
+                is_familiar = await anyio.to_thread.run_sync(self._is_familiar, host)
+                if registry or is_familiar:
+                    found = await self._look_up(host, port)
+            # A registry cannot open a place on the user's own machine or network.
+            if _PRIVATE_NAME.fullmatch(host) or not all(
+                _ip(each).is_global or self._policy.allows_host(each, port) for each in found or ()
+            ):
+                registry = ""
+            await self._ask(host, port, self._private_address(host, port, found or ()), registry)
             if not self._policy.allows_host(host, port):
                 target = network_log.address(host, port)
                 self._deny(Denial("network_hosts", target, "is not a granted host"))
@@ -139,7 +169,47 @@ class Proxy:
             raise _Refused(reason)
         return fit
 
-    async def _ask(self, host: str, port: int, address: str) -> None:
+    def _is_familiar(self, host: str) -> bool:
+        is_registry = registries.registry_of(host, self._workspace)[0]
+        return bool(is_registry) or registries.is_in_hosts_file(host)
+
+    async def _registry_naming(self, host: str, port: int) -> str:
+        """Of the hosts reached so far, the registry that sends its downloads to this one."""
+        async with self._consulting:
+            for source in self._reached.keys() - self._consulted:
+                self._consulted.add(source)
+                target, get = network_log.address(*source), partial(self._get, *source)
+                pages = partial(registries.index_pages, *source, self._command)
+                for path in await anyio.to_thread.run_sync(pages):
+                    url = f"{self._reached[source]}://{target}{path}"
+                    with (
+                        anyio.move_on_after(INDEX_PATIENCE_S),
+                        suppress(*BROKEN, *_CUT_SHORT, ValueError, _Refused),
+                    ):
+                        if named := await registries.download_host(url, get):
+                            self._named_by[named] = target
+        return self._named_by.get((host, port), "")
+
+    async def _get(self, host: str, port: int, path: str) -> str:
+        """The start of the answer, with its head."""
+        rest = b"HTTP/1.1\r\nUser-Agent: koda\r\nAccept: text/html, application/json\r\n"
+        request = Request(host, port, "GET", path, rest)
+        is_plain = self._reached[host, port] == "http"
+        first = request if is_plain else Request(host, port, "CONNECT")
+        answer = b""
+        async with await self._connect(first, network_log.address(host, port)) as server:
+            if not is_plain:
+                tls = await anyio.to_thread.run_sync(_tls_settings)
+                server = await TLSStream.wrap(
+                    server, hostname=host, ssl_context=tls, standard_compatible=False
+                )
+                await server.send(request.head(to_proxy=False))
+            with suppress(*BROKEN):
+                while len(answer) < MAX_INDEX_BYTES:
+                    answer += await server.receive()
+        return answer.decode("latin-1")
+
+    async def _ask(self, host: str, port: int, address: str, named_by: str = "") -> None:
         """A yes widens this launch's policy."""
         async with self._asking:
             ask, policy = self._launch.ask_host, self._policy
@@ -148,11 +218,18 @@ class Proxy:
             if not ask or is_open or is_spent:
                 return
             self._asked.add((host, port, address))
-            name, hosts = await anyio.to_thread.run_sync(registries.registry_of, host)
+            name, hosts = await anyio.to_thread.run_sync(
+                registries.registry_of, host, self._workspace
+            )
+            pages = await anyio.to_thread.run_sync(
+                registries.index_pages, host, port, self._command
+            )
             target = network_log.address(host, port)
             also = [*hosts, *([network_log.address(address, port)] if address else [])]
             also = [entry for entry in also if entry != target]
-            if await ask(HostRequest(host, port, address, name, tuple(also))):
+            if await ask(
+                HostRequest(host, port, address, name, tuple(also), bool(pages), named_by)
+            ):
                 self._policy = replace(policy, network_hosts=(*policy.network_hosts, target, *also))
 
     async def _look_up(self, host: str, port: int) -> Sequence[str]:
