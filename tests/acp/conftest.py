@@ -54,7 +54,7 @@ async def editor(project, model, home):
 
         async def start(*flags, **abilities):
             client = Editor(project)
-            command = (KODA, "acp", *scripted(model), *flags)
+            command = (KODA, *scripted(model), *flags, "acp")
             spawning = spawn_agent_process(
                 client, *command, env=dict(os.environ), cwd=home, use_unstable_protocol=True
             )

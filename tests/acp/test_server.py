@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from base64 import b64encode
+from functools import partial
 from io import BytesIO
 
 import psutil
@@ -17,6 +18,8 @@ from tests.support.mcp import SERVER
 from tests.support.model import call, calls, fail, say
 from tests.support.processes import is_alive
 from tests.support.program import KODA, run_koda, scripted
+from tests.tools.instructions.documents import put
+from tui.acp.prompts import command_of
 
 TOOL = '[[tools]]\nname = "mine"\ndescription = "Mine."\ncommand = "true"\n'
 
@@ -218,3 +221,106 @@ def test_a_bad_message_gets_an_error_and_the_server_goes_on(project, model):
             assert reply.get("error", {}).get("code") == code, line[:80]
         assert reply["result"]["protocolVersion"] == 1
         assert koda.communicate()[0] == b""
+
+
+async def test_a_commands_outcome_is_its_answer_and_it_takes_nothing_spare(editor, model):
+    model.script(call("write_file", path="a", content="x"))
+    zed = await editor()
+    await zed.prompt(session := await zed.new(), answers=["allow_once"])
+    with pytest.raises(RequestError, match="takes nothing"):
+        await zed.prompt(session, "/undo 2")
+    zed.updates.clear()
+    await zed.prompt(session, " /Undo ")
+    assert zed.said().startswith("Undo ")
+    assert len(model.requests) == 2
+
+
+async def test_a_command_lists_its_hint(editor, project):
+    put(project / ".claude/commands/fix.md", "---\nargument-hint: ISSUE\n---\nFix $0.")
+    zed = await editor("--trust")
+    await zed.prompt(await zed.new())
+    listed = {c.name: c.input for c in zed.all("available_commands_update")[0].available_commands}
+    assert (listed["fix"].root.hint, listed["undo"]) == ("ISSUE", None)
+
+
+async def test_a_patch_shows_every_file_even_an_empty_one(editor, model, project):
+    (project / "empty").touch()
+    patch = "*** Begin Patch\n*** Delete File: empty\n*** Add File: new\n+-- a\n*** End Patch"
+    model.script(call("read_file", path="empty"), call("apply_patch", patch=patch))
+    zed = await editor("--model", "gpt-5.4")
+    await zed.prompt(await zed.new(), answers=["allow_once"])
+    paths = [f"{project}/empty", f"{project}/new"]
+    for shown in (zed.asked[0][0], zed.all("tool_call_update")[-1]):
+        diffs = [(d.path, d.old_text, d.new_text) for d in shown.content if d.type == "diff"]
+        assert diffs == [(paths[0], "", ""), (paths[1], None, "-- a\n")]
+        assert [place.path for place in shown.locations] == paths
+
+
+async def test_a_location_is_absolute_whatever_the_model_wrote(editor, model, project, home):
+    paths = ("~/project/a", "b/../a", "a\0")
+    model.script(calls(*(call("read_file", path=path, offset=3) for path in paths)))
+    zed = await editor()
+    await zed.prompt(await zed.new())
+    places = [each.locations[0] for each in zed.all("tool_call")]
+    assert {(place.path, place.line) for place in places[:2]} == {(f"{project}/a", 3)}
+
+
+@pytest.mark.parametrize(
+    ("link", "name"),
+    [("a%20b.py", "a b.py"), ("a.py?symbol=f#L2:5", "a.py:2-5"), ("a.py#L7", "a.py:7-7")],
+)
+def test_an_attachment_keeps_its_place_in_the_sentence(workspace, link, name):
+    resource = schema.TextResourceContents(uri=f"{workspace.root.as_uri()}/{link}", text="x = 1")
+    before, after = (schema.TextContentBlock(text=text) for text in ("Move ", " up."))
+    blocks = [before, schema.EmbeddedResourceContentBlock(resource=resource), after]
+    prompt = command_of(blocks, workspace)
+    assert prompt.text == f"Move {name} up.\n\nThe user attached {name}:\nx = 1"
+    assert prompt.shown == f"Move {name} up."
+
+
+async def test_max_steps_is_a_stop_reason(editor, model):
+    model.script(call("list_dir"), call("list_dir"))
+    zed = await editor("--max-steps", "1")
+    assert await zed.prompt(await zed.new()) == "max_turn_requests"
+
+
+@pytest.mark.parametrize("about", ["trust", "server"])
+async def test_a_question_that_a_cancel_closed_is_asked_again(editor, model, project, about):
+    servers = []
+    if about == "trust":
+        (project / "koda.toml").write_text(TOOL)
+    else:
+        servers = [schema.McpServerStdio(name="a", command=sys.executable, args=[], env=[])]
+    zed = await editor()
+    turn = asyncio.create_task(zed.prompt(session := await zed.new(mcp_servers=servers)))
+    await until(lambda: zed.asked)
+    await zed.koda.cancel(session_id=session)
+    assert await turn == "cancelled"
+    await zed.prompt(session, answers=["reject_once"])
+    await zed.prompt(session)
+    first, second = (asked.title for asked, _ in zed.asked)
+    assert first == second
+
+
+async def test_two_loads_of_one_session_both_succeed(editor, project):
+    zed = await editor()
+    await zed.prompt(session := await zed.new())
+    await zed.koda.close_session(session_id=session)
+    load = partial(zed.koda.load_session, cwd=str(project), session_id=session, mcp_servers=[])
+    await asyncio.gather(load(), load())
+    assert await zed.prompt(session) == "end_turn"
+
+
+@pytest.mark.parametrize("is_trusted", [True])
+async def test_another_agents_hooks_are_never_passed_over_in_silence(editor, project, is_trusted):
+    hooks = {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}
+    put(project / ".claude/settings.json", json.dumps({"hooks": hooks}))
+    if not is_trusted:
+        put(project / ".claude/commands/a.md", "A.")
+    zed = await editor()
+    await zed.prompt(await zed.new(), answers=["allow_once"] * 2)
+    if is_trusted:
+        assert "Not in use until `koda import`: 1 hook" in zed.said()
+    else:
+        assert zed.asked[1][0].title.startswith("Import 1 hook")
+        assert "[[hook]]" in (project / "koda.toml").read_text()

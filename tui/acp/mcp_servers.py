@@ -3,22 +3,38 @@
 from collections.abc import Sequence
 from typing import Any
 
+import anyio
 from acp import schema
 
 from tui.api import Koda
+from tui.runtime.config.models import McpServer
 from tui.runtime.util.errors import KodaError, explain
 
 
-async def offer_servers(koda: Koda, servers: Sequence[Any]) -> None:
-    """Asks whether to start each, and then whether to give it its tools and the project to read.
+class EditorServers:
+    """A server of the same name in koda.toml stands instead, with the grant that it has there."""
 
-    A server of the same name in koda.toml stands instead, with the grant that it has there.
-    """
-    found = await koda.mcp.add_for_session({server.name: _entry(server) for server in servers})
-    for note in found.notes:
-        koda.notice(note)
-    role = koda.status.role
-    for server in found.servers:
+    def __init__(self, koda: Koda, servers: Sequence[Any]) -> None:
+        self._koda = koda
+        self._entries = {server.name: _entry(server) for server in servers}
+        self._unanswered: list[McpServer] = []
+
+    async def offer(self) -> None:
+        """After a cancel, the next call goes on with the server that was being asked about."""
+        if self._entries:
+            with anyio.CancelScope(shield=True):
+                found = await self._koda.mcp.add_for_session(self._entries)
+            self._entries, self._unanswered = {}, found.servers
+            for note in found.notes:
+                self._koda.notice(note)
+        while self._unanswered:
+            await self._offer(self._unanswered[0])
+            await anyio.lowlevel.checkpoint()
+            self._unanswered.pop(0)
+
+    async def _offer(self, server: McpServer) -> None:
+        """Asks whether to start it, and then whether to grant its tools and the project to read."""
+        koda, role = self._koda, self._koda.status.role
         lists = {"paths": [] if server.url else [str(koda.workspace.top)]}
         try:
             if listing := await koda.mcp.list_offer(koda.mcp.new_grant(server.name, role, lists)):

@@ -49,6 +49,7 @@ class Server:
         self._options = replace(options, chooses_model=False)
         self._abilities = schema.ClientCapabilities()
         self._sessions: dict[str, EditorSession] = {}
+        self._opening = asyncio.Lock()  # two loads of one session must not both open its file
 
     def on_connect(self, client: Client) -> None:
         self._client = client
@@ -99,6 +100,12 @@ class Server:
         self, cwd: str, session_id: str | None, servers: Sequence[Any] | None, *, replay: bool
     ) -> EditorSession:
         folder = await to_thread.run_sync(_folder, cwd)
+        async with self._opening:
+            return await self._open_in(folder, session_id, servers or (), replay=replay)
+
+    async def _open_in(
+        self, folder: Path, session_id: str | None, servers: Sequence[Any], *, replay: bool
+    ) -> EditorSession:
         if session_id is not None:
             known = self._sessions.get(session_id)
             if known and known.koda.workspace.root == folder:
@@ -110,7 +117,7 @@ class Server:
             raise KodaError(f"{MAX_SESSIONS} sessions are open, which is the limit. Close one.")
         options = replace(self._options, folder=folder, resume=session_id)
         koda = await to_thread.run_sync(api.Koda, options)
-        session = EditorSession(koda, self._client, self._abilities, servers or ())
+        session = EditorSession(koda, self._client, self._abilities, servers)
         self._sessions[session.id] = session
         try:
             await session.open(replay=replay)

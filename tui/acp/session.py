@@ -1,7 +1,7 @@
 """One koda session as an editor sees it: its updates in order, its questions and its settings."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, get_args
 
@@ -9,7 +9,7 @@ import anyio
 from acp import Client, RequestError, schema
 from pydantic import ValidationError
 
-from tui.acp.mcp_servers import offer_servers
+from tui.acp.mcp_servers import EditorServers
 from tui.acp.prompts import SLASH_COMMANDS
 from tui.acp.updates import Translator, Update
 from tui.api import Koda
@@ -39,7 +39,8 @@ class EditorSession:
         abilities: schema.ClientCapabilities,
         servers: Sequence[Any],
     ) -> None:
-        self.koda, self._client, self._servers = koda, client, servers
+        self.koda, self._client = koda, client
+        self._servers = EditorServers(koda, servers) if servers else None
         self.id = koda.options.resume or koda.session_id
         self._fills_forms = bool(abilities.elicitation and abilities.elicitation.form)
         shows_notices = bool(abilities.session and abilities.session.notices)
@@ -51,7 +52,7 @@ class EditorSession:
         self._told: dict[type, Update] = {}
         self._has_begun = self._is_cancelled = False
         self._offering = anyio.CancelScope()
-        self._last_stop = "end"
+        self._last_stop, self._steps = "end", 0
         self._models: list[str] = []
         self._chosen: object = None  # the mode, the model and the effort that were last told
 
@@ -95,23 +96,29 @@ class EditorSession:
     # From the editor
 
     async def prompt(self, reading: Awaitable[commands.Command]) -> schema.StopReason:
-        self._is_cancelled, self._last_stop = False, "end"
+        self._is_cancelled, self._last_stop, self._steps = False, "end", 0
         self._is_known.set()
         try:
             command = await reading
             if not self._has_begun:
                 self._has_begun = True
                 await self._ask_about_the_project()
+                self._has_begun = not self._is_cancelled  # a cancel is no answer, so ask again
+            self._translator.notices_are_the_answer = not isinstance(command, commands.Prompt)
             result = None if self._is_cancelled else await self.koda.perform(command)
         except asyncio.CancelledError:  # the client sent $/cancel_request
             self.cancel()
             raise
+        finally:
+            self._translator.notices_are_the_answer = False
         if not self._closing.is_set():
             await self._outbox.join()
         if not result or result.outcome == "interrupted" or self._is_cancelled:
             return "cancelled"
         if self._last_stop in _STOPS:
             return _STOPS[self._last_stop]
+        if result.outcome == "failed" and self._steps == self.koda.options.max_steps:
+            return "max_turn_requests"
         if result.outcome == "failed":
             raise KodaError(result.error or "The turn failed.")
         return "end_turn"
@@ -121,7 +128,7 @@ class EditorSession:
             await self.koda.perform(commands.Reload())
         if self._servers and not self._is_cancelled:
             with anyio.CancelScope() as self._offering:
-                await offer_servers(self.koda, self._servers)
+                await self._servers.offer()
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -149,14 +156,11 @@ class EditorSession:
 
     def options(self) -> list[Any]:
         status, model = self.koda.status, self.koda.model_name
+        levels = dict.fromkeys(get_args(Effort))
         return [
             _select("mode", "mode", status.mode, MODES),
             _select("model", "model", model, dict.fromkeys((model, *self._models))),
-            *(
-                [_select("effort", "thought_level", status.effort, get_args(Effort))]
-                if status.effort
-                else []
-            ),
+            *([_select("effort", "thought_level", status.effort, levels)] if status.effort else []),
         ]
 
     def _settings(self) -> list[Update]:
@@ -167,14 +171,17 @@ class EditorSession:
 
     def _commands(self) -> Update:
         listed = {
-            each.typed_name(SLASH_COMMANDS): each.description
+            each.typed_name(SLASH_COMMANDS): (each.description, each.hint)
             for each in self.koda.commands()
             if each.for_user
         }
         return schema.AvailableCommandsUpdate(
             available_commands=[
-                schema.AvailableCommand(name=name, description=one_line(description, 300))
-                for name, description in (listed | SLASH_COMMANDS).items()
+                schema.AvailableCommand.model_validate(
+                    {"name": name, "description": one_line(description, 300)}
+                    | ({"input": {"hint": hint}} if hint else {})
+                )
+                for name, (description, hint) in (listed | SLASH_COMMANDS).items()
             ]
         )
 
@@ -194,7 +201,7 @@ class EditorSession:
             case events.QuestionClosed() if self._question:
                 self._question.cancel()
             case events.ReplyFinished(agent, message) if agent == MAIN:
-                self._last_stop = message.stop
+                self._last_stop, self._steps = message.stop, self._steps + 1
             case events.StatusChanged() if self._told:
                 if self._chosen != (chosen := (event.mode, event.model, event.effort)):
                     self._chosen = chosen
@@ -262,11 +269,15 @@ class EditorSession:
         return Answer("y", values=values)
 
 
-def _select(name: str, category: str, current: str, values: Iterable[str]) -> Any:
+def _select(name: str, category: str, current: str, values: Mapping[str, str | None]) -> Any:
+    """`values` holds each value's description, if it has one."""
     return schema.SessionConfigOptionSelect(
         id=name,
         name=name.title(),
         category=category,
         current_value=current,
-        options=[schema.SessionConfigSelectOption(value=value, name=value) for value in values],
+        options=[
+            schema.SessionConfigSelectOption(value=value, name=value, description=description)
+            for value, description in values.items()
+        ],
     )

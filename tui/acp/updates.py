@@ -1,9 +1,11 @@
 """Turns a session's events into the protocol's `session/update` notifications."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from acp import schema
@@ -42,6 +44,7 @@ class Translator:
         self._output: dict[str, str] = {}
         self._usage: tuple[int, int, float | None] | None = None
         self._has_streamed = False
+        self.notices_are_the_answer = False  # while a command such as /undo runs
 
     def replay(self, event: events.Stored) -> Iterator[Update]:
         if isinstance(event, events.PromptSubmitted):
@@ -73,6 +76,9 @@ class Translator:
                 yield self._notice(f"{event.reason} Trying again.", "warning")
             case events.TurnSummarized():
                 yield self._notice(event.text, "info")
+            case events.Compacted(agent=agent) if agent == MAIN:
+                sizes = f"{event.tokens_before:,} tokens to {event.tokens_after:,}"
+                yield self._notice(f"Compacted the conversation from {sizes}.", "info")
             case events.Noticed():
                 yield self._notice(event.text, event.level)
             case events.TodosChanged(todos):
@@ -114,10 +120,11 @@ class Translator:
         with suppress(ValueError, RecursionError):
             arguments = json.loads(self._arguments.pop(key, ""), parse_constant=str)
         kind = _KINDS.get(event.tool, "execute" if event.source == "custom" else "other")
-        path = arguments.get("path") if isinstance(arguments, dict) else None
+        given = arguments if isinstance(arguments, dict) and event.source == "built-in" else {}
         places = None
-        if isinstance(path, str) and event.source == "built-in":
-            places = [schema.ToolCallLocation(path=str(self._workspace.root / path))]
+        if isinstance(path := given.get("path"), str):
+            line = offset if type(offset := given.get("offset")) is int and offset > 0 else None
+            places = [schema.ToolCallLocation(path=self._absolute(path), line=line)]
         title = one_line(
             f"{'' if event.agent == MAIN else 'subagent: '}{event.tool} {event.summary}"
         )
@@ -135,16 +142,20 @@ class Translator:
         self._calls.pop(key, None)
         self._output.pop(key, None)
         remarks = (*result.notes, *(f"To allow it: {grant}" for grant in result.grants))
-        content = [*self._diffs(result.diff), _code("\n".join((result.text.rstrip(), *remarks)))]
+        diffs = self._diffs(result.diff)
+        content = [*diffs, _code("\n".join((result.text.rstrip(), *remarks)))]
         for image in result.images:
             content.append(schema.ContentToolCallContent(content=_picture(image)))
         status: schema.ToolCallStatus = "failed" if result.is_error else "completed"
-        return schema.ToolCallProgress(tool_call_id=key, status=status, content=content)
+        return schema.ToolCallProgress(
+            tool_call_id=key, status=status, content=content, locations=_places(diffs)
+        )
 
     def asking(self, number: int, question: Question) -> schema.ToolCallUpdate:
         """The call that a question is about, or a stand-in for one such as the trust prompt."""
         call = self._calls.get(_id(question.agent, question.call_id))
         content = self._diffs(question.preview) if question.syntax == "diff" else []
+        places = _places(content)
         if question.preview and not content:
             content.append(_code(question.preview, question.syntax))
         if question.note:
@@ -155,7 +166,7 @@ class Translator:
             kind=call.kind if call else "other",
             status="pending",
             content=content,
-            locations=call.locations if call else None,
+            locations=places or (call.locations if call else None),
             raw_input=call.raw_input if call else None,
         )
 
@@ -164,14 +175,19 @@ class Translator:
 
     def _diffs(self, diff: str) -> list[Any]:
         return [
-            schema.FileEditToolCallContent(
-                path=str(self._workspace.resolve(path)), old_text=old, new_text=new
-            )
+            schema.FileEditToolCallContent(path=self._absolute(path), old_text=old, new_text=new)
             for path, old, new in _excerpts(diff)
         ]
 
+    def _absolute(self, path: str) -> str:
+        """It touches no disk, since a path from the model may be any text."""
+        start = Path.home() if path.startswith("~/") else self._workspace.root
+        return os.path.normpath(start / path.removeprefix("~/"))
+
     def _notice(self, text: str, level: Any) -> Update:
         """Without the client's support, routine notes go where they can't pass for the answer."""
+        if self.notices_are_the_answer:
+            return _chunk(schema.AgentMessageChunk, f"{text}\n\n")
         if self._shows_notices:
             return schema.SessionUpdateNotice(severity=level, title=text)
         if level == "info":
@@ -181,6 +197,11 @@ class Translator:
 
 def _id(agent: str, call_id: str) -> str:
     return call_id if agent == MAIN else f"{agent}/{call_id}"
+
+
+def _places(diffs: list[Any]) -> list[schema.ToolCallLocation] | None:
+    paths = dict.fromkeys(diff.path for diff in diffs)
+    return [schema.ToolCallLocation(path=path) for path in paths] or None
 
 
 def _chunk(kind: type[Update], text: str) -> Update:
@@ -200,13 +221,20 @@ def _code(text: str, language: str = "") -> Any:
 
 
 def _excerpts(diff: str) -> Iterator[tuple[str, str | None, str]]:
-    """Each hunk of a unified diff as its path, its old text (None in a new file), and its new."""
-    lines, names = iter(diff.split("\n")), {"---": "", "+++": ""}
+    """Each hunk of a unified diff as its path, its old text (None in a new file), and its new.
+
+    A file that is made or removed while empty has no hunk, and gives two empty texts.
+    """
+    lines, names, has_hunk = iter([*diff.split("\n"), "--- "]), {"---": "", "+++": ""}, True
     for line in lines:
         if line[:3] in names:
+            if line[:3] == "---" and not has_hunk:
+                yield names["+++"] or names["---"], "" if names["---"] else None, ""
+            has_hunk = False
             name = json.loads(line[4:]) if line[4:].startswith('"') else line[4:]
             names[line[:3]] = "" if name == "/dev/null" else re.sub("^[ab]/", "", name)
         elif hunk := _HUNK.match(line):
+            has_hunk = True
             (old_size, new_size), old, new = map(int, hunk.groups("1")), list[str](), list[str]()
             while (len(old) < old_size or len(new) < new_size) and (body := next(lines, "")):
                 old += [f"{body[1:]}\n"] * (body[0] in " -")

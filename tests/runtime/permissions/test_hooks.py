@@ -291,3 +291,33 @@ def test_a_guard_sees_each_file_of_a_patch(project, workspace):
         ("Edit", {"file_path": str(project / "a"), "old_string": "x\n", "new_string": "y\n"}),
         ("Write", {"file_path": str(project / "b"), "content": "z\n"}),
     ]
+
+
+def downloading(model):
+    """Fails as uv does: with status 2, and the address that it could not reach."""
+    url = f"{model.url}/models"
+    return f"curl -fs --noproxy '' {url} >/dev/null || {{ echo error: {url} >&2; exit 2; }}"
+
+
+async def test_a_hook_that_needs_a_host_asks_once_in_a_session(start, model):
+    command = downloading(model)
+    agent = await start(hook("UserPromptSubmit", command), hook("Stop", command))
+    assert (await agent.prompt(answers="y")).outcome == "done"
+    assert agent.questions[0].title == f"Let hooks connect to 127.0.0.1:{model.port}?"
+    assert (await agent.prompt()).outcome == "done"
+    assert (len(model.requests), agent.notices) == (2, "")
+
+
+async def test_a_failed_download_is_a_failure_and_no_refusal(start, model):
+    command = downloading(model)
+    agent = await start(hook("UserPromptSubmit", command), hook("Stop", command))
+    assert (await agent.prompt(answers="ny")).outcome == "done"
+    assert agent.questions[1].title == "Send the prompt unchecked?"
+    assert "Denied by the sandbox" in agent.questions[1].note
+    assert len(model.requests) == 1  # the stop hook did not make the agent continue
+
+
+async def test_in_plan_mode_a_hook_is_offered_no_host(start, model):
+    agent = await start(hook("Stop", downloading(model)), plan=True)
+    await agent.prompt()
+    assert "could not start" in agent.notices

@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tools.instructions.documents import put
+from tui.api import plan_import
 from tui.runtime.config.foreign.rules import deny_rules, read_rules
 from tui.runtime.protocol import events
+from tui.runtime.protocol.options import Options
 
 
 def claude(folder, **permissions):
@@ -76,3 +78,56 @@ def test_any_deny_rule_holds_or_is_named(project, workspace, rule):
     claude(project, deny=[rule])
     found = read_rules(workspace)
     assert len(found.rules) + len(found.warnings) == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "ours"),
+    [
+        ("Shell(rm)", "run_command(rm *)"),
+        ("Shell(git push)", "run_command(git push *)"),
+        ("Shell(curl:*)", "run_command(curl *)"),
+        ("Shell(make:deploy)", "run_command(make deploy)"),
+        ("Shell(**)", "run_command"),
+        ("Read(.env*)", "read_file(.env*)"),
+        ("Write(/etc/**)", "edit_file(/etc/**)"),
+        ("WebFetch(*.example.org)", "web_fetch(*.example.org)"),
+        ("Mcp(notes:delete)", "mcp__notes__delete"),
+    ],
+)
+def test_a_deny_rule_of_cursor_is_translated(project, workspace, written, ours):
+    put(project / ".cursor/cli.json", json.dumps({"permissions": {"deny": [written]}}))
+    assert denied(workspace) == [ours]
+
+
+def test_the_tools_that_gemini_excludes_are_denied(home, project, workspace):
+    put(home / ".gemini/settings.json", '{"excludeTools": ["ShellTool(rm -rf)", "save_memory"]}')
+    excluded = ["run_shell_command(git push)", "write_file", "read_many_files"]
+    put(project / ".gemini/settings.json", json.dumps({"tools": {"exclude": excluded}}))
+    assert denied(workspace) == ["run_command(rm -rf *)", "run_command(git push *)", "write_file"]
+    assert not read_rules(workspace).warnings
+
+
+def test_switching_off_a_variant_leaves_the_plain_tool(project, workspace):
+    claude(project, deny=["MultiEdit", "NotebookRead", "MultiEdit(*.lock)"])
+    assert denied(workspace) == ["edit_file(*.lock)"]
+
+
+GEMINI_HOOKS = {"enabled": True, "BeforeTool": [{"hooks": [{"command": "./guard.sh"}]}]}
+CURSOR_HOOKS = {"beforeShellExecution": [{"command": "./guard.sh"}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "content", "named"),
+    [
+        (".gemini/settings.json", {"hooks": GEMINI_HOOKS}, "the BeforeTool hook `./guard.sh`"),
+        (".cursor/hooks.json", {"version": 1, "hooks": CURSOR_HOOKS}, "Execution hook `./guard"),
+        (".claude/settings.json", {"permissions": {"ask": ["Bash(ls)"]}}, "no ask rules"),
+        (".cursorignore", "private/", "Deny them"),
+    ],
+)
+async def test_a_guard_that_cannot_be_carried_is_named_once(koda, project, path, content, named):
+    put(project / path, json.dumps(content))
+    assert "`koda import` lists them" in (await koda()).notices
+    assert not (await koda()).notices
+    (line,) = plan_import(Options(project)).not_carried
+    assert named in line

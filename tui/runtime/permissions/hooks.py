@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import anyio
 from anyio import to_thread
@@ -38,6 +38,9 @@ from tui.runtime.util.naming import quoted, some
 from tui.runtime.util.secrets import redact
 from tui.runtime.util.text import one_line
 from tui.runtime.workspace.secret_files import is_secret
+
+if TYPE_CHECKING:
+    from tui.runtime.permissions.hook_process import HostAnswers
 
 MAX_CONTINUATIONS = 8
 IDLE_S = 60
@@ -86,6 +89,7 @@ class Hooks:
         self._store, self._sandbox, self._bus = store, sandbox, bus
         self._undo, self._state = undo, state
         self._source: str | None = "startup"  # of the SessionStart event, until that has run
+        self._hosts: HostAnswers | None = None
         self._idle: anyio.CancelScope | None = None
         self._one_checkpoint = anyio.Lock()  # parallel calls must not record one change twice
         self._transcript, self._one_update = Transcript(store.workspace), anyio.Lock()
@@ -283,18 +287,17 @@ class Hooks:
         """The hooks of one round run in parallel. Also returns what they changed, in words."""
         if not any(rounds):
             return [], ""
-        from tui.runtime.permissions.hook_process import run_hook
+        from tui.runtime.permissions.hook_process import HostAnswers, run_hook
 
         state = self._state
+        hosts = self._hosts = self._hosts or HostAnswers(self._bus)
         may_write = state.mode != "plan" and not agent.is_subagent and event not in _NEVER_WRITE
         async with self._one_update:
             common = await to_thread.run_sync(self._common_input, event, agent)
         runs: dict[tuple[int, int], _Run] = {}
 
         async def run(place: tuple[int, int], hook: Hook, use: ToolUse | None, more: Json) -> None:
-            reply = await run_hook(
-                hook, common | more, self._store, self._sandbox, may_write=may_write
-            )
+            reply = await run_hook(hook, common | more, self._store, self._sandbox, hosts, may_write=may_write)
             runs[place] = _Run(hook, reply, use)
 
         changes: list[str] = []

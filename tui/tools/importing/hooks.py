@@ -36,6 +36,8 @@ def read_hooks(
         return
     offline: list[str] = []
     for event, groups in table.items():
+        if file.agent == "gemini" and fold(event) in ("enabled", "disabled", "notifications"):
+            continue  # it keeps these settings among its events
         for group in map(folded, as_list(groups)):
             for handler in map(folded, as_list(group.get("hooks", group))):
                 shown = one_line(str(handler.get("command") or handler.get("type", "")), 50)
@@ -55,14 +57,16 @@ def read_hooks(
                 yield hook
     if offline:
         notes.append(
-            f"network access for its hooks at {some([*dict.fromkeys(offline)])}. If one downloads "
-            "anything, run it once yourself to fill the cache, or give it network_hosts."
+            f"network access for its hooks at {some([*dict.fromkeys(offline)])}. The console asks "
+            "when one connects. For `koda -p`, give it network_hosts."
         )
 
 
 def _hook(
     event: str, matcher: Any, handler: dict[str, Any], file: SettingsFile, workspace: Workspace
 ) -> Hook:
+    if file.agent not in ("claude", "codex"):  # a guard would get other input, and pass every call
+        raise ValueError("koda speaks only the hook protocol of Claude Code and Codex")
     if fold(event) not in _EVENTS:
         raise ValueError("koda has no such event")
     command = handler.get("command")

@@ -37,7 +37,16 @@ from tui.tools.mcp.manifest import append_entry
 from tui.tools.mcp.setup.plan import install_steps
 
 _PERSONAL = "settings.local.json"
-_HANDLED = ("$schema", "hooks", "permission", "permissions", "mcpservers", "mcp", "servers")
+_HANDLED = (
+    "$schema",
+    "version",
+    "hooks",
+    "permission",
+    "permissions",
+    "mcpservers",
+    "mcp",
+    "servers",
+)
 
 
 @dataclass
@@ -83,6 +92,7 @@ class ImportPlan:
         self.user, self.project = Additions(), Additions()
         self.personal: list[str] = []  # allow rules for this project, kept outside the repository
         self.not_carried: list[str] = []
+        self.loses_a_guard = False  # a hook or a rule, which the user may think still holds
         # The project's files count even before they are trusted, so that nothing is added twice.
         self._configs = [store.declared, *(each.config() for each in store.project.folders)]
         for file in files:
@@ -165,18 +175,22 @@ class ImportPlan:
             raise ConfigError("It links out of the project, or to a secret file.")
         if file.path.suffix == ".rules":
             return
+        if file.path.name.endswith("ignore"):
+            self.loses_a_guard = True
+            notes.append("koda may read the files that it lists. Deny them with read_file rules.")
+            return
         written = file.read_as_written()
         table, additions = folded(written), self.project if file.project else self.user
         self._add_servers(server_entries(written, self._workspace.root), file, notes)
         if file.path.name == ".claude.json":  # the rest of it is history, and no setting
             return
-        if "hooks" in table and file.agent not in ("claude", "codex"):
-            notes.append("its hooks: koda speaks the hook protocol of Claude Code and Codex.")
-        elif "hooks" in table and table.get("disableallhooks") is True:
+        if "hooks" in table and table.get("disableallhooks") is True:
             notes.append("its hooks: they are switched off there.")
         elif "hooks" in table:
-            before = len(additions.hooks)
-            for hook in read_hooks(table["hooks"], file, self._workspace, notes):
+            before, said = len(additions.hooks), len(notes)
+            hooks = list(read_hooks(table["hooks"], file, self._workspace, notes))
+            self.loses_a_guard |= len(notes) > said and not hooks
+            for hook in hooks:
                 known = (*(h for c in self._configs for h in c.hook), *self.user.hooks)
                 if _identity(hook) not in map(_identity, (*known, *additions.hooks)):
                     additions.hooks.append(hook)
@@ -185,6 +199,9 @@ class ImportPlan:
         rest = [key for key in written if fold(key) not in _HANDLED]
         if isinstance(permissions := table.get("permissions"), dict):
             rest += [key for key in permissions if fold(key) not in ("allow", "ask", "deny")]
+        if file.agent == "gemini":
+            rest = [key for key in rest if fold(key) not in ("tools", "excludetools")]
+            rest += [f"tools.{key}" for key in folded(table.get("tools")) if key != "exclude"]
         if rest:
             notes.append(f"other settings ({', '.join(rest)}).")
 
@@ -211,6 +228,7 @@ class ImportPlan:
         for rule in (rule for rule in found.rules if rule.file in self._files):
             label = f"{workspace.show(rule.file.path)}: the {rule.decision} rule {rule.text}"
             if rule.decision == "ask":
+                self.loses_a_guard = True
                 self.not_carried.append(f"{label}: koda has no ask rules. Deny it, to stop it.")
             elif rule.decision == "deny":
                 continue
@@ -277,13 +295,19 @@ async def offer_import(store: ConfigStore, bus: Bus, files: Sequence[SettingsFil
     try:
         plan = await to_thread.run_sync(ImportPlan, store, files)
         if not plan.summary:
-            await to_thread.run_sync(plan.mark_offered)
-        elif not bus.attended:
-            text = f"Not in use until `koda import`: {plan.summary} of another agent."
-            bus.emit(Noticed(text, "warning"))
+            if plan.loses_a_guard:
+                text = (
+                    "Another agent's hooks or rules don't apply in koda. `koda import` lists them."
+                )
+                bus.emit(Noticed(text, "warning"))
+            if bus.attended or not plan.loses_a_guard:
+                await to_thread.run_sync(plan.mark_offered)
         elif answer := await bus.ask(await to_thread.run_sync(plan.question)):
             await to_thread.run_sync(plan.apply if answer.key == YES.key else plan.mark_offered)
             if answer.key == YES.key:
                 bus.emit(Noticed(plan.outcome))
+        else:
+            text = f"Not in use until `koda import`: {plan.summary} of another agent."
+            bus.emit(Noticed(text, "warning"))
     except (ConfigError, OSError) as error:
         bus.emit(Noticed(f"The import did not finish. {explain(error)}", "warning"))

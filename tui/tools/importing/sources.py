@@ -15,7 +15,6 @@ def source_files(store: ConfigStore) -> list[SettingsFile]:
     files = [
         SettingsFile(Path(os.environ.get("CLAUDE_CONFIG_DIR") or home) / ".claude.json", "claude"),
         *(SettingsFile(codex / name, "codex") for name in ("config.toml", "hooks.json")),
-        SettingsFile(home / ".gemini/settings.json", "gemini"),
         *(SettingsFile(home / ".cursor" / name, "cursor") for name in ("mcp.json", "hooks.json")),
         *settings.permission_files(store.workspace, project=in_use),
     ]
@@ -24,10 +23,11 @@ def source_files(store: ConfigStore) -> list[SettingsFile]:
             SettingsFile(base / ".mcp.json", "claude", base),
             SettingsFile(base / ".codex/config.toml", "codex", base),
             SettingsFile(base / ".codex/hooks.json", "codex", base),
-            SettingsFile(base / ".gemini/settings.json", "gemini", base),
             SettingsFile(base / ".cursor/mcp.json", "cursor", base),
             SettingsFile(base / ".cursor/hooks.json", "cursor", base),
             SettingsFile(base / ".vscode/mcp.json", "cursor", base),
+            SettingsFile(base / ".cursorignore", "cursor", base),
+            SettingsFile(base / ".geminiignore", "gemini", base),
         ]
     return sorted((f for f in files if os.path.lexists(f.path)), key=lambda f: bool(f.project))
 

@@ -188,16 +188,16 @@ class Library:
         question = Question(
             "Let this project's instructions import files from outside it?",
             (
-                Choice("y", "Yes, in this project"),
+                Choice("y", "Yes, in this project", meaning="allow_always"),
                 Choice("n", "Not now"),
-                Choice("d", "No, and don't ask again"),
+                Choice("d", "No, and don't ask again", meaning="reject"),
             ),
             "\n".join(names),
             note="Their text would go to the model with every request.",
         )
         answer = await self._bus.ask(question)
         key = answer.key if answer else "n"
-        if not self._bus.attended:
+        if not answer:
             self.problems.append(
                 f"Not imported, as it is outside the project: {some(names)}. The console asks once."
             )

@@ -27,12 +27,12 @@ DECISIONS = ("deny", "ask", "allow")
 # Keyed by the folded name in Claude Code, opencode or Gemini CLI. The first tool is the one that a
 # rule names; a role that lists the tool gets all of them.
 TOOL_NAMES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("read", "notebookread", "readmanyfiles"), ("read_file",)),
+    **dict.fromkeys(("read", "readfile", "notebookread", "readmanyfiles"), ("read_file",)),
     **dict.fromkeys(("ls", "list", "listdirectory"), ("list_dir",)),
     "glob": ("find_files", "list_dir"),
-    **dict.fromkeys(("grep", "grepsearch"), ("search",)),
+    **dict.fromkeys(("grep", "grepsearch", "searchfilecontent"), ("search",)),
     **dict.fromkeys(("edit", "multiedit", "patch", "replace"), ("edit_file", "apply_patch")),
-    "write": ("write_file",),
+    **dict.fromkeys(("write", "writefile"), ("write_file",)),
     **dict.fromkeys(("bash", "shell", "runshellcommand"), ("run_command", "job")),
     **dict.fromkeys(("bashoutput", "killshell", "killbash", "taskoutput", "taskstop"), ("job",)),
     "webfetch": ("web_fetch",),
@@ -47,11 +47,13 @@ TOOL_NAMES: dict[str, tuple[str, ...]] = {
             *("notebookedit", "lsp", "enterplanmode", "exitplanmode", "taskget", "toolsearch"),
             *("powershell", "enterworktree", "exitworktree", "monitor", "codesearch", "doomloop"),
             *("croncreate", "crondelete", "cronlist", "sendmessage", "artifact", "workflow"),
-            *("listmcpresourcestool", "readmcpresourcetool"),
+            *("listmcpresourcestool", "readmcpresourcetool", "savememory", "memory"),
         ),
         (),
     ),
 }
+# Whoever switches one of these off still has the plain tool, which is the one that koda has.
+_VARIANTS = ("notebookread", "readmanyfiles", "multiedit", "todoread")
 _PATH_TOOLS = {
     **dict.fromkeys(("read_file", "list_dir", "find_files", "search"), "read_file"),
     **dict.fromkeys(("edit_file", "write_file"), "edit_file"),
@@ -146,7 +148,43 @@ def _codex_rules(file: SettingsFile) -> Iterator[tuple[str, Any]]:
         raise ConfigError("koda reads only prefix_rule calls with literal values.") from None
 
 
-_WRITTEN = {"claude": _claude_rules, "opencode": _opencode_rules, "codex": _codex_rules}
+def _gemini_rules(file: SettingsFile) -> Iterator[tuple[str, Any]]:
+    """In Claude Code's spelling. There a command is a prefix, and a tool may go by its class."""
+    table = file.read()
+    excluded = folded(table.get("tools")).get("exclude")
+    for rule in (*as_list(excluded), *as_list(table.get("excludetools"))):
+        if found := _RULE.fullmatch(str(rule).strip()):
+            name = found[1].removesuffix("Tool")
+            rule = f"{name}({found[2]} *)" if found[2] else name
+        yield "deny", rule
+
+
+def _cursor_rules(file: SettingsFile) -> Iterator[tuple[str, Any]]:
+    """In Claude Code's spelling. There `Shell(git)` takes any arguments, and `/x` is absolute."""
+    for decision, rule in _claude_rules(file):
+        found = _RULE.fullmatch(str(rule).strip())
+        name, pattern = (fold(found[1]), (found[2] or "").strip()) if found else ("", "")
+        if name == "mcp" and pattern:
+            rule = "mcp__" + re.sub(r"\s*[:,]\s*", "__", pattern, count=1)
+        elif name == "shell" and pattern.strip("*"):
+            has_arguments = re.match(r"[^\s:]+:", pattern)
+            rule = f"Bash({pattern.replace(':', ' ', 1) if has_arguments else f'{pattern} *'})"
+        elif name == "shell" and pattern:
+            rule = "Bash"
+        elif name == "webfetch" and pattern.strip("*"):
+            rule = f"WebFetch(domain:{pattern})"
+        elif name in ("read", "write") and pattern.startswith("/"):
+            rule = f"{name}(/{pattern})"
+        yield decision, rule
+
+
+_WRITTEN = {
+    "claude": _claude_rules,
+    "opencode": _opencode_rules,
+    "codex": _codex_rules,
+    "gemini": _gemini_rules,
+    "cursor": _cursor_rules,
+}
 
 
 def translate_rule(rule: Any, decision: str, file: SettingsFile, workspace: Workspace) -> list[str]:
@@ -167,7 +205,7 @@ def translate_rule(rule: Any, decision: str, file: SettingsFile, workspace: Work
         return []
     tool = tools[0]
     if pattern == "*":
-        return [tool]
+        return [] if decision == "deny" and fold(name) in _VARIANTS else [tool]
     if tool in _PATH_TOOLS:
         return [f"{_PATH_TOOLS[tool]}({_glob(pattern, file, workspace)})"]
     if tool == "run_command":

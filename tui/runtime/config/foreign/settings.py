@@ -82,6 +82,9 @@ def permission_files(workspace: Workspace, *, project: bool = True) -> list[Sett
         SettingsFile(claude_home() / "settings.json", "claude"),
         *(SettingsFile(opencode_home() / name, "opencode") for name in configs),
         *(SettingsFile(path, "codex") for path in sorted(codex_home().glob("rules/*.rules"))),
+        SettingsFile(Path.home() / ".gemini/settings.json", "gemini"),
+        SettingsFile(Path.home() / ".cursor/cli-config.json", "cursor"),
+        SettingsFile(dirs.config_dir().with_name("cursor") / "cli-config.json", "cursor"),
     ]
     for base in project_folders(workspace) if project else ():
         files += [
@@ -93,6 +96,8 @@ def permission_files(workspace: Workspace, *, project: bool = True) -> list[Sett
                 for n in configs
             ),
             *(SettingsFile(p, "codex", base) for p in sorted(base.glob(".codex/rules/*.rules"))),
+            SettingsFile(base / ".gemini/settings.json", "gemini", base),
+            SettingsFile(base / ".cursor/cli.json", "cursor", base),
         ]
     return files
 
