@@ -311,7 +311,7 @@ async def test_two_loads_of_one_session_both_succeed(editor, project):
     assert await zed.prompt(session) == "end_turn"
 
 
-@pytest.mark.parametrize("is_trusted", [True])
+@pytest.mark.parametrize("is_trusted", [True, False])
 async def test_another_agents_hooks_are_never_passed_over_in_silence(editor, project, is_trusted):
     hooks = {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}
     put(project / ".claude/settings.json", json.dumps({"hooks": hooks}))

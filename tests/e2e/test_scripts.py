@@ -59,10 +59,9 @@ def test_a_bad_schema_is_refused_before_any_request(ask, model, project, text, c
 
 def test_a_schema_is_never_fetched(ask, model, project):
     (project / "schema.json").write_text(json.dumps({"$ref": f"{model.url}/other.json"}))
-    model.script(say("{}"))
     done = ask("--output-schema", "schema.json")
-    assert (done.returncode, len(model.requests)) == (1, 1)
-    assert "leads outside the file" in done.stderr
+    assert (done.returncode, model.requests, model.visits) == (2, [], [])
+    assert "leads to nothing in the file" in done.stderr
 
 
 def test_json_names_the_session_first(ask):

@@ -142,7 +142,8 @@ async def run_prompt(options: Options, prompt: str, as_json: bool, typed: str = 
 
     if refused := progress.refused:
         _say("\n- ".join([f"Refused ({len(refused)}):", *refused]))
-    answer = progress.answer if options.output_schema is None else progress.validated
+    validated = progress.validated if result.outcome == "done" else ""  # a hook may have refused it
+    answer = progress.answer if options.output_schema is None else validated
     if answer and not as_json:
         stdout.write(visible(answer.replace("\r\n", "\n")))
     if isinstance(stdout.failure, BrokenPipeError):  # a reader such as `head` has had enough

@@ -327,7 +327,8 @@ class Session:
     async def turn(
         self, prompt: commands.Prompt, next_queued: Callable[[], commands.Prompt | None]
     ) -> commands.Result:
-        assert self.loop
+        usual = self.loop
+        assert usual and self.loop
         number = self.conversation.last_turn + 1
 
         async def steer() -> None:
@@ -351,6 +352,8 @@ class Session:
             outcome, reason = "failed", redact(explain(error))
             self._emit(events.Noticed(reason, "error"))
         finally:
+            self.loop, self.state.model = usual, usual.provider.model  # a command may have its own
+            self.state.command_effort = None
             planned = outcome == "done" and self.state.mode == "plan" and bool(answer.text)
             self._emit(self._turn.summary())
             self._emit(events.TurnFinished(outcome, planned))
@@ -374,6 +377,8 @@ class Session:
     async def _submit(self, prompt: commands.Prompt, turn: int, *, steering: bool = False) -> None:
         await self.broker.hooks.check_prompt(self.agent, prompt.text)
         prompt = await self._instructions.expand(prompt, self.run_for_user)
+        if not steering:
+            await self._follow_command(prompt)
         for message in self.state.take_messages(self.agent):
             self._emit(message)
         text, shown = redact(prompt.text), redact(prompt.shown)
@@ -386,6 +391,25 @@ class Session:
             tool, arguments = found or ("read_file", {"path": path})
             call = ToolCall("", tool, json.dumps(arguments))
             await self.run_for_user(call, tell_model=True, share=len(prompt.files))
+        for call in prompt.calls:
+            ending = await self.run_for_user(call, tell_model=True)
+            if isinstance(ending, events.CallRefused):
+                raise Refusal(ending.reason)
+
+    async def _follow_command(self, prompt: commands.Prompt) -> None:
+        """Takes a command's effort and model, unless that model would need a compaction."""
+        self.state.command_effort = prompt.effort
+        if not prompt.model or not self.loop:
+            return
+        provider = self.models.for_command(prompt.model, self.agent.role.model)
+        if provider is not self.loop.provider:
+            loop = replace(self.loop, provider=provider, window_size=None)
+            await loop.learn_window()
+            if loop.window.is_nearly_full:
+                kept = f"The conversation is too long for {provider.model}, so the model stays."
+                self._emit(events.Noticed(kept))
+            else:
+                self.loop, self.state.model = loop, provider.model
 
     async def run_for_user(
         self, call: ToolCall, *, tell_model: bool = False, share: int = 1, own: Tool | None = None

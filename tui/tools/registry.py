@@ -42,6 +42,7 @@ class Registry:
         self._tools: tuple[Tool, ...] = ()
         self._web = web_tools(store)
         self._waited = False
+        self._may_offer_import = True  # at the start, and until the project is trusted
         self._role = MAIN
         self._watcher = ConfigWatcher(store, bus.emit)
         self._servers: Servers | None = None
@@ -94,9 +95,11 @@ class Registry:
             await self._servers.ready(SERVER_WAIT_S[self._bus.attended])
 
     async def reload(self) -> None:
-        if not self._own and (files := await to_thread.run_sync(unoffered_files, self._store)):
+        may_offer, self._may_offer_import = self._may_offer_import, self._store.awaits_trust
+        is_due = may_offer and not (self._own and self._store.awaits_trust)
+        if is_due and (files := await to_thread.run_sync(unoffered_files, self._store)):
             importer = await to_thread.run_sync(import_module, "tui.tools.importing.plan")
-            await importer.offer_import(self._store, self._bus, files)  # only at the start
+            await importer.offer_import(self._store, self._bus, files)
         if self._store.config.mcp_server:
             await to_thread.run_sync(import_module, "tui.tools.mcp.manager")
         self._follow_servers()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from tui.runtime.protocol.messages import ToolSpec
-from tui.runtime.providers.schemas import portable, wire_name
+from tui.runtime.providers.schemas import is_strict, portable, wire_name
 
 TEXT = {"type": "string"}
 
@@ -111,3 +111,26 @@ def test_tool_names_become_valid_and_stay_distinct(names):
     wired = {wire_name(name) for name in names}
     assert len(wired) == len(names)
     assert all(wire_name(name) == name and name.isascii() and len(name) <= 64 for name in wired)
+
+
+CLOSED = {
+    "type": "object",
+    "properties": {"a": {"type": "string"}},
+    "required": ["a"],
+    "additionalProperties": False,
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "strict"),
+    [
+        (CLOSED, True),
+        (CLOSED | {"properties": {"a": {"type": "array", "items": CLOSED}}}, True),
+        (CLOSED | {"required": []}, False),
+        (CLOSED | {"properties": {"a": {"type": "array", "items": {"type": "object"}}}}, False),
+        (CLOSED | {"properties": {"a": True}}, False),
+        (CLOSED | {"allOf": [CLOSED]}, False),
+    ],
+)
+def test_an_output_schema_is_strict_only_if_the_service_can_enforce_it(schema, strict):
+    assert is_strict(schema) == strict

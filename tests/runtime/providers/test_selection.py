@@ -28,6 +28,8 @@ async def test_sessions_share_a_provider_until_the_last_lets_go(workspace, serve
     [
         ("claude-opus-5-6", "~haiku", "claude-haiku-5-5"),
         ("anthropic:claude-opus-5-6", "~claude-sonnet-5", "claude-sonnet-5"),
+        ("claude-opus-5-6", "~claude-3-5-haiku-20241022", "claude-haiku-5-5"),
+        ("claude-opus-4-8", "~opus", "claude-opus-4-8"),
         ("gpt-5.4", "~haiku", "gpt-5.4"),
     ],
 )

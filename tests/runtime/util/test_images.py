@@ -64,3 +64,9 @@ def test_bad_input_is_refused_with_the_cause(monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 100)
     with pytest.raises(images.ImageError, match="scale it down"):
         images.load(whole)
+
+
+def test_a_png_with_a_damaged_colour_profile_is_sent_without_it():
+    picture = Pillow.new("RGB", (8, 8), "red")
+    data = saved(picture, "PNG", icc_profile=b"profile").replace(b"ICC Profile", b"ICC Prof1le")
+    assert b64decode(images.load(data)[0].base64) == saved(picture, "PNG")

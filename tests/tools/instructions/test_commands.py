@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.model import call, say
 from tests.tools.instructions.documents import put, skill_from
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.questions import Answer
@@ -138,3 +139,50 @@ async def test_a_hooks_note_does_not_make_a_snippet_run_again(koda, model, proje
     agent = await koda('[[hook]]\nevent = "PostToolUse"\ncommand = "date >> log"\n')
     await agent.prompt("/a")
     assert model.requests[0].user_texts[-1].endswith("Got it.")
+
+
+async def test_a_commands_model_and_effort_hold_for_its_turn_alone(koda, model, project):
+    put(project / ".koda/commands/a.md", "---\nmodel: other\neffort: LOW\n---\nLook.")
+    agent = await koda(effort="high")
+    model.script(call("list_dir"))
+    await agent.prompt("/a")
+    await agent.prompt("And now?")
+    sent = [(each.body["model"], each.body["reasoning_effort"]) for each in model.requests]
+    assert sent == [("other", "low"), ("other", "low"), ("scripted", "high")]
+    assert (agent.koda.status.model, agent.koda.status.effort) == ("scripted", "high")
+
+
+@pytest.mark.parametrize("named", ["haiku", "openai/gpt-5.4"])
+async def test_another_agents_command_never_changes_the_provider(koda, model, project, named):
+    put(project / ".claude/commands/a.md", f"---\nmodel: {named}\n---\nLook.")
+    await (await koda()).prompt("/a")
+    assert model.requests[0].body["model"] == "scripted"
+
+
+async def test_a_commands_model_is_not_worth_a_compaction(koda, model, project):
+    put(project / ".koda/commands/a.md", "---\nmodel: small\n---\nLook.")
+    model.pages["/v1/models"] = {"data": [{"id": "small", "context_length": 4_000}]}
+    agent = await koda()
+    await agent.prompt("word " * 4_000)
+    await agent.prompt("/a")
+    assert [each.body["model"] for each in model.requests] == ["scripted"] * 2
+    assert "too long for small" in agent.notices
+
+
+@pytest.mark.parametrize(("named", "role"), [("Explore", ""), ("Reviewer", "reviewer")])
+async def test_a_forked_command_goes_to_a_subagent_first(koda, model, project, named, role):
+    put(project / ".claude/commands/a.md", f"---\ncontext: fork\nagent: {named}\n---\nFind $0.")
+    agent = await koda()
+    await agent.prompt("Earlier words.")
+    model.script(say("It is in b.py."))
+    await agent.prompt("/a bugs")
+    _, forked, relayed = model.requests
+    assert (forked.user_texts, agent.all(events.SubagentStarted)[0].role) == (["Find bugs."], role)
+    assert "write_file" not in forked.tool_names
+    assert "It is in b.py." in relayed.user_texts[-1]
+
+
+async def test_a_forked_command_stops_where_subagents_are_denied(koda, model, project):
+    put(project / ".claude/commands/a.md", "---\ncontext: fork\n---\nLook.")
+    agent = await koda('[permissions]\ndeny = ["delegate"]\n')
+    assert ((await agent.prompt("/a")).outcome, model.requests) == ("failed", [])

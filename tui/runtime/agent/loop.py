@@ -62,7 +62,7 @@ class Loop:
     @property
     def effort(self) -> Effort | None:
         """The user's choice outranks the top-level role's effort, but not a subagent's."""
-        chosen, own = self.state.chosen_effort, self.agent.role.effort
+        chosen, own = self.state.command_effort or self.state.chosen_effort, self.agent.role.effort
         preferred = own or chosen if self.agent.is_subagent else chosen or own
         return preferred or self.store.config.effort
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, exceptions, validators
-from referencing import Registry
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from tui.runtime.protocol.messages import AssistantMessage, Json
 from tui.runtime.util.errors import ConfigError, KodaError, explain
@@ -29,12 +30,27 @@ def load_schema(path: Path) -> Json:
         if not isinstance(schema := json.loads(data), dict):
             raise ValueError("it is not a JSON object")
         validators.validator_for(schema, Draft202012Validator).check_schema(schema)
+        _check_references(schema)
     except SchemaError as error:
         raise ConfigError(f"{path} is not a valid JSON Schema. {_describe(error)}") from None
     except (OSError, ValueError, TypeError, RecursionError) as error:
         reason = explain(error) if isinstance(error, OSError) else error
         raise ConfigError(f"Can't use {path} as the output schema: {reason}") from None
     return schema
+
+
+def _check_references(schema: Json) -> None:
+    """Raises ValueError now, and not once the whole task has been paid for."""
+    root = Resource.from_contents(schema, default_specification=DRAFT202012)
+    waiting = [(root, Registry[Any]().resolver_with_root(root))]
+    while waiting:
+        resource, resolver = waiting.pop()
+        if isinstance(resource.contents, dict) and (reference := resource.contents.get("$ref")):
+            try:
+                resolver.lookup(reference)
+            except Unresolvable:
+                raise ValueError(f"its $ref {reference} leads to nothing in the file") from None
+        waiting += ((each, resolver.in_subresource(each)) for each in resource.subresources())
 
 
 def instruction(schema: Json) -> str:
@@ -67,7 +83,7 @@ def _parse(text: str, schema: Json) -> object:
         fault = exceptions.best_match(kind(schema, registry=Registry()).iter_errors(value))
     except (Unresolvable, RecursionError) as error:
         raise KodaError(
-            f"The output schema has a $ref that leads outside the file or to itself: {error}"
+            f"The output schema has a reference that leads nowhere, or to itself: {error}"
         ) from None
     if fault:
         raise ValueError(_describe(fault))

@@ -20,6 +20,7 @@ class SessionState:
     saved_results: Path  # the folder that holds the open conversation's long results
     past: Callable[[], Sequence[Stored]]  # the open conversation's events
     model: str = ""  # the top-level agent's, which decides between a tool and its replacement
+    command_effort: Effort | None = None  # of the `/NAME` command that started this turn
     _pending: dict[str, list[ContextAdded]] = field(default_factory=lambda: defaultdict(list))
 
     def tell(self, agent: Agent, text: str, images: tuple[Image, ...] = ()) -> None:

@@ -26,6 +26,10 @@ class Prompt:
     shown: str = ""
     files: tuple[str, ...] = ()  # mentioned with @; read through the broker first
     images: tuple[Image, ...] = ()  # those that are in no file, such as the clipboard's
+    # A `/NAME` command fills these in from its file. They hold for the turn that it starts.
+    model: str | None = None
+    effort: Effort | None = None
+    calls: tuple[ToolCall, ...] = ()  # made as the user's own, and told to the model
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _PLAIN = {"type", "description", "enum", "required"}
 _VALUES = _PLAIN | {"default", "format", "pattern", "minimum", "maximum"}
 _VALUES |= {"minLength", "maxLength", "minItems", "maxItems"}
+_STRICT = (_VALUES - {"default"}) | {"properties", "additionalProperties", "items", "anyOf"}
+_STRICT |= {"const", "title", "$schema", "$defs", "$ref"}
 
 
 def wire_name(name: str) -> str:
@@ -43,6 +45,22 @@ def portable(tool: ToolSpec, *, plain: bool = False) -> ToolSpec:
     if "additionalProperties" in schema and not branches:
         root["additionalProperties"] = schema["additionalProperties"]
     return ToolSpec(wire_name(tool.name), tool.description, root)
+
+
+def is_strict(schema: Any) -> bool:
+    """Whether OpenAI can enforce it: each object requires all its keys, and allows no others."""
+    if isinstance(schema, list):
+        return all(map(is_strict, schema))
+    if not isinstance(schema, dict):
+        return False
+    keys = schema.get("properties", {})
+    if keys or "object" in str(schema.get("type")):
+        is_closed = schema.get("additionalProperties") is False
+        if not is_closed or set(schema.get("required", ())) != set(keys):
+            return False
+    parts = [*keys.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
+    parts += [schema["items"]] if "items" in schema else []
+    return schema.keys() <= _STRICT and is_strict(parts)
 
 
 def follow(root: Json, pointer: str) -> Any:

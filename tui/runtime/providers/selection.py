@@ -15,6 +15,7 @@ from tui.runtime.config.presets import PRESETS
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.questions import Answer, Ask, Question
+from tui.runtime.providers import catalog
 from tui.runtime.providers.base import Listener, Provider
 from tui.runtime.providers.endpoints import is_built_in, resolve
 from tui.runtime.providers.remote import RemoteProvider
@@ -99,6 +100,14 @@ class ProviderPool:
 _POOL = ProviderPool()
 
 
+def _claude_for(wish: str, in_use: str) -> str:
+    """Old files name retired models, so one that the catalogue lacks stands for its family."""
+    if (facts := catalog.look_up(wish, "anthropic")) and facts.name == catalog.normalise(wish):
+        return wish
+    family = next((name for name in _FAMILIES if name in wish), "")
+    return in_use if family in in_use else _FAMILIES[family]
+
+
 def _model_settings(config: Config) -> object:
     return config.model_dump(include={*OF_ONE_ENDPOINT, "provider", "prices", "max_output_tokens"})
 
@@ -121,17 +130,20 @@ class ModelChoice:
     def name(self, of_role: str | None) -> str | None:
         return self._chosen or self._for_role(of_role) or self._store.config.model
 
-    def _for_role(self, name: str | None) -> str | None:
-        """A role from Claude Code asks for "~haiku" or the like, which never changes provider."""
+    def for_command(self, name: str, of_role: str | None) -> Provider:
+        return self.provider(self._for_role(name, self.name(of_role)) or name)
+
+    def _for_role(self, name: str | None, current: str | None = None) -> str | None:
+        """A file of Claude Code's asks for "~haiku" or the like, which never changes provider."""
         if not (wish := _CLAUDE_WISH.fullmatch(name or "")):
             return name
         config = self._store.config
-        current = self._chosen or config.model
+        current = current or self._chosen or config.model
         with suppress(ConfigError):
             if current and not is_built_in(config, current):
                 endpoint, served = resolve(config, current)
                 if endpoint.service == "anthropic":
-                    return current.removesuffix(served) + _FAMILIES.get(wish[1], wish[1])
+                    return current.removesuffix(served) + _claude_for(wish[1], served)
         return current
 
     def current(self, of_role: str | None) -> Provider | None:

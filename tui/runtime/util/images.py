@@ -5,6 +5,7 @@ image is decoded in full before it joins a conversation.
 """
 
 import re
+import zlib
 from base64 import b64encode
 from dataclasses import dataclass
 from io import BytesIO
@@ -19,6 +20,7 @@ MAX_FILE_BYTES = 50 * 2**20
 MAX_PIXELS = 80_000_000
 MAX_SIDE = 2_000  # Anthropic's limit once a request holds over 20 images
 MAX_BASE64_CHARS = 5_000_000  # Anthropic's limit for one image, which is the lowest
+MAX_CHUNKS = 1_000  # of a PNG, that are checked before its pixels
 HEAD_BYTES = 16  # enough for `media_type`
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 SENT_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
@@ -68,6 +70,7 @@ def load(data: bytes) -> tuple[Image, str]:
     if len(data) > MAX_FILE_BYTES:
         raise too_large
     name = kind.removeprefix("image/").upper()
+    data = _without_damaged_metadata(data) if name == "PNG" else data
     try:
         with Pillow.open(BytesIO(data), formats=[name]) as picture:
             width, height = picture.size
@@ -84,6 +87,17 @@ def load(data: bytes) -> tuple[Image, str]:
         raise ImageError(f"This {name} image is damaged or incomplete. Save it again.") from None
     shrunk = max(size) < max(width, height)
     return image, about + (f", shrunk to {size[0]}×{size[1]}" if shrunk else "")
+
+
+def _without_damaged_metadata(png: bytes) -> bytes:
+    """Viewers skip an optional chunk whose checksum is wrong, but Pillow refuses the whole file."""
+    kept, start = [png[:8]], 8
+    while start < len(png) and png[start + 4 : start + 8] != b"IDAT" and len(kept) < MAX_CHUNKS:
+        chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4])]
+        is_intact = zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
+        kept.append(chunk if is_intact or not chunk[4:5].islower() else b"")
+        start += len(chunk)
+    return b"".join((*kept, png[start:]))
 
 
 def _fits(data: bytes) -> bool:

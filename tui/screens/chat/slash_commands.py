@@ -73,7 +73,7 @@ def _model(chat: Chat, name: str) -> None:
 def _mcp(chat: Chat, _: str) -> None:
     from tui.screens.views.mcp.servers import ServersScreen
 
-    chat.show(ServersScreen(chat.koda))
+    chat.show(ServersScreen(chat.koda, chat.keys))
 
 
 def _sessions(chat: Chat, _: str) -> None:

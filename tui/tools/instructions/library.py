@@ -32,6 +32,10 @@ from tui.tools.instructions.skills import BUILT_IN, Skill, read_skill
 MAX_ATTACHED_FILES = 100
 MAX_PROBLEMS_TOLD = 5
 _SLASH = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
+_AFTER_A_FORK = (
+    "I ran /{} in a subagent, whose task and report follow. Pass the report on to me. The subagent "
+    "could only read, so first do any part of the task that it could not."
+)
 
 
 class ServerPrompts(Protocol):
@@ -164,7 +168,15 @@ class Library:
         named = await to_thread.run_sync(list, mentioned_files(" ".join(parts[::2]), root))
         files = dict.fromkeys((*prompt.files, *(self._workspace.shorten(str(p)) for p in named)))
         parts[1::2] = [await _output_of(each, run, len(parts) // 2) for each in parts[1::2]]
-        return replace(prompt, text="".join(parts), files=tuple(files)[:MAX_ATTACHED_FILES])
+        prompt = replace(prompt, text="".join(parts), model=skill.model, effort=skill.effort)
+        if skill.subagent is None:
+            return replace(prompt, files=tuple(files)[:MAX_ATTACHED_FILES])
+        # Claude Code's own agents, such as Explore, are no roles here, and get a plain subagent.
+        role = {"role": skill.subagent} if skill.subagent in self.roles else {}
+        call = ToolCall(
+            "", "delegate", json.dumps({"task": prompt.text} | role, ensure_ascii=False)
+        )
+        return replace(prompt, text=_AFTER_A_FORK.format(skill.command.name), calls=(call,))
 
     def _documents(self) -> Iterator[DocumentFile]:
         store = self._store

@@ -6,16 +6,16 @@ What koda can't understand in a role never widens it: the role is rejected, or g
 import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
-from typing import Any, cast, get_args
+from typing import Any
 
 from tui.runtime.config.foreign.documents import DocumentFile
 from tui.runtime.config.foreign.markdown import BadDocument, Document
 from tui.runtime.config.foreign.rules import TOOL_NAMES
 from tui.runtime.config.foreign.settings import as_list, fold
 from tui.runtime.config.models import BUILT_IN_TOOLS
-from tui.runtime.protocol.agents import MAIN, Effort, Role
+from tui.runtime.protocol.agents import MAIN, Role
 from tui.runtime.util.text import one_line
-from tui.tools.instructions.skills import tidy_name
+from tui.tools.instructions.skills import model_and_effort, tidy_name
 
 MAX_FOREIGN_DESCRIPTION_CHARS = 400  # every request repeats it
 
@@ -66,7 +66,6 @@ _UNLIMITED_MODES = (
 _FIELD_LINE = re.compile(
     r"""^([^\w\n#"']*)["']?([\w -]{1,40}?)["']?[ \t]*([:=\uff1a])""", re.MULTILINE
 )
-_EFFORTS = {"none": "off", "minimal": "low", "xhigh": "max"} | {e: e for e in get_args(Effort)}
 
 
 def read_role(file: DocumentFile, custom_tools: Collection[str]) -> tuple[Role, list[str]]:
@@ -82,23 +81,13 @@ def read_role(file: DocumentFile, custom_tools: Collection[str]) -> tuple[Role, 
         raise BadDocument("it has no description. Say what the role is for")
     limits = _Limits(document, custom_tools)
     notes = limits.notes
-    model = document.text("model")
-    model = "" if model.lower() == "inherit" else model
     if not is_own:
         brief = re.split(r"Examples?:|<example>", description)[0].replace("\\n", " ").strip()
         description = one_line(brief or description, MAX_FOREIGN_DESCRIPTION_CHARS)
-        if claude := re.search(r"claude-[\w.-]+|^(sonnet|opus|haiku|fable)\b", model.lower()):
-            model = f"~{claude[0]}"  # used only if the conversation's provider serves it
-        elif model:
-            notes.append(f"it runs on the conversation's model, and not on {model}")
-            model = ""
-    effort = fold(document.text("effort") or document.text("reasoning-effort"))
-    if effort and effort not in _EFFORTS:
-        notes.append(f"its effort is not one of {', '.join(get_args(Effort))}")
+    model, effort = model_and_effort(document, notes, is_own=is_own)
     if unused := ", ".join(field for field in document.fields if field in _NOT_APPLIED):
         notes.append(f"koda does not apply {unused}")
-    level = cast("Effort | None", _EFFORTS.get(effort))
-    return Role(name, description, document.body, limits.tools, model or None, level), notes
+    return Role(name, description, document.body, limits.tools, model, effort), notes
 
 
 def _check_layout(document: Document) -> None:

@@ -10,12 +10,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import get_args
 
 from anyio import to_thread
 
 from tui.runtime.config.foreign.documents import DocumentFile
 from tui.runtime.config.foreign.markdown import BadDocument, Document
 from tui.runtime.config.foreign.settings import as_list, fold
+from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.instructions import PromptCommand
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import Action, Availability, CallContext, Tool, ToolError
@@ -38,12 +40,11 @@ _USER_ONLY = re.compile(
 )
 _NOT_APPLIED = {
     "allowed-tools": "approvals apply as usual",
-    "model": "the conversation's model is used",
-    "effort": "the conversation's effort is used",
-    "context": "the prompt joins the conversation",
-    "agent": "the prompt goes to the agent in use",
+    "agent": "the prompt goes to the agent in use, unless it has context: fork",
     "hooks": "only hooks in koda.toml run",
 }
+_EFFORTS: dict[str, Effort] = {"none": "off", "minimal": "low", "xhigh": "max"}
+_EFFORTS |= {level: level for level in get_args(Effort)}
 
 _INIT = """\
 Look over this project and write AGENTS.md at its root, for a coding agent that is new to it; if \
@@ -83,6 +84,9 @@ class Skill:
     path: Path | None = None
     first_position: int = 0  # the number of the placeholder for the first argument
     for_model: bool = False
+    model: str | None = None
+    effort: Effort | None = None
+    subagent: str | None = None  # the role of the one that gets it first; empty for a plain one
 
     def fill(self, arguments: str, workspace: Workspace) -> list[str]:
         """Its text and its shell snippets, in turn. This reads the disk.
@@ -193,6 +197,24 @@ def tidy_name(name: str) -> str:
     return tidy
 
 
+def model_and_effort(
+    document: Document, notes: list[str], *, is_own: bool
+) -> tuple[str | None, Effort | None]:
+    """Of a command or a role. Adds a line to `notes` for each that is not applied."""
+    model = document.text("model")
+    model = "" if model.lower() == "inherit" else model
+    if model and not is_own:
+        if claude := re.search(r"claude-[\w.-]+|^(sonnet|opus|haiku|fable)\b", model.lower()):
+            model = f"~{claude[0]}"  # used only if the conversation's provider serves it
+        else:
+            notes.append(f"it runs on the conversation's model, and not on {model}")
+            model = ""
+    effort = fold(document.text("effort") or document.text("reasoning-effort"))
+    if effort and effort not in _EFFORTS:
+        notes.append(f"its effort is not one of {', '.join(get_args(Effort))}")
+    return model or None, _EFFORTS.get(effort)
+
+
 def read_skill(file: DocumentFile, workspace: Workspace) -> Skill:
     """Raises BadDocument."""
     document, is_skill = file.parse(), file.kind == "skill"
@@ -207,6 +229,14 @@ def read_skill(file: DocumentFile, workspace: Workspace) -> Skill:
         raise BadDocument("it has no prompt")
     if len(document.snippets) > MAX_SNIPPETS:
         raise BadDocument(f"it has over {MAX_SNIPPETS} shell snippets")
+    # opencode's name for it is `subtask`.
+    forks = fold(str(document.fields.get("context"))) == "fork" or document.switch("subtask")
+    notes = [
+        f"koda does not apply {field}: {instead}"
+        for field, instead in _NOT_APPLIED.items()
+        if fold(field) in document.fields and not (forks and field == "agent")
+    ]
+    model, effort = model_and_effort(document, notes, is_own=file.origin == ".koda")
     command = PromptCommand(
         tidy_name((is_skill and document.text("name")) or file.name),
         "skill" if is_skill else "command",
@@ -214,16 +244,13 @@ def read_skill(file: DocumentFile, workspace: Workspace) -> Skill:
         one_line(document.text("argument-hint"), 40) or "[request]",
         workspace.show(file.path),
         document.body,
-        tuple(
-            f"koda does not apply {field}: {instead}"
-            for field, instead in _NOT_APPLIED.items()
-            if fold(field) in document.fields
-        ),
+        tuple(notes),
         for_user=document.switch("user-invocable") is not False,
     )
     first = int(file.origin in (".opencode", ".codex", ".cursor"))
     for_model = is_skill and not _USER_ONLY.search(document.front_matter)
-    return Skill(command, document, file.path, first, for_model)
+    subagent = document.text("agent").lower() if forks else None
+    return Skill(command, document, file.path, first, for_model, model, effort, subagent)
 
 
 class SkillArguments(Arguments):

@@ -105,6 +105,8 @@ class Documents:
             model = document.fields.get("model", "the conversation's")
             yield "  " + one_line(f"tools: {tools}; model: {model}", 1000)
         else:
+            if model := document.fields.get("model"):
+                yield "  " + one_line(f"model: {model}")
             yield from (indent(f"runs: {snippet}", "  ") for snippet in document.snippets)
 
 

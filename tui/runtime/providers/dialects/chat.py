@@ -18,6 +18,7 @@ from tui.runtime.providers.dialects.dialect import (
 from tui.runtime.providers.failures import Transient
 from tui.runtime.providers.repair import Round, is_object
 from tui.runtime.providers.reply_buffer import DraftCall, ReplyBuffer, Stop
+from tui.runtime.providers.schemas import is_strict
 from tui.runtime.util.text import one_line
 
 STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
@@ -170,7 +171,7 @@ class Chat(Dialect):
         if cap:
             fields[self.quirks.cap_field] = cap
         if schema := self.output_schema(request):
-            named = {"name": "answer", "schema": schema}
+            named = {"name": "answer", "schema": schema, "strict": is_strict(schema)}
             fields["response_format"] = {"type": "json_schema", "json_schema": named}
         return fields | self._effort_fields(self.level(request.effort))
 

@@ -10,6 +10,7 @@ from tui.runtime.providers.dialects.dialect import Dialect, Reader, data_url, re
 from tui.runtime.providers.failures import Rejection
 from tui.runtime.providers.repair import Round
 from tui.runtime.providers.reply_buffer import DraftCall, ReplyBuffer
+from tui.runtime.providers.schemas import is_strict
 
 MIN_OUTPUT_TOKENS = 16
 CALL_TYPES = ("function_call", "custom_tool_call")
@@ -124,8 +125,8 @@ class Responses(Dialect):
             if self.quirks.encrypts_reasoning:
                 fields["include"] = ["reasoning.encrypted_content"]
         if schema := self.output_schema(request):
-            named = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
-            fields["text"] = {"format": named}
+            named = {"type": "json_schema", "name": "answer", "schema": schema}
+            fields["text"] = {"format": named | {"strict": is_strict(schema)}}
         return fields
 
     def tool(self, tool: ToolSpec) -> Json:

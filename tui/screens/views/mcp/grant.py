@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.containers import Horizontal
 from textual.content import Content
-from textual.widgets import Input
+from textual.widgets import Input, Label
 
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.text import one_line
 from tui.screens.dialogs.picker import Item, Picker
-from tui.screens.views.mcp.server_forms import Field, attempt
+from tui.screens.views.mcp.server_forms import attempt
 from tui.widgets.strip import MUTED
 
 if TYPE_CHECKING:
@@ -31,6 +32,21 @@ _LEGEND = "[ ] not offered   [x] offered   [r] offered as read_only: never asks"
 _UNLISTED = "Its tools are not known yet. Ctrl+L starts it to list them."
 
 
+class _Line(Horizontal):
+    """A labelled input, which takes turns at the focus with the list's search."""
+
+    DEFAULT_CSS = """
+    _Line { height: 1; }
+    _Line Label { width: 15; padding: 0 1; color: $text-muted; }
+    _Line Input { width: 1fr; }
+    """
+
+    def __init__(self, label: str, placeholder: str) -> None:
+        self.input = Input(placeholder=placeholder, select_on_focus=False)
+        self.input.cursor_blink = False
+        super().__init__(Label(label), self.input)
+
+
 class GrantScreen(Picker[Pick]):
     DEFAULT_CSS = "GrantScreen #body > Input { margin-top: 1; }"
     BINDINGS = [
@@ -47,9 +63,9 @@ class GrantScreen(Picker[Pick]):
         self._server = koda.mcp.server(name).entry
         self._listing: ToolListing | None = None
         self._fields = {
-            "paths": Field("paths", "none. To read: ~/notes, /srv/data"),
-            "write_paths": Field("write_paths", "none. To change: ~/notes/inbox"),
-            "network_hosts": Field("network_hosts", "none. To reach: example.com, localhost:5432"),
+            "paths": _Line("paths", "none. To read: ~/notes, /srv/data"),
+            "write_paths": _Line("write_paths", "none. To change: ~/notes/inbox"),
+            "network_hosts": _Line("network_hosts", "none. To reach: example.com, localhost:5432"),
         }
         self._agent = koda.status.role
         self._ticked: dict[Pick, bool] = {}  # each granted pick, and whether it is read_only

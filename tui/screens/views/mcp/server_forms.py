@@ -2,20 +2,21 @@
 
 import shlex
 from collections.abc import Awaitable
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
-from textual.binding import Binding
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widget import Widget
-from textual.widgets import Input, Label, Static
+from textual.widgets import Static
 
+from tui.runtime.protocol.messages import Json
 from tui.runtime.util import secrets
 from tui.runtime.util.errors import ConfigError, explain
 from tui.runtime.util.text import visible
 from tui.screens.dialogs.dialog import Dialog
+from tui.screens.dialogs.forms import FormScreen
+from tui.widgets.keys import Keys
 from tui.widgets.strips.hints import Hints
 
 if TYPE_CHECKING:
@@ -23,6 +24,21 @@ if TYPE_CHECKING:
 
 OUTPUT_LINES = 500
 OUTPUT_REFRESH_S = 0.5
+_NEW_SERVER = {
+    "properties": {
+        "name": {"description": "Such as notes"},
+        "command": {"description": "npx -y PACKAGE ~/notes, or https://…/mcp"},
+        "variables": {"description": "API_KEY=${NOTES_KEY} LEVEL=info"},
+        "headers": {"description": '"Authorization: Bearer ${TOKEN}"'},
+        "scope": {
+            "title": "save in",
+            "enum": ["user", "project"],
+            "enumNames": ["your koda.toml", "the project's koda.toml"],
+            "default": "user",
+        },
+    },
+    "required": ["name", "command", "scope"],
+}
 
 
 def attempt(screen: Widget, work: Awaitable[None]) -> None:
@@ -38,69 +54,25 @@ def attempt(screen: Widget, work: Awaitable[None]) -> None:
     screen.run_worker(guarded(), exclusive=True)
 
 
-class Field(Horizontal):
-    """A labelled line of input."""
+def add_form(koda: "Koda", keys: Keys) -> FormScreen[str]:
+    """Dismisses with the new server's name."""
 
-    DEFAULT_CSS = Path(__file__).with_suffix(".tcss").read_text(encoding="utf-8")
-
-    def __init__(self, label: str, placeholder: str) -> None:
-        self.input = Input(placeholder=placeholder, select_on_focus=False)
-        self.input.cursor_blink = False
-        super().__init__(Label(label), self.input)
-
-
-class AddScreen(Dialog[str]):
-    BINDINGS = [
-        # With priority, the focus has moved before a quick typist's next key is routed.
-        Binding("enter", "advance", show=False, priority=True),
-        Binding("down,tab", "app.focus_next", show=False, priority=True),
-        Binding("up,shift+tab", "app.focus_previous", show=False, priority=True),
-        Binding("ctrl+s", "save('user')", show=False),
-        Binding("ctrl+g", "save('project')", show=False),
-    ]
-
-    def __init__(self, koda: "Koda") -> None:
-        hints = [("Enter", "next"), ("Ctrl+S", "add"), ("Ctrl+G", "add to the project")]
-        super().__init__("Add an MCP server", hints, small=True)
-        self._koda = koda
-        self._fields = [
-            Field("name", "notes"),
-            Field("command", "npx -y PACKAGE ~/notes, or https://…/mcp"),
-            Field("variables", "API_KEY=${NOTES_KEY} LEVEL=info"),
-            Field("headers", '"Authorization: Bearer ${TOKEN}"'),
-        ]
-
-    def body(self) -> ComposeResult:
-        yield from self._fields
-        yield Static(
-            "\nAdding a server only records it. A URL with no key among its headers "
-            "signs in through the browser if it has to.",
-            classes="muted",
-        )
-
-    def on_mount(self) -> None:
-        self.set_focus(self._fields[0].input)
-
-    def action_advance(self) -> None:
-        if (last := self._fields[-1].input) is self.focused:
-            last.call_later(self.action_save, "user")  # after the keys that it has yet to take
-        else:
-            self.focus_next()
-
-    def action_save(self, scope: Literal["user", "project"]) -> None:
-        attempt(self, self._save(scope))
-
-    async def _save(self, scope: Literal["user", "project"]) -> None:
-        name, *lines = (field.input.value for field in self._fields)
+    async def add(values: Json) -> str:
         try:
-            words, env, headers = map(shlex.split, lines)
+            words, env, headers = (
+                shlex.split(values.get(name, "")) for name in ("command", "variables", "headers")
+            )
         except ValueError:
             raise ConfigError("A quote is never closed.") from None
-        folder = self._koda.workspace.root
-        added = await self._koda.mcp.add(
-            scope, words, folder, must_start=True, name=name, env=env, header=headers
-        )
-        self.dismiss(added.name)
+        fields = {"name": values["name"], "env": env, "header": headers}
+        root = koda.workspace.root
+        return (await koda.mcp.add(values["scope"], words, root, must_start=True, **fields)).name
+
+    about = (
+        "Adding a server only records it. A URL with no key among its headers signs in through "
+        "the browser if it has to."
+    )
+    return FormScreen("Add an MCP server", about, _NEW_SERVER, add, keys)
 
 
 class OutputScreen(Dialog[None]):

@@ -12,7 +12,8 @@ from tui.runtime.util.errors import KodaError
 from tui.screens.dialogs.picker import FRAME, Item, Picker
 from tui.screens.dialogs.table import facts, lines
 from tui.screens.views.mcp.grant import GrantScreen
-from tui.screens.views.mcp.server_forms import AddScreen, OutputScreen, attempt
+from tui.screens.views.mcp.server_forms import OutputScreen, add_form, attempt
+from tui.widgets.keys import Keys
 from tui.widgets.strip import MUTED
 
 if TYPE_CHECKING:
@@ -41,8 +42,8 @@ class ServersScreen(Picker[str]):
         Binding("ctrl+x", "remove", show=False, priority=True),
     ]
 
-    def __init__(self, koda: "Koda") -> None:
-        self._koda, self._admin = koda, koda.mcp
+    def __init__(self, koda: "Koda", keys: Keys) -> None:
+        self._koda, self._admin, self._keys = koda, koda.mcp, keys
         super().__init__("MCP servers", self._rows())
         self.search.placeholder = "Type to search. Ctrl+A adds a server by hand"
 
@@ -93,7 +94,7 @@ class ServersScreen(Picker[str]):
                 self._fill(name)
                 self.app.push_screen(GrantScreen(self._koda, name))
 
-        self.app.push_screen(AddScreen(self._koda), added)
+        self.app.push_screen(add_form(self._koda, self._keys), added)
 
     def action_output(self) -> None:
         if server := self._server:
