@@ -66,7 +66,13 @@ class HostAnswers:
 
 
 async def run_hook(
-    hook: Hook, payload: Json, store: ConfigStore, sandbox: Sandbox, hosts: HostAnswers, *, may_write: bool
+    hook: Hook,
+    payload: Json,
+    store: ConfigStore,
+    sandbox: Sandbox,
+    hosts: HostAnswers,
+    *,
+    may_write: bool,
 ) -> Reply:
     seconds = hook.timeout_s or _SHORTER_TIMEOUTS_S.get(hook.event, DEFAULT_TIMEOUT_S)
     stdout, stderr, status = bytearray(), bytearray(), None

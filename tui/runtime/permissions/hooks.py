@@ -297,7 +297,9 @@ class Hooks:
         runs: dict[tuple[int, int], _Run] = {}
 
         async def run(place: tuple[int, int], hook: Hook, use: ToolUse | None, more: Json) -> None:
-            reply = await run_hook(hook, common | more, self._store, self._sandbox, hosts, may_write=may_write)
+            reply = await run_hook(
+                hook, common | more, self._store, self._sandbox, hosts, may_write=may_write
+            )
             runs[place] = _Run(hook, reply, use)
 
         changes: list[str] = []
