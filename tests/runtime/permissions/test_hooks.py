@@ -317,7 +317,15 @@ async def test_a_failed_download_is_a_failure_and_no_refusal(start, model):
     assert len(model.requests) == 1  # the stop hook did not make the agent continue
 
 
-async def test_in_plan_mode_a_hook_is_offered_no_host(start, model):
-    agent = await start(hook("Stop", downloading(model)), plan=True)
-    await agent.prompt()
-    assert "could not start" in agent.notices
+async def test_a_guard_can_get_its_packages_in_plan_mode_too(start, model):
+    agent = await start(hook("UserPromptSubmit", downloading(model)), plan=True)
+    assert (await agent.prompt(answers="y")).outcome == "done"
+
+
+async def test_a_hooks_log_is_told_once_and_a_change_to_the_edited_file_each_time(start):
+    logging = hook("PostToolUse", "echo call >> log", matcher="LS")
+    agent = await start(logging, hook("PostToolUse", "echo >> a", matcher="Edit|Write"), yes=True)
+    calls = [("list_dir", {})] * 2 + [("write_file", {"path": "a", "content": "1"})]
+    calls.append(("edit_file", {"path": "a", "old": "1", "new": "2"}))
+    told = [bool((await agent.call(tool, **given)).result.notes) for tool, given in calls]
+    assert told == [True, False, True, True]

@@ -1,3 +1,4 @@
+import json
 import threading
 
 import pytest
@@ -90,3 +91,14 @@ async def test_another_server_with_a_version_page_is_not_taken_for_ollama(provid
     server.pages["/api/version"] = {"version": "1"}
     await complete(provider())
     assert server.requests[0].api == "chat"
+
+
+async def test_a_gateway_that_is_slow_to_describe_its_models_is_waited_for(
+    provider, server, monkeypatch
+):
+    monkeypatch.setattr(probe, "SURVEY_S", 0.05)
+    info = {"model_name": "qwen3", "litellm_params": {}, "model_info": {"max_input_tokens": 7000}}
+    ready = threading.Event()
+    server.pages["/v1/model/info"] = Raw((ready, json.dumps({"data": [info]}).encode()))
+    threading.Timer(0.5, ready.set).start()
+    assert await provider().context_window() == 7000

@@ -47,7 +47,7 @@ class HostAnswers:
         needed = (target, request.address) if request.address else (target,)
         async with self._one_at_a_time:
             answers = [self._answers.get(each) for each in needed]
-            if None not in answers:
+            if None not in answers or hook.event == "SessionEnd":  # the user is leaving
                 return all(answers)
             hosts = dict.fromkeys((target, *request.also))
             note = f"The {hook.event} hook `{one_line(hook.command, 80)}` is connecting to it."
@@ -84,7 +84,7 @@ async def run_hook(
 
     try:
         launch = await to_thread.run_sync(_launch, hook, payload, store, sandbox, may_write)
-        if may_write and store.options.attended and hook.event != "SessionEnd":
+        if store.options.attended:
             launch = replace(launch, ask_host=ask_host)
         async with sandbox.spawn(launch) as process:
             assert process.stdin and process.stderr

@@ -90,6 +90,7 @@ class Hooks:
         self._undo, self._state = undo, state
         self._source: str | None = "startup"  # of the SessionStart event, until that has run
         self._hosts: HostAnswers | None = None
+        self._last_change = ""  # what the hooks after the latest call changed, in words
         self._idle: anyio.CancelScope | None = None
         self._one_checkpoint = anyio.Lock()  # parallel calls must not record one change twice
         self._transcript, self._one_update = Transcript(store.workspace), anyio.Lock()
@@ -126,6 +127,10 @@ class Hooks:
         edited = [file.path for file in written_files(call.effect)]
         before = await to_thread.run_sync(_contents, edited)
         runs, changed = await self._at_call(event, call, result)
+        # A hook that keeps a log changes it at every call, which is worth telling only once.
+        is_repeated, self._last_change = changed == self._last_change, changed
+        if is_repeated and not any(self._store.workspace.show(path) in changed for path in edited):
+            changed = ""
         if changed and (diff := await to_thread.run_sync(self._diff_since, before)):
             self._state.tell(call.agent, f"After your edit, a hook made this change:\n{diff}")
         notes = [f"{run.name} says: {run.reply.block}" for run in runs if run.reply.block]

@@ -14,6 +14,8 @@ from tui.runtime.providers.quirks import LEVELS
 from tui.runtime.providers.transport import Transport
 
 LOOPBACK_S, SURVEY_S = 1.0, 3.0
+# LiteLLM is slow to describe many models, and without its answer Claude would lose the cache.
+GATEWAY_PAGE, GATEWAY_S = "/v1/model/info", 15.0
 MAX_MODELS = 2_000
 OLLAMA_CONTEXT = 65_536
 WINDOW_FIELDS = (
@@ -29,7 +31,7 @@ COST_FIELDS = (
     "cache_read_input_token_cost",
     "cache_creation_input_token_cost",
 )
-OWN_PAGES = ("/props", "/api/v1/models", "/api/version", "/v1/model/info")
+OWN_PAGES = ("/props", "/api/v1/models", "/api/version", GATEWAY_PAGE)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ async def survey(transport: Transport, model: str) -> Report:
     pages: dict[str, Json] = {}
 
     async def fetch(path: str) -> None:
-        pages[path] = await transport.page(path, SURVEY_S)
+        pages[path] = await transport.page(path, GATEWAY_S if path == GATEWAY_PAGE else SURVEY_S)
 
     async with anyio.create_task_group() as group:
         if not (endpoint.service or endpoint.cloud):
@@ -88,7 +90,7 @@ async def survey(transport: Transport, model: str) -> Report:
             effort_style="llama.cpp",
         )
         return Report(facts, "llama.cpp", parameters=_size(_dig(entry, "meta", "n_params")))
-    for one in _entries(pages.get("/v1/model/info"), "data"):
+    for one in _entries(pages.get(GATEWAY_PAGE), "data"):
         if one.get("model_name") == model and "litellm_params" in one:
             info = one.get("model_info")
             facts |= _listed_facts(info if isinstance(info, dict) else {})
