@@ -36,6 +36,7 @@ def found(pattern: str, result: ToolMessage) -> re.Match[str]:
 class ScriptedModel:
     model = "scripted model"
     constrained = False
+    parameters = None
 
     def __init__(self, speed: float) -> None:
         self.scripts: dict[str, Script] = {}  # by the prompt, or the subagent's task

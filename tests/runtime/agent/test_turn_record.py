@@ -46,7 +46,7 @@ def test_which_commands_are_checks(command, expected):
         ([WRITE, run("sh test.sh")], "Changed a.txt · sh test.sh passed after the last edit"),
         (
             [run("sh test.sh | cat")],
-            "No files changed · sh test.sh | cat ran, with its exit status hidden",
+            "No files changed · sh test.sh | cat ran (a pipe hid its result)",
         ),
         (
             [WRITE, run("sh lint.sh"), run("sh test.sh")],

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import InitVar, dataclass, replace
+from functools import partial
 from itertools import count, groupby
 
 import anyio
@@ -10,7 +11,7 @@ import anyio
 from tui.runtime.agent import compaction
 from tui.runtime.agent.call_repair import repair
 from tui.runtime.agent.checks import Checks, request_to_fix
-from tui.runtime.agent.context_window import Window
+from tui.runtime.agent.context_window import MAX_RESULT_CHARS, Window
 from tui.runtime.agent.history import History
 from tui.runtime.agent.repeats import Repeats
 from tui.runtime.agent.reply_markup import MarkupFilter
@@ -27,12 +28,14 @@ from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent, Effort
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.instructions import Instructions
-from tui.runtime.protocol.messages import AssistantMessage, ToolCall
+from tui.runtime.protocol.messages import AssistantMessage, Json, ToolCall
 from tui.runtime.protocol.tool import ToolError
 from tui.runtime.providers.base import ContextOverflow, Provider, Request
+from tui.runtime.providers.selection import Preparable
 from tui.runtime.util.errors import KodaError
 
 MAX_PARALLEL_CALLS = 8
+MAX_GUIDED_PARAMETERS = 8_500_000_000  # Models sold as "8B" are under it, and "9B" over.
 OVERFLOW_RECOVERIES = 3
 MAX_CONTINUATIONS = 3
 MAX_EMPTY_RETRIES = 2
@@ -72,9 +75,10 @@ class Loop:
         """Returns the answer. Raises KodaError if there can be none."""
         repeats, checks = Repeats(), Checks(self.store, self.turn, self.broker, self.agent)
         for _ in range(max_steps) if max_steps else count():
-            reply = await self._whole_reply()
+            guided = await self._is_guided()
+            reply = await (self._guided_answer() if guided else self._whole_reply())
             if reply.calls:
-                await self._run_calls(reply.calls, repeats)
+                await self._run_calls(reply.calls, repeats, self.window.budget(len(reply.calls)))
                 repeats.check()
             elif reply.stop == "end" and (failures := await checks.failures(self.window.budget())):
                 self.state.tell(self.agent, request_to_fix(failures))
@@ -117,6 +121,42 @@ class Loop:
             self.facts,
         )
         self.window.weigh(self._system, self._offered.specs)
+
+    async def _is_guided(self) -> bool:
+        if (chosen := self.store.config.guided) is not None:
+            return chosen
+        if isinstance(self.provider, Preparable):
+            await self.provider.prepare(StreamEmitter(self.bus.emit, self.agent.id))
+        await self.learn_window()
+        return 0 < (self.provider.parameters or 0) < MAX_GUIDED_PARAMETERS
+
+    async def _guided_answer(self) -> AssistantMessage:
+        """koda leads a small model to its answer, and the calls on the way are run here."""
+        from tui.runtime.agent.guided.guide import Project, Steps, Task, answer
+
+        for message in self.state.take_messages(self.agent):
+            self.bus.emit(message)
+        self._prepare()
+        steps = Steps(
+            self.agent,
+            self._offered,
+            self.provider,
+            self.bus.emit,
+            self.state.budget,
+            partial(self._run_calls, repeats=Repeats(), budget=MAX_RESULT_CHARS),
+            self.instructions.project_prompt(()),
+        )
+        return await answer(
+            steps,
+            Project(self.store.workspace, self.broker.rules.deny.unreadable),
+            Task.at_end_of(self.history.messages),
+            is_plan=self.state.mode == "plan",
+            schema=self._output_schema,
+        )
+
+    @property
+    def _output_schema(self) -> Json | None:
+        return None if self.agent.is_subagent else self.store.options.output_schema
 
     async def _whole_reply(self) -> AssistantMessage:
         """Asks again after an empty reply, and has the model go on after the output limit."""
@@ -178,9 +218,8 @@ class Loop:
     async def _stream(self) -> AssistantMessage:
         emitter = StreamEmitter(self.bus.emit, self.agent.id)
         longest = self.store.config.max_output_tokens
-        schema = None if self.agent.is_subagent else self.store.options.output_schema
         messages, tools = self.history.messages, self._offered.specs
-        request = Request(self._system, messages, tools, longest, self.effort, schema)
+        request = Request(self._system, messages, tools, longest, self.effort, self._output_schema)
         markup = MarkupFilter(emitter, self._offered)
         try:
             reply = await self.provider.complete(request, markup)
@@ -193,15 +232,18 @@ class Loop:
         emitter.finish(message, reply.usage)
         return replace(message, calls=tuple(repair(call, self._offered) for call in message.calls))
 
-    async def _run_calls(self, calls: Sequence[ToolCall], repeats: Repeats) -> None:
+    async def _run_calls(
+        self, calls: Sequence[ToolCall], repeats: Repeats, budget: int
+    ) -> list[events.CallEnded]:
         """Neighbouring reads run together; everything else runs in order."""
-        budget, offered = self.window.budget(len(calls)), self._offered
+        offered, endings = self._offered, dict[str, events.CallEnded]()
         limiter = anyio.Semaphore(MAX_PARALLEL_CALLS, fast_acquire=True)
 
         async def run(call: ToolCall, is_read: bool) -> None:
             async with limiter:
                 ending = await self.broker.run(self.agent, call, budget, offered=offered)
                 repeats.note(call, ending, may_write=not is_read)
+                endings[call.id] = ending
 
         for are_reads, group in groupby(calls, lambda call: _is_parallel(offered, call)):
             if are_reads and len(calls) > 1:
@@ -212,6 +254,7 @@ class Loop:
                 for call in group:
                     await anyio.lowlevel.checkpoint_if_cancelled()
                     await run(call, are_reads)
+        return [endings[call.id] for call in calls]
 
 
 def _is_parallel(offered: Offer, call: ToolCall) -> bool:

@@ -6,10 +6,11 @@ import shlex
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
-from tui.runtime.util.naming import quoted, some
+from tui.runtime.util.naming import quoted
 from tui.runtime.util.text import one_line
 
 MAX_COMMAND_SHOWN = 60
+MAX_FILES_NAMED = 3
 _CHECKER = re.compile(
     r"(?:^|[^a-z])(?:py|unit|vi|c|doc)?(?:tests?|specs?|(?:type)?checks?|(?:py|es)?lint)(?![a-z])"
     r"|^(?:mypy|pyright|ruff|flake8|tsc|jest|mocha|tox|nox|rspec|phpunit|clippy|vet|shellcheck)$"
@@ -52,6 +53,11 @@ def _is_check(words: list[str]) -> bool:
     program = words[0].rpartition("/")[2]
     named = words[1:5] if _LAUNCHER.fullmatch(program) else [program]
     return any(_CHECKER.search(word) for word in named)
+
+
+def _is_hidden(path: str) -> bool:
+    """A tool's own files are mostly in such folders, and matter least to the user."""
+    return "/." in f"/{path}"
 
 
 class TurnRecord:
@@ -105,7 +111,9 @@ class TurnRecord:
 
     def summary(self) -> events.TurnSummarized:
         files = self.files
-        text = f"Changed {some([quoted(path) for path in files])}" if files else "No files changed"
+        named = ", ".join(quoted(path) for path in sorted(files, key=_is_hidden)[:MAX_FILES_NAMED])
+        more = f" and {len(files) - MAX_FILES_NAMED:,} more" * (len(files) > MAX_FILES_NAMED)
+        text = f"Changed {named}{more}" if files else "No files changed"
         if self._uncovered:
             text += " (not counting files that undo does not cover)"
         if not self._checks:
@@ -114,10 +122,9 @@ class TurnRecord:
         failing = [name for name, ran in self._checks.items() if ran == (False, self.edits)]
         name = (failing or list(self._checks))[-1]
         passed, edits = self._checks[name]
-        result = {True: "passed", False: "failed", None: "ran, with its exit status hidden,"}[
-            passed
-        ]
+        result = {True: "passed", False: "failed", None: "ran"}[passed]
         is_current = edits == self.edits
         when = f" {'after' if is_current else 'before'} the last edit" if self.edits else ""
-        text += f" · {one_line(name, MAX_COMMAND_SHOWN)} {result}{when}".rstrip(",")
+        text += f" · {one_line(name, MAX_COMMAND_SHOWN)} {result}{when}"
+        text += " (a pipe hid its result)" * (passed is None)
         return events.TurnSummarized(text, files, name, passed, is_current)

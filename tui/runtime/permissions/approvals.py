@@ -104,8 +104,8 @@ class Approver:
             wanted = f"{approval.title} {approval.note}".strip()
             hint = " --yes would allow it." if approval.by_yes else ""
             return Refusal(f"Nobody is here to approve: {wanted}{hint}", approval.grants)
-        if answer and answer.text.strip():
-            return Refusal(f"The user said no, and: {answer.text.strip()}")
+        if answer and (instruction := answer.text.strip()):
+            return Refusal(f"The user said no, and: {instruction}", instruction=instruction)
         return Refusal("You said no." if by_user else "The user said no.")
 
 

@@ -119,8 +119,10 @@ class Broker:
             self._bus.emit(call.finished(ToolResult(text, is_error=True, outcome="interrupted")))
             raise
         except Refusal as refusal:
-            reason = redact(str(refusal))
-            ending = events.CallRefused(agent.id, call.id, call.name, reason, refusal.grants)
+            reason, instead = redact(str(refusal)), redact(refusal.instruction)
+            ending = events.CallRefused(
+                agent.id, call.id, call.name, reason, refusal.grants, instead
+            )
         except Exception as error:  # a tool's own fault must not end the conversation
             text = clip(redact(explain(error)), budget)
             ending = call.finished(ToolResult(text, is_error=True))

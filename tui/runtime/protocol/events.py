@@ -204,6 +204,7 @@ class CallRefused(Stored):
     tool: str
     reason: str
     grants: tuple[GrantLine, ...] = ()
+    instruction: str = ""  # what the user said to do instead; `reason` quotes it
 
 
 CallEnded = CallFinished | CallRefused

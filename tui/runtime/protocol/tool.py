@@ -24,9 +24,11 @@ class ToolError(KodaError):
 class Refusal(KodaError):
     """The broker, or the user through it, said no."""
 
-    def __init__(self, reason: str, grants: tuple[GrantLine, ...] = ()) -> None:
+    def __init__(
+        self, reason: str, grants: tuple[GrantLine, ...] = (), instruction: str = ""
+    ) -> None:
         super().__init__(reason)
-        self.grants = grants
+        self.grants, self.instruction = grants, instruction
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Request:
     max_output_tokens: int | None = None
     effort: Effort | None = None  # None leaves the choice to the provider
     output_schema: Json | None = None  # what an answer, as opposed to a call, has to fit
+    grammar: str = ""  # in llama.cpp's GBNF; any other server is not sent it
+    temperature: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Provider(Protocol):
     @property
     def constrained(self) -> bool:
         """Whether a decoding grammar keeps the model to the offered tools."""
+
+    @property
+    def parameters(self) -> int | None:
+        """The model's size, if its server tells it. Known once the model is ready."""
 
     async def complete(self, request: Request, listener: Listener) -> Reply:
         """One whole reply, retried within bounds. Its call ids are new to `request.messages`."""

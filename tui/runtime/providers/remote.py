@@ -64,11 +64,6 @@ class RemoteProvider:
         """The model's size, if its server has told it. Known after `context_window`."""
         return self._report.parameters
 
-    @property
-    def constrains(self) -> bool:
-        """Whether the server enforces `Request.output_schema` with a decoding grammar."""
-        return self._report.server in ("ollama", "llama.cpp")
-
     def effort(self, wanted: Effort | None) -> Effort | None:
         """The effort that a request for `wanted` gets, as a model may lack that level."""
         level = self._dialect.level(wanted)
@@ -91,6 +86,8 @@ class RemoteProvider:
         window = await self.context_window()  # which also settles the address and the protocol
         if not request.max_output_tokens:
             request = replace(request, max_output_tokens=self._max_output_tokens)
+        if request.grammar and self._report.server == "llama.cpp":
+            extra = {"grammar": request.grammar} | (extra or {})
         dialect, attempt = self._dialect, 0
         refused: list[tuple[bytes, object]] = []
         while True:

@@ -4,11 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from tui.runtime.protocol.messages import AssistantMessage, ToolCall, ToolMessage, ToolSpec
+from tui.runtime.protocol.messages import ToolSpec
 from tui.runtime.providers.local import server
-from tui.runtime.providers.local.grammar import read_before_edit, reply_schema
+from tui.runtime.providers.local.grammar import reply_schema
 from tui.runtime.providers.local.prompt import describe_tool
-from tui.tools.files import FILE_TOOLS
 
 KEYWORDS = "type properties required items enum const anyOf oneOf allOf $ref pattern description"
 words = st.sampled_from(["string", "object", "array", "null", "date", "#", "#/properties/a", "("])
@@ -102,18 +101,3 @@ async def test_any_schema_becomes_a_grammar_and_one_line(grammar_for, field):
     Draft202012Validator.check_schema(schema)
     assert "root ::=" in grammar_for(spec)
     assert "\n" not in describe_tool(spec)
-
-
-def test_an_edit_is_admitted_only_to_a_file_that_was_read():
-    tools = [tool.spec for tool in FILE_TOOLS]
-    reads = (
-        ToolCall("1", "read_file", '{"path": "a"}'),
-        ToolCall("2", "read_file", '{"path": "b"}'),
-    )
-    history = [AssistantMessage(calls=reads), ToolMessage("1", "x"), ToolMessage("2", "", True)]
-
-    def admits(path, messages):
-        edit = {"name": "edit_file", "arguments": {"path": path, "old": "x", "new": "y"}}
-        return Draft202012Validator(reply_schema(read_before_edit(tools, messages))).is_valid(edit)
-
-    assert [admits("a", []), admits("a", history), admits("b", history)] == [False, True, False]

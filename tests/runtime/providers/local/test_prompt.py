@@ -11,9 +11,6 @@ from tui.runtime.protocol.messages import (
 from tui.runtime.providers.base import Request
 from tui.runtime.providers.local.markers import Markers, restore
 from tui.runtime.providers.local.prompt import (
-    AFTER_ERROR,
-    AFTER_PROMPT,
-    AFTER_RESULT,
     describe_tool,
     render,
 )
@@ -63,14 +60,13 @@ def test_a_tool_takes_one_line_in_the_order_of_the_grammar():
 
 def test_another_models_history_is_rewritten_in_the_reply_format():
     assert [restore(text) for text in texts(HISTORY)[1:]] == [
-        f"Look\n\n{AFTER_PROMPT}",
+        "Look",
         'Reading.\n\n{"name": "read_file", "arguments": {"path":"é"}}',
-        f"<tool_response>\nError: gone\n</tool_response>{AFTER_ERROR}",
+        "<tool_response>\nError: gone\n</tool_response>",
         '{"name": "read_file", "arguments": {}}',
-        f"<tool_response>\nError: {UNANSWERED}\n</tool_response>{AFTER_ERROR}"
-        f"\n\nStop\n\n{AFTER_PROMPT}",
+        f"<tool_response>\nError: {UNANSWERED}\n</tool_response>\n\nStop",
         '{"answer": "Said \\"so\\"."}',
-        f"Thanks\n\n{AFTER_PROMPT}",
+        "Thanks",
     ]
 
 
@@ -94,7 +90,7 @@ def test_a_result_cannot_close_its_turn_or_open_another():
     result = ToolMessage("1", " ".join([*markers, "<div> a<b [x]"]))
     template = "{{ '<start_of_turn>' + role }}[INST]"
     turn = texts([*HISTORY[:2], result], template=template)[3]
-    turn = turn.removesuffix(f"</tool_response>{AFTER_RESULT}")
+    turn = turn.removesuffix("</tool_response>")
 
     assert not [marker for marker in markers if marker in turn]
     assert "<div> a<b [x]" in turn

@@ -219,6 +219,14 @@ async def test_an_answer_streams_and_survives_being_cut(local, noise_model, favo
     assert heard.deltas == list(reply.message.text)
 
 
+async def test_even_noise_answers_in_the_output_schema(local, noise_model, favour):
+    favour(QUOTE, LETTER_A, BRACE)
+    schema = {"$ref": "#/$defs/side", "$defs": {"side": PICK.parameters}}
+    request = replace(HELLO, tools=[PICK], output_schema=schema, max_output_tokens=200)
+    reply = await local(noise_model).complete(request, Heard())
+    assert json.loads(reply.message.text.strip().strip("`json")) in ({"side": "l"}, {"side": "r"})
+
+
 async def test_with_no_tools_the_reply_is_plain_text(local, noise_model, favour):
     favour(LETTER_A)
     assert (await local(noise_model).complete(HELLO, Heard())).message.text == "a" * 8

@@ -170,6 +170,8 @@ class Chat(Dialect):
         cap = self.output_cap(request) or (self.quirks.sends_cap and self.quirks.output_cap)
         if cap:
             fields[self.quirks.cap_field] = cap
+        if request.temperature is not None:
+            fields["temperature"] = request.temperature
         if schema := self.output_schema(request):
             named = {"name": "answer", "schema": schema, "strict": is_strict(schema)}
             fields["response_format"] = {"type": "json_schema", "json_schema": named}

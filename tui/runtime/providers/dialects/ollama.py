@@ -31,7 +31,9 @@ class Ollama(Chat):
     reader = OllamaReader
 
     def fields(self, request: Request) -> Json:
-        options = {"num_ctx": self.quirks.window}
+        options: Json = {"num_ctx": self.quirks.window}
+        if request.temperature is not None:
+            options["temperature"] = request.temperature
         if request.max_output_tokens:
             options["num_predict"] = request.max_output_tokens
         fields: Json = {"options": options, "truncate": False, "shift": False}

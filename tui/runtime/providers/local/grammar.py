@@ -3,11 +3,9 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from tui.runtime.protocol.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
+from tui.runtime.protocol.messages import Json, ToolSpec
 from tui.runtime.providers.schemas import follow
 
 # Past these, a part of a tool's schema admits any value. The broker still checks the whole schema.
@@ -19,31 +17,18 @@ TYPES = ("string", "number", "integer", "boolean", "null", "array", "object")
 ANYTHING: Json = {"type": [name for name in TYPES if name != "integer"]}
 
 
-def reply_schema(tools: Sequence[ToolSpec]) -> Json:
-    calls = [_exactly(name={"const": tool.name}, arguments=arguments_of(tool)) for tool in tools]
-    return {"anyOf": [*calls, _exactly(answer={"type": "string"})]}
+def reply_schema(tools: Sequence[ToolSpec], *, is_answer_empty: bool = False) -> Json:
+    calls = [exactly(name={"const": tool.name}, arguments=arguments_of(tool)) for tool in tools]
+    answer = {"const": ""} if is_answer_empty else {"type": "string"}
+    return {"anyOf": [*calls, exactly(answer=answer)]}
 
 
-def read_before_edit(tools: Sequence[ToolSpec], messages: Sequence[Message]) -> list[ToolSpec]:
-    """Narrows `edit_file` to the files that the model has seen; a small one guesses at the rest."""
-    if not any(tool.name == "read_file" for tool in tools):
-        return list(tools)
-    failed = {m.call_id for m in messages if isinstance(m, ToolMessage) and m.is_error}
-    seen: dict[str, None] = {}
-    for call in (c for m in messages if isinstance(m, AssistantMessage) for c in m.calls):
-        if call.name in ("read_file", "write_file") and call.id not in failed:
-            with suppress(ValueError, LookupError, TypeError):
-                seen[json.loads(call.arguments)["path"]] = None
-
-    def narrowed(tool: ToolSpec) -> ToolSpec:
-        fields = tool.parameters["properties"] | {"path": {"type": "string", "enum": list(seen)}}
-        return replace(tool, parameters=tool.parameters | {"properties": fields})
-
-    usable = (tool for tool in tools if seen or tool.name != "edit_file")
-    return [narrowed(tool) if tool.name == "edit_file" else tool for tool in usable]
+def without_references(schema: Json) -> Json:
+    """The converter could try to fetch what a reference names."""
+    return _Simplifier(schema).simplify(schema, 0) if '"$ref"' in json.dumps(schema) else schema
 
 
-def _exactly(**fields: Json) -> Json:
+def exactly(**fields: Json) -> Json:
     return _object(fields, list(fields))
 
 
@@ -66,7 +51,7 @@ def arguments_of(tool: ToolSpec) -> Json:
     if "properties" in shape or "anyOf" in shape:
         return shape
     is_open = tool.parameters.get("additionalProperties") or tool.parameters.keys() & {"allOf"}
-    return {"type": "object"} if is_open else _exactly()
+    return {"type": "object"} if is_open else exactly()
 
 
 class _Simplifier:

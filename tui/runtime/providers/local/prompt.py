@@ -29,19 +29,6 @@ To use a tool: {"name": "TOOL", "arguments": {...}}
 To answer, when the work is done or no tool fits: {"answer": "your message to the user"}
 Escape quotes inside a string: {"answer": "It reads `row[\\"id\\"]`."}
 Nothing changes unless you call a tool."""
-# Without these, the smallest model makes up an answer about files that it never saw, edits a file
-# unread, repeats a call, or stops before the edit.
-AFTER_PROMPT = (
-    "(If this is about the project, look with the tool that fits best before you answer.)"
-)
-READ_FIRST = """
-To fix or explain a file, first see what it holds:
-{"name": "read_file", "arguments": {"path": "the file"}}"""
-AFTER_ERROR = "\nDo not repeat that call."
-AFTER_RESULT = (
-    f"{AFTER_ERROR} If a file still has to change, call the tool that changes it. "
-    'If the task is complete, reply with {"answer": ...}.'
-)
 
 
 def render(request: Request, markers: Markers) -> Request:
@@ -50,7 +37,6 @@ def render(request: Request, markers: Markers) -> Request:
     if request.tools:
         listing = markers.defuse("\n".join(map(describe_tool, request.tools)))
         system = f"{system}\n\nTools:\n{listing}\n\n{RULES}"
-        system += READ_FIRST * any(tool.name == "read_file" for tool in request.tools)
     turns = _turns(request.messages, markers, as_json=bool(request.tools))
     messages: list[Message] = []
     # Some templates refuse two turns in a row from one side.
@@ -99,12 +85,9 @@ def _turns(
         for call, result in zip(reply.calls, round_.results, strict=True):
             yield True, markers.defuse(verbatim or call_text(call))
             text = markers.defuse(f"Error: {result.text}" if result.is_error else result.text)
-            nudge = AFTER_ERROR if result.is_error else AFTER_RESULT
-            yield False, f"<tool_response>\n{text}\n</tool_response>{nudge if as_json else ''}"
+            yield False, f"<tool_response>\n{text}\n</tool_response>"
         for text in round_.texts:
             yield False, markers.defuse(text)
-        if round_.texts and as_json:
-            yield False, AFTER_PROMPT
 
 
 def answer_text(text: str) -> str:

@@ -12,7 +12,7 @@ from tui.runtime.providers.base import Listener, ProviderError, Reply, Request
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.local import catalog, prompt
 from tui.runtime.providers.local.child import Child
-from tui.runtime.providers.local.grammar import read_before_edit, reply_schema
+from tui.runtime.providers.local.grammar import reply_schema, without_references
 from tui.runtime.providers.local.launch import ModelLauncher
 from tui.runtime.providers.local.markers import Markers
 from tui.runtime.providers.local.reply import ReplyReader
@@ -20,8 +20,8 @@ from tui.runtime.providers.remote import RemoteProvider
 from tui.runtime.providers.reply_buffer import DraftCall
 
 MAX_OUTPUT_TOKENS = 8192  # ends a small model's loop; max_output_tokens overrides it
+TEMPERATURE = 0.1  # It is low, since whether to call or to answer is often a near thing.
 SETTINGS: Json = {
-    "temperature": 0.1,  # for a small model, whether to call or to answer is often a near thing
     "return_progress": True,
     "chat_template_kwargs": {"enable_thinking": False},  # minutes for each step, on a CPU
 }
@@ -48,6 +48,10 @@ class LocalProvider:
     @property
     def model(self) -> str:
         return self._launcher.model
+
+    @property
+    def parameters(self) -> int | None:
+        return self._running.chat.parameters if self._running else None
 
     async def context_window(self) -> int:
         self._window = self._window or await anyio.to_thread.run_sync(catalog.context_size)
@@ -100,6 +104,7 @@ class LocalProvider:
         self._window = server.window
         endpoint = Endpoint(f"{server.url}/v1", key=server.key, context_window=server.window)
         chat = RemoteProvider(endpoint, "local", None, self._max_output_tokens)
+        await chat.context_window()  # This also learns the model's size.
         return _Running(server.child, chat, Markers(server.template))
 
     async def _stop(self) -> None:
@@ -112,15 +117,24 @@ class LocalProvider:
 
 async def _complete(running: _Running, request: Request, listener: Listener) -> Reply:
     def write() -> tuple[Request, Json]:
-        usable = read_before_edit(request.tools, request.messages)
-        schema = {"name": "reply", "schema": reply_schema(usable)}
+        shape = reply_schema(request.tools, is_answer_empty=request.output_schema is not None)
+        schema = {"name": "reply", "schema": shape}
         grammar = {"response_format": {"type": "json_schema", "json_schema": schema}}
-        return prompt.render(request, running.markers), grammar if request.tools else {}
+        rendered = prompt.render(request, running.markers)
+        if request.output_schema:
+            rendered = replace(rendered, output_schema=without_references(request.output_schema))
+        if request.temperature is None:
+            rendered = replace(rendered, temperature=TEMPERATURE)
+        return rendered, grammar if request.tools else {}
 
     rendered, grammar = await anyio.to_thread.run_sync(write)
     relay = _Relay(listener, running.child, is_json=bool(grammar))
     reply = await running.chat.complete(rendered, relay, SETTINGS | grammar)
-    return replace(reply, message=relay.message(reply.message))
+    message = relay.message(reply.message)
+    if grammar and request.output_schema is not None and not message.calls:
+        # The model has chosen to answer, so now the answer's own schema is the grammar.
+        return await _complete(running, replace(request, tools=()), listener)
+    return replace(reply, message=message)
 
 
 class _Relay:

@@ -44,6 +44,11 @@ def main() -> None:
     # Progress is reported, and an interrupt noticed, only between batches.
     on_cpu = all(device["name"] in ("CPU", "BLAS") for device in xllamacpp.get_device_info())
     params.n_batch = 64 if on_cpu else 512
+    # Rewritten code is mostly a copy of the prompt, so its next tokens can be guessed from there.
+    params.speculative.types = [
+        xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE
+    ]
+    params.speculative.ngram_simple.size_n, params.speculative.ngram_simple.size_m = 3, 15
     server = xllamacpp.Server(params)
     os.write(announce, f"{server.listening_address}\n".encode())
     while True:

@@ -1,0 +1,205 @@
+"""Whole guided turns. The scripted model gives the replies that a small model would."""
+
+import json
+
+import pytest
+
+from tests.support.model import say
+from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.questions import Answer
+
+GUIDED = "guided = true\n"
+FEES = "MINIMUM = 50\n\n\ndef total(amount):\n    return max(MINIMUM, amount)\n"
+REPORT = 'from fees import total\n\nprint("The total is", total(3))\n'
+EDIT = say("Label: edit")
+TICKET = """
+[[tools]]
+name = "ticket"
+description = "Look up a ticket."
+command = "echo {number} is open"
+args = ["number"]
+mutating = false
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(project):
+    (project / "fees.py").write_text(FEES)
+    (project / "report.py").write_text(REPORT)
+
+
+def code(text):
+    return say(f"I will change it.\n\n```python\n{text}\n```")
+
+
+def wrong_line(old, new):
+    return say(f"The bug is here.\n\nWrong line: `{old}`\nCorrected line: `{new}`")
+
+
+def tools_called(agent):
+    return [event.tool for event in agent.all(events.CallOpened)]
+
+
+def answer(agent):
+    return agent.all(events.ReplyFinished)[-1].message.text
+
+
+def sent(model):
+    return "\n".join(text for request in model.requests for text in request.user_texts)
+
+
+@pytest.mark.parametrize(("parameters", "is_guided"), [(3e9, True), (8.03e9, True), (9e9, False)])
+async def test_the_size_that_the_server_reports_decides(koda, model, parameters, is_guided):
+    model.pages["/v1/models"]["data"][0]["meta"] = {"n_params": int(parameters)}
+    model.pages["/props"] = {"default_generation_settings": {"n_ctx": 8192}}
+    model.script(say("Label: question"))
+    await (await koda()).prompt("Hello")
+    assert ("grammar" in model.requests[0].body) == is_guided != bool(model.requests[0].tools)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+async def test_an_edit_passes_the_broker_and_can_be_undone(koda, model, project, line_end):
+    (project / "fees.py").write_bytes(saved := FEES.replace("\n", line_end).encode())
+    agent = await koda(GUIDED)
+    model.script(EDIT, code("MINIMUM = 75"))
+    assert (await agent.prompt("The minimum in fees.py is 75.", answers="y")).outcome == "done"
+    assert (project / "fees.py").read_bytes() == saved.replace(b"50", b"75")
+    assert tools_called(agent) == ["read_file", "edit_file"]
+    assert "+MINIMUM = 75" in agent.questions[0].preview
+    assert agent.all(events.TurnSummarized)[0].files == ("fees.py",)
+    await agent.do(commands.Undo())
+    assert (project / "fees.py").read_bytes() == saved
+
+
+async def test_a_refusal_ends_the_work_and_an_instruction_redirects_it(koda, model, project):
+    agent = await koda(GUIDED)
+    model.script(EDIT, code("MINIMUM = 75"), EDIT, code("MINIMUM = 80"))
+    await agent.prompt("Raise the minimum in fees.py.", answers=[Answer("i", "Use 80"), "n"])
+    assert "Correction: Use 80" in model.requests[-1].user_texts[0]
+    assert answer(agent) == "I stopped at edit_file. The user said no."
+    assert (project / "fees.py").read_text() == FEES
+
+
+async def test_useless_code_goes_back_and_no_change_is_ever_claimed(koda, model):
+    agent = await koda(GUIDED)
+    model.script(EDIT, code("MINIMUM = (7"), code(FEES), say("All done!"))
+    await agent.prompt("Raise the minimum in fees.py.")
+    assert "syntax error" in model.requests[2].user_texts[0]
+    assert answer(agent).startswith("I could not work out the change in fees.py.")
+
+
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [say("Label: rename"), say('{"old": "total", "new": "charge"}')],
+        [EDIT, code(FEES.replace("total", "charge"))],
+    ],
+)
+async def test_a_rename_reaches_every_user_and_no_prose(koda, model, project, replies):
+    (project / "other.py").write_text("total = 0\n")
+    agent = await koda(GUIDED, yes=True)
+    model.script(*replies)
+    await agent.prompt("In fees.py, total should be charge.")
+    assert (project / "report.py").read_text() == (
+        'from fees import charge\n\nprint("The total is", charge(3))\n'
+    )
+    assert set(agent.all(events.TurnSummarized)[0].files) == {"fees.py", "report.py"}
+
+
+async def test_a_new_file_gets_the_path_that_the_request_names(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(say("Label: create"), code("# lib/tax.py\nRATE = 2"))
+    await agent.prompt("Write lib/tax.py, like fees.py.")
+    assert (project / "lib/tax.py").read_text() == "RATE = 2\n"
+
+
+@pytest.mark.parametrize(("last", "left"), [("70", FEES.replace("50", "70")), ("61", FEES)])
+async def test_a_fix_is_kept_only_if_the_named_command_passes(koda, model, project, last, left):
+    (project / "check.sh").write_text("grep -q 70 fees.py || { echo wanted-70; exit 1; }")
+    agent = await koda(GUIDED, yes=True)
+    model.script(say("Label: fix"), wrong_line("MINIMUM = 50", "MINIMUM = 60"))
+    model.respond = lambda _: wrong_line("MINIMUM = 50", f"MINIMUM = {last}")
+    await agent.prompt("`sh ./check.sh` fails because of fees.py")
+    assert "wanted-70" in model.requests[1].user_texts[0]
+    assert (project / "fees.py").read_text() == left
+    assert ("as it was" if left == FEES else "passes now") in answer(agent)
+
+
+async def test_a_failed_check_goes_back_with_its_output(koda, model, project):
+    check = TICKET.replace("echo {number} is open", "grep 70 fees.py || (echo not-70; false)")
+    agent = await koda(GUIDED + check.replace('args = ["number"]', "check = true"), yes=True)
+    model.script(EDIT, code("MINIMUM = 60"), code("MINIMUM = 70"))
+    assert (await agent.prompt("Raise the minimum in fees.py.")).outcome == "done"
+    assert "not-70" in model.requests[2].user_texts[0]
+    assert agent.all(events.TurnSummarized)[0].passed
+
+
+async def test_a_custom_tool_is_called_and_its_result_answered_from(koda, model):
+    agent = await koda(GUIDED + TICKET)
+    model.script(*map(say, ["Label: tool ticket", '{"number": "7"}', "Label: question", "Open."]))
+    await agent.prompt("How is ticket 7?")
+    assert "7 is open" in model.requests[-1].user_texts[0]
+    assert (tools_called(agent), answer(agent)) == (["ticket"], "Open.")
+
+
+async def test_plan_mode_lists_no_change_and_no_custom_tool(koda, model):
+    agent = await koda(GUIDED + TICKET, plan=True)
+    model.script(say("Label: tool ticket"), say('"question"'), say("1. Edit it."))
+    assert (await agent.prompt("Raise the minimum.")).plan_ready
+    assert "edit" not in model.requests[0].user_texts[0]
+    assert "ticket" not in model.requests[0].user_texts[0]
+    assert set(tools_called(agent)) == {"read_file"}
+
+
+async def test_the_model_sees_no_secret_denied_or_guarded_file(koda, model, project):
+    for name in (".env", "denied.py", "guarded.py"):
+        (project / name).write_text(f"MINIMUM = 'inside-{name}'\n")
+    (project / "link.py").symlink_to(".env")
+    rules = """
+[permissions]
+deny = ["read_file(denied.py)"]
+[[hook]]
+event = "PreToolUse"
+command = "! grep -q guarded || exit 2"
+"""
+    agent = await koda(GUIDED + rules)
+    model.script(say("Label: question"), say("50."))
+    await agent.prompt("What is MINIMUM in fees.py, .env, link.py, denied.py and guarded.py?")
+    assert "MINIMUM = 50" in sent(model)
+    assert "inside-" not in sent(model)
+
+
+async def test_a_follow_up_knows_the_turn_before(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(say("Label: question"), say("It is 50."))
+    await agent.prompt("What is the minimum in fees.py?")
+    model.script(EDIT)
+    model.respond = lambda r: (
+        say("Edit: fees.py") if "Edit:" in r.user_texts[0] else code("MINIMUM = 9")
+    )
+    await agent.prompt("Make it 9")
+    assert "Your reply: It is 50." in model.requests[-1].user_texts[0]
+    assert "MINIMUM = 9" in (project / "fees.py").read_text()
+
+
+async def test_the_answer_to_a_change_can_fit_a_schema(koda, model):
+    schema = {"type": "object", "required": ["ok"]}
+    agent = await koda(GUIDED, yes=True, output_schema=schema)
+    model.script(EDIT, code("MINIMUM = 75"), say("Yes."), say(json.dumps({"ok": True})))
+    await agent.prompt("The minimum in fees.py is 75.")
+    assert agent.all(events.AnswerValidated)[0].value == {"ok": True}
+    assert tools_called(agent).count("edit_file") == 1
+
+
+async def test_in_a_large_project_the_words_lead_to_the_constant(koda, model, project):
+    for number in range(60):
+        (project / f"part{number}.py").write_text("def retry():\n    return 'the upload'\n")
+    filler = "".join(f"\n\ndef helper{n}():\n    return {n}\n" for n in range(80))
+    source = f"MAX_TRIES = 3\n{filler}\n\ndef upload():\n    return range(MAX_TRIES)\n"
+    (project / "net.py").write_text(source)
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("MAX_TRIES = 5"))
+    model.respond = lambda _: code("MAX_TRIES = 5")
+    await agent.prompt("An upload should get 5 tries.")
+    assert (project / "net.py").read_text() == source.replace("= 3", "= 5")
+    assert len(sent(model)) < 3000

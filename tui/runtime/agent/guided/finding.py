@@ -1,0 +1,114 @@
+"""Gets a small model to the code that a request is about."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from anyio import to_thread
+
+from tui.runtime.agent.guided import questions
+from tui.runtime.agent.guided.project import Project, is_test, paths_in
+from tui.runtime.agent.guided.ranking import Ranking
+from tui.runtime.agent.guided.sections import Section
+from tui.runtime.agent.guided.steps import Steps
+from tui.runtime.agent.guided.task import Task
+from tui.runtime.protocol import events
+
+MAX_CANDIDATES = 5
+MAX_CONTEXT_CHARS = 2500
+MAX_PREVIEW_CHARS = 450
+PREVIEW_LINES = 5
+CLOSE_SCORE = 0.45  # A section is a candidate if it has this share of the best one's score.
+# Among many files the ranking is right more often than the model, which only breaks a tie.
+LARGE_PROJECT_FILES, TIED_SCORE = 50, 0.93
+KNOWN_WORDS = 0.5  # If the project has less than this share of the request's words, ask for others.
+
+
+class Finder:
+    def __init__(self, steps: Steps, project: Project, task: Task) -> None:
+        self._steps, self._project, self._task = steps, project, task
+
+    async def context(self) -> list[str]:
+        """What the model needs to answer a question. The best comes last, next to the request."""
+        sections, room = list[Section](), MAX_CONTEXT_CHARS
+        for section in (await self._candidates("", CLOSE_SCORE))[1]:
+            if len(section.text) <= room or not sections:
+                sections.append(section)
+                room -= len(section.text)
+        return [questions.shown(one) for one in reversed(await self._read(sections))]
+
+    async def places(
+        self, *, is_new: bool, command: str, failure: str
+    ) -> tuple[list[Section], list[Section]]:
+        """The sections to rewrite, and others to show beside them. A new file's has no lines."""
+        is_large = await to_thread.run_sync(lambda: len(self._project.paths) > LARGE_PROJECT_FILES)
+        share = 0 if failure else TIED_SCORE if is_large else CLOSE_SCORE
+        ranking, sections = await self._candidates(failure, share)
+        can_create = "write_file" in self._steps.offer.names
+        if can_create and (is_new or not sections):
+            path = await self._new_path(ranking, sections)
+            if path not in self._project.paths:
+                return [Section(path, 0, ())], await self._read(sections[:1])
+        # The script that a command runs is its test, if the request names another file too.
+        scripts = paths_in(command) if len(ranking.named) > 1 else []
+        tests = [one for one in sections if failure and (is_test(one.path) or one.path in scripts)]
+        sections = [one for one in sections if one not in tests] or sections
+        sections = [one for one in sections if one.path in ranking.named] or sections
+        read = await self._read(list(dict.fromkeys([*sections, *tests[:1]])))
+        chosen = await self._choose(ranking, [one for one in read if one in sections])
+        return chosen, [one for one in read if one not in sections]
+
+    async def _candidates(self, failure: str, share: float) -> tuple[Ranking, list[Section]]:
+        task, project = self._task, self._project
+        hints = "\n".join([failure, *task.results, task.notes, task.earlier])
+        ranking = await to_thread.run_sync(Ranking, project, task.request, hints)
+        has_more = len(project.paths) > MAX_CANDIDATES
+        if has_more and ranking.share_found < KNOWN_WORDS and not ranking.named:
+            words = (await self._steps.fill(questions.keywords(task.with_earlier)))["words"]
+            request = " ".join([*words, task.request])
+            ranking = await to_thread.run_sync(Ranking, project, request, hints)
+        best = await to_thread.run_sync(ranking.best, MAX_CANDIDATES)
+        return ranking, [one for one, score in best if score >= best[0][1] * share]
+
+    async def _read(self, sections: Sequence[Section]) -> list[Section]:
+        """Those that the agent has been allowed to read."""
+        if not sections or "read_file" not in self._steps.offer.names:
+            return []
+        calls = []
+        for one in sections:
+            part = {} if one.is_whole else {"offset": one.start + 1, "limit": len(one.lines)}
+            calls.append(("read_file", {"path": one.path, **part}))
+        return [
+            one
+            for one, ending in zip(sections, await self._steps.call_all(calls), strict=True)
+            if isinstance(ending, events.CallFinished)
+            and not ending.result.is_error
+            and all(line in ending.result.text for line in one.lines)
+        ]
+
+    async def _choose(self, ranking: Ranking, sections: list[Section]) -> list[Section]:
+        if len(sections) < 2:
+            return sections
+        labelled = {section.label: section for section in sections}
+        previews = []
+        for label, section in labelled.items():
+            text = section.text
+            if len(text) > MAX_PREVIEW_CHARS:
+                lines = ranking.telling_lines(section, PREVIEW_LINES)
+                text = "\n".join(section.lines[at][:160] for at in lines)
+            previews.append(questions.shown(section, text, label))
+        asked = questions.place(previews, list(labelled), self._task.in_full)
+        return [labelled[label] for label in await self._steps.pick(asked)]
+
+    async def _new_path(self, ranking: Ranking, sections: Sequence[Section]) -> str:
+        existing = [f"/{path}" for path in ranking.named]
+        wanted = [
+            word
+            for word in paths_in(self._task.request)
+            if PurePath(word).suffix[1:].isalpha()
+            and not any(path.endswith(f"/{word}") for path in existing)
+        ]
+        if len(wanted) == 1:
+            return wanted[0]
+        near = dict.fromkeys([*(one.path for one in sections), *self._project.paths[:10]])
+        asked = questions.new_path(list(near), self._task.in_full)
+        return str((await self._steps.fill(asked))["path"])

@@ -1,0 +1,247 @@
+"""Finds the sections of a project that a request's words point to. This blocks."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+from tui.runtime.agent.guided.project import Project, is_test
+from tui.runtime.agent.guided.sections import Section, defined_in, split
+
+MAX_SCANNED_FILES = 20_000  # In a larger project, those whose paths fit best.
+MAX_SPLIT_FILES = 40
+MAX_FROM_ONE_FILE = 3
+MAX_TERMS = 40
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+_NAME = re.compile(r"(?<![\w$])([A-Za-z_$][\w$]*)([(`]?)", re.ASCII)
+_ENDING = re.compile(r"(?<=\w{3})(ations?|ings?|ies|ers?|ed|e?s|e|y)$")
+_PROSE = re.compile(r"(^|/)(docs?|examples?|benchmarks?)/|\.(example|md|rst|txt|svg|lock)$|-lock\.")
+_GENERATED = re.compile(rb"do not edit|@generated|(auto-?|file (is|was) )generated")
+_CONSTANT = re.compile(
+    r"^[ \t\"]*(?:const |export const )?([\w.-]+)\"? *[=:] *[\"']?\d", re.MULTILINE
+)
+_IMPORT = re.compile(r"^\s*(import|from|use|using|#include) ", re.MULTILINE)
+_BOUND = re.compile(r"\b(limit|most|many|largest|longest|maximum|cap)\b", re.IGNORECASE)
+_FILLER = frozenset(
+    [
+        "a",
+        "about",
+        "add",
+        "all",
+        "also",
+        "an",
+        "and",
+        "any",
+        "are",
+        "as",
+        "at",
+        "be",
+        "by",
+        "can",
+        "change",
+        "code",
+        "could",
+        "do",
+        "does",
+        "file",
+        "for",
+        "from",
+        "has",
+        "have",
+        "how",
+        "i",
+        "if",
+        "in",
+        "instead",
+        "into",
+        "is",
+        "it",
+        "its",
+        "let",
+        "like",
+        "make",
+        "many",
+        "me",
+        "my",
+        "need",
+        "no",
+        "not",
+        "now",
+        "of",
+        "on",
+        "or",
+        "our",
+        "please",
+        "set",
+        "should",
+        "so",
+        "than",
+        "that",
+        "the",
+        "their",
+        "them",
+        "then",
+        "there",
+        "they",
+        "this",
+        "to",
+        "too",
+        "use",
+        "want",
+        "we",
+        "what",
+        "when",
+        "where",
+        "which",
+        "while",
+        "why",
+        "will",
+        "with",
+        "would",
+        "you",
+        "your",
+    ]
+)
+
+
+def is_code_name(name: str) -> bool:
+    """Whether a word is spelled as only an identifier would be."""
+    return bool(re.search(r"_|[a-z\d][A-Z]|[A-Z]{2}[a-z]{2}", name))
+
+
+@lru_cache(maxsize=2**16)
+def _stem(word: str) -> str:
+    return _ENDING.sub("", word.lower())[:7]
+
+
+def stems(text: str) -> set[str]:
+    return {_stem(word) for word in set(_WORD.findall(text))}
+
+
+def terms_of(text: str) -> list[str]:
+    words = (word for word in _WORD.findall(text) if word.lower() not in _FILLER and len(word) > 1)
+    quoted = _WORD.findall(" ".join(text.split("`")[1::2]))
+    bound = ["max"] * bool(_BOUND.search(text))
+    return list(dict.fromkeys(map(_stem, [*bound, *words, *quoted])))[:MAX_TERMS]
+
+
+class Ranking:
+    """Scores by the rarity of the words that match, and by where they match."""
+
+    def __init__(self, project: Project, request: str, hints: str = "") -> None:
+        """`hints` is text whose words count for less, such as a failed test's output."""
+        self._project = project
+        own = terms_of(request)
+        self._weights = dict.fromkeys(terms_of(hints), 0.4) | dict.fromkeys(own, 1.0)
+        names = _NAME.findall(request)[: 10 * MAX_TERMS]
+        self._names = {name for name, mark in names if mark or is_code_name(name)}
+        self.named, self._hinted = project.named_in(request), project.named_in(hints)
+        self._wants = stems(request)
+        self._is_about_a_number = bool(re.search(r"\b\d", request) or _BOUND.search(request))
+        self._generated: set[str] = set()
+        self._in_file = self._scan()
+        counts = Counter(term for found in self._in_file.values() for term in found)
+        total = len(self._in_file) + 1
+        self._rarity = {term: math.log(0.3 + total / count) for term, count in counts.items()}
+        self.share_found = sum(term in counts for term in own) / max(len(own), 1)
+
+    def _scan(self) -> dict[str, set[str]]:
+        paths = self._project.paths
+        if len(paths) > MAX_SCANNED_FILES:
+            fit = sorted(paths, key=lambda p: -sum(term in p.lower() for term in self._weights))
+            paths = [*self.named, *fit[:MAX_SCANNED_FILES]]
+        needles = {term: term.lower().encode() for term in (*self._weights, *self._names)}
+        found = {}
+        for path in paths:
+            if (data := self._project.data(path)) or (
+                path in self.named and self._project.is_empty(path)
+            ):
+                lower = f"{path}\n".encode().lower() + data.lower()
+                found[path] = {term for term, needle in needles.items() if needle in lower}
+                self._generated.update([path] * bool(_GENERATED.search(lower, 0, 500)))
+        return found
+
+    def best(self, most: int) -> list[tuple[Section, float]]:
+        paths = sorted(self._in_file, key=self._score_of_file, reverse=True)[:MAX_SPLIT_FILES]
+        sections = (one for path in paths for one in split(path, self._project.text(path)))
+        scores = {section: self._score(section) for section in sections}
+        if self._is_about_a_number and scores:
+            self._follow_constants(scores)
+        scored = sorted(scores.items(), key=lambda pair: -pair[1])
+        taken, best = Counter[str](), []
+        for section, score in scored:
+            taken[section.path] += 1
+            if taken[section.path] <= MAX_FROM_ONE_FILE or section.path in self.named:
+                best.append((section, score))
+        return best[:most]
+
+    def _follow_constants(self, scores: dict[Section, float]) -> None:
+        """A number is changed where it is set, though the request's words are where it is used."""
+        for user, score in sorted(scores.items(), key=lambda pair: -pair[1])[:MAX_FROM_ONE_FILE]:
+            used = {name for name, _ in _NAME.findall(user.text) if self._spelled_out(stems(name))}
+            for other in (one for one in scores if one.path == user.path):
+                if any(name.isupper() and name in used for name in _CONSTANT.findall(other.text)):
+                    scores[other] = max(scores[other], score * 1.01)
+
+    def telling_lines(self, section: Section, most: int) -> list[int]:
+        """The indexes of the lines that match best, with the first."""
+        scores = [self._sum(stems(line)) for line in section.lines]
+        order = sorted(range(1, len(scores)), key=lambda at: -scores[at])
+        return sorted([0, *order[: most - 1]])
+
+    def _sum(self, terms: Collection[str]) -> float:
+        weights, rarity = self._weights, self._rarity
+        return sum(weights.get(term, 3) * rarity[term] for term in rarity if term in terms)
+
+    def _in_path(self, path: str) -> float:
+        parts = stems(path)
+        starts = {term for term in self._weights if any(p.startswith(term) for p in parts)}
+        return self._sum(parts | {term for term in starts if len(term) > 3})
+
+    def _score_of_file(self, path: str) -> float:
+        return (self._sum(self._in_file[path]) + 2 * self._in_path(path) + 1) * self._prior(path)
+
+    def _score(self, section: Section) -> float:
+        text = section.text
+        defined = defined_in(text)
+        around = defined_in(section.heading)
+        blocks = stems(" ".join(defined_in(text, blocks_only=True) | around))
+        names = self._names.intersection(name for name, _ in _NAME.findall(text))
+        in_text = stems(f"{section.heading}\n{text}")
+        score = self._sum(in_text) / (0.8 + len(in_text) / 250) + 0.5 * self._sum(names)
+        fits = (self._sum(self._spelled_out(stems(name))) for name in defined | around)
+        score += max(fits, default=0) + 0.3 * self._sum(self._spelled_out(blocks))
+        score += 1.5 * self._sum(self._names & (defined | around))
+        if self._is_about_a_number and (constants := _CONSTANT.findall(text)):
+            score += max(self._sum(self._spelled_out(stems(name))) for name in constants)
+        score += 0.3 * max(self._sum(stems(line)) for line in text.split("\n"))
+        score += self._in_path(section.path) + 0.2 * self._sum(self._in_file[section.path])
+        if not blocks and len(_IMPORT.findall(text)) > len(defined):
+            score /= 2
+        elif not defined and '"""' in text:  # A docstring has the words of the code beside it.
+            score *= 0.8
+        return (score + 1) * self._prior(section.path)
+
+    def _spelled_out(self, parts: set[str]) -> set[str]:
+        """The terms that these parts of names stand for, as `opt` does for "option"."""
+        short = tuple(part for part in parts if len(part) > 2)
+        return {term for term in self._weights if term in parts or term.startswith(short)}
+
+    def _prior(self, path: str) -> float:
+        if path in self.named:
+            return 4
+        if path in self._generated:
+            return 0.3
+        if is_test(path):
+            return 1 if "test" in self._wants else 0.5
+        if _PROSE.search(path):
+            return 1 if self._wants & {"doc", "documen", "readm", "changel"} else 0.5
+        return 2 if path in self._hinted else 1 if "/" in path else 1.2
+
+
+def best_fitting(request: str, descriptions: Sequence[str], most: int) -> list[int]:
+    """The indexes of the descriptions that share most words with the request, in their order."""
+    terms = set(terms_of(request))
+    order = sorted(range(len(descriptions)), key=lambda at: -len(terms & stems(descriptions[at])))
+    return sorted(order[:most])
