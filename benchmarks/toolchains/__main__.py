@@ -1,6 +1,8 @@
 """python -m benchmarks.toolchains [-v] [PART OF A CASE'S NAME...]
 
 Each case runs bare, and then on both Linux tiers. A case whose programs are not on PATH is skipped.
+Two results are the same if they agree in the exit status, the key parts of the output, and the
+effect seen from outside. With -v, it shows why a result is not the same.
 Root first becomes an ordinary user. Nothing but a registry on loopback is contacted.
 """
 
@@ -27,8 +29,9 @@ COLUMNS = {
 ROWS = {
     "the same as outside, with no question": (trial.SAME,),
     "the same, with at most one question": (trial.SAME, trial.ASKED),
-    "works after one answer that koda offers": (trial.OFFERED,),
-    "has a note whose offer does not mend it": (trial.EXPLAINED,),
+    "works after a grant, or as a write call": (trial.OFFERED,),
+    "offers to run outside the sandbox": (trial.OUTSIDE,),
+    "has a note, but needs a second answer": (trial.EXPLAINED,),
     "fails with no note": (trial.UNEXPLAINED,),
     "exits 0 with another result, unexplained": (trial.DIFFERENT,),
 }
@@ -70,7 +73,9 @@ async def main(cases, folder: Path, environment: dict[str, str], verbose: bool) 
 
 if __name__ == "__main__":
     wanted = [word for word in sys.argv[1:] if word != "-v"]
-    chosen = [case for case in CASES if not wanted or any(word in case.name for word in wanted)]
+    chosen = [case for case in CASES if case.name in wanted] or [
+        case for case in CASES if not wanted or any(word in case.name for word in wanted)
+    ]
     rustup = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
     path = [*os.get_exec_path(), f"{sys.base_prefix}/bin", f"{sys.prefix}/bin"]
     path = [folder for folder in path if Path(folder).is_dir() and not folder.endswith("shims")]

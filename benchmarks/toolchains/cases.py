@@ -87,7 +87,8 @@ HUSKY = NPM + "echo node_modules > .gitignore\n" + REPO + file(".husky/pre-commi
 _PLAYWRIGHT = 'ln -s "$(dirname "$(realpath "$(which playwright-core)")")" playwright\n'
 BROWSER = _PLAYWRIGHT + file(
     "a.js",
-    "require('./playwright').chromium.launch({channel: 'chromium', executablePath: process.argv[2]})"
+    "require('./playwright').chromium.launch({channel: 'chromium', executablePath: process.argv[2], "
+    "args: ['--no-proxy-server', '--host-resolver-rules=MAP * ~NOTFOUND']})"
     ".then(async b => { console.log(await (await b.newPage()).evaluate('1 + 1')); await b.close() })",
 )
 CACHED_BROWSER = BROWSER + (
@@ -141,7 +142,7 @@ LOG = "git log --format=%s"
 
 CASES = (
     Case("pytest", "pytest", PYTEST, "pytest -q", shows=PASSED),
-    Case("pytest -n 2", "pytest", PYTEST, "pytest -qn2", shows=PASSED),
+    Case("pytest -n 2", "pytest", PYTEST, "pytest -q -n 2", shows=PASSED),
     Case("pytest --cov", "pytest coverage", PYTEST, "pytest -q --cov", shows=PASSED + "|TOTAL.*"),
     Case("mypy", "mypy", TYPED, "mypy a.py"),
     Case("ruff check", "ruff", TYPED, "ruff check"),
@@ -176,7 +177,7 @@ CASES = (
     Case("npx, used before", "npx", "npx -y tiny", "npx -y tiny", online=True),
     Case("npm version", "npm git", NODE + REPO + "git checkout -q a", "npm version patch", "git tag"),
     Case("npm test, monorepo subfolder", "npm git", MONOREPO, "npm -s test", folder="web"),
-    Case("yarn install", "yarn", NODE + "yarn -s add tiny --registry $REGISTRY/npm/; rm -r node_modules", "yarn -s", "yarn -s test", True),
+    Case("yarn install", "yarn", NODE + "yarn -s add tiny; rm -r node_modules", "yarn -s", "yarn -s test 2>/dev/null", True, shows="(?m)^error.*"),
     Case("pnpm jest", "pnpm jest", PNPM + JS_TEST, "pnpm exec jest", shows=PASSED),
     Case("pnpm tsc", "pnpm tsc", PNPM + TYPESCRIPT, "pnpm exec tsc --noEmit"),
     Case("pnpm biome lint", "pnpm biome", PNPM + TYPESCRIPT, "pnpm exec biome lint a.ts", shows=r"Checked \d+"),
@@ -184,7 +185,7 @@ CASES = (
     Case("pnpm add, after the user's", "pnpm", PNPM, "pnpm add other", "pnpm -s exec other", True, shows=r"\+ \w+"),
     Case("pnpm install, after the user's", "pnpm", PNPM + "npm pkg set dependencies.other=1", "pnpm install", "pnpm -s exec other", True, shows=r"\+ \w+"),
     Case("pnpm install, fresh, with husky", "pnpm git husky", NODE + REPO + "npm pkg set dependencies.tiny=1 scripts.prepare=husky", "pnpm install", "pnpm -s test; git config core.hooksPath; pnpm -s add other", True, shows=r"\+ \w+"),
-    Case("yarn eslint", "yarn eslint", NODE + JS_TEST + file("eslint.config.mjs", "export default [{}]"), "yarn -s exec eslint"),
+    Case("yarn eslint", "yarn eslint", NODE + JS_TEST + file("eslint.config.mjs", "export default [{}]"), "yarn -s exec eslint", shows="(?m)^error.*"),
     Case("vitest run", "npm vitest", VITE + JS_TEST, "vitest run --globals", shows=PASSED),
     Case("vite build", "npm vite", VITE, "vite build -l error", "cat dist/index.html"),
     Case("vite job, then curl", "npm vite curl", VITE, FETCH, job="vite --host 127.0.0.1 --port $PORT"),

@@ -22,17 +22,21 @@ from tui.runtime.workspace.workspace import Workspace
 from tui.tools.shell.capture import readable
 
 TIMEOUT_S = 120
-SAME, ASKED, OFFERED, EXPLAINED, UNEXPLAINED, DIFFERENT = (
+SAME, ASKED, OFFERED, OUTSIDE, EXPLAINED, UNEXPLAINED, DIFFERENT = (
     "same",
     "asked",  # The same, after a yes to one question while the command ran.
-    "offer",  # Not the same, but it is after taking what koda's result offers.
+    "offer",  # The same, after taking the grant or the write access that koda's result offers.
+    "outside",  # The result names the sandbox, and offers to run the command outside it.
     "E",  # Not the same, with a note whose offer does not mend it.
     "U",  # It fails with no note.
     "D",  # It exits 0 with another result and no note.
 )
+# On the landlock tier, Java reports the variable that gives it a temporary folder.
+_NOISE = re.compile(r"(?m)^Picked up JAVA_TOOL_OPTIONS.*\n")
 SETTINGS = {
     ".gitconfig": "[user]\nname = Me\nemail = me@example.com\n",
     ".npmrc": "registry={0}/npm/\naudit=false\nfund=false\nupdate-notifier=false\n",
+    ".yarnrc": 'registry "{0}/npm/"\ndisable-self-update-check true\n',
     ".config/pip/pip.conf": "[global]\nindex-url={0}/python/\ndisable-pip-version-check=1\n",
     ".config/uv/uv.toml": "python-downloads='never'\n[[index]]\nurl='{0}/python/'\ndefault=true\n",
     ".config/go/env": "GOPROXY={0}/go\nGOSUMDB=off\nGOTOOLCHAIN=local\n",
@@ -47,6 +51,10 @@ class Result:
     output: str
     report: Report
     questions: int
+
+    def __str__(self) -> str:
+        status, _, effect = self.seen
+        return f"exit {status}, {self.output[-500:]!r}, then {effect}; {self.report}"
 
 
 class Trial:
@@ -97,7 +105,7 @@ class Trial:
             if first.report.denials:
                 self.details.append(f"{tier}, writes={writes}: the same, with {first.report}")
             return (SAME, ASKED, EXPLAINED)[min(first.questions, 2)]
-        self.details.append(f"{tier}, writes={writes}: {first} and not {bare.seen}")
+        self.details.append(f"{tier}, writes={writes}: {first}")
         denials, masked = first.report.denials, first.report.masked
         if not (denials or masked or first.report.reverted):
             return UNEXPLAINED if first.seen[0] else DIFFERENT
@@ -109,11 +117,11 @@ class Trial:
         as_write = any(d.takes_write_access or d.field not in ("paths", None) for d in denials)
         if offered or (as_write and not writes):
             second = await self._run(tier, policy, writes=writes or as_write)
-        else:  # A denial that no grant lifts offers to run the command outside the sandbox.
-            second = await self._run(tier, None, writes=True)
-        if second.seen != bare.seen:
+            if second.seen == bare.seen:
+                return OFFERED
             self.details.append(f"  and after the offer: {second}")
-        return OFFERED if second.seen == bare.seen and (denials or masked) else EXPLAINED
+            return EXPLAINED
+        return OUTSIDE if denials else EXPLAINED
 
     async def _run(self, tier: Tier, policy: Policy | None, *, writes: bool) -> Result:
         remove_tree(str(self._home))
@@ -124,12 +132,15 @@ class Trial:
             questions.append(question)
             return True
 
+        async def say_no(_) -> bool:
+            return False
+
         bash = [shutil.which("bash"), "-c"]
         launch = Launch([*bash, case.command], "corpus", policy, "throwaway")
         if writes:
-            asks = ("ask_host", "ask_secret", "keep_git_change", "use_git_key")
+            asks = ("ask_secret", "keep_git_change", "use_git_key")
             launch = replace(launch, workspace="writable", **dict.fromkeys(asks, say_yes))
-            launch = replace(launch, writes_git=writes_git(case.command))
+            launch = replace(launch, writes_git=writes_git(case.command), ask_host=say_no)
         workspace = Workspace(self._root.resolve())
         async with AsyncExitStack() as stack:
             sandbox = await stack.enter_async_context(aclosing(Sandbox(workspace, best=tier)))
@@ -149,7 +160,12 @@ class Trial:
             await process.stop()
             report = await process.report(text := readable(output))
         effect = _bare(case.check, self._root) if case.check else None
-        return Result((status, re.findall(case.shows, text), effect), text, report, len(questions))
+        return Result(
+            (status, re.findall(case.shows, _NOISE.sub("", text)), effect),
+            text,
+            report,
+            len(questions),
+        )
 
 
 async def _until_it_listens(port: int) -> None:

@@ -203,6 +203,7 @@ class Session:
             self.undo.apply(event)
         for event in list(opened.loose_ends()):
             self._emit(event)
+        await self.undo.recover()
         for warning in saved.warnings:
             self._emit(events.Noticed(warning, "warning"))
         if settings := opened.settings:

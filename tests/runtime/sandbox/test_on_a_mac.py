@@ -58,6 +58,11 @@ async def test_a_read_call_changes_nothing_and_reaches_no_service(seatbelt, proj
     assert heard == []
 
 
+async def test_a_refused_connection_to_its_own_server_is_explained(seatbelt):
+    code = "l = socket.create_server(('127.0.0.1', 0)); socket.socket().connect(l.getsockname())"
+    assert (await run(seatbelt, python(code))).denied == [(None, "localhost")]
+
+
 async def test_a_secret_file_is_asked_about_before_the_command_starts(seatbelt):
     async def allow(path, others):
         return True

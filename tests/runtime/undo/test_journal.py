@@ -67,6 +67,18 @@ async def test_death_at_each_system_call_loses_nothing(workspace, monkeypatch, a
     assert number > 10
 
 
+async def test_resuming_clears_up_after_a_killed_undo_and_says_so(koda, workspace, monkeypatch):
+    plant(workspace.root, {"a": "old"})
+    rig = UndoRig(workspace)
+    await rig.turn("rm a")
+    with mortal(monkeypatch, 1):
+        await rig.undo.undo()
+    rig.file.close()
+    assert list(workspace.root.glob(".koda-*"))
+    assert "An undo was interrupted" in (await koda(resume=rig.file.id)).notices
+    assert not list(workspace.root.glob(".koda-*"))
+
+
 async def test_an_interrupt_stops_a_long_undo_which_shows_its_progress(workspace, project):
     plant(project, {f"f{number}": "old" for number in range(1200)})
     before, rig = picture(project), UndoRig(workspace)

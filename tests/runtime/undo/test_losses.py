@@ -268,7 +268,30 @@ async def test_a_session_and_a_store_of_the_first_format_open_whole(workspace, p
     assert text(rig, "a", "moved", "long") == "first\n7" + "x" * 600_000
 
 
-@pytest.mark.parametrize("obstacle", ["echo mine > d/c", "rm -r d; echo mine > d"])
+@pytest.mark.parametrize("answer", ["y", "n"])
+async def test_a_file_in_place_of_a_folder_does_not_put_a_redo_out_of_reach(rig, answer):
+    plant(rig.root, {"d/e/c": "old\n"})
+    await rig.turn("echo kept > d/e/c")
+    await rig.undo.undo()
+    subprocess.run("rm -r d; echo mine > d", shell=True, cwd=rig.root, check=True)
+    rig.answers = [answer, "y"]
+    assert await rig.undo.redo() is (answer == "y")
+    if answer == "n":
+        assert text(rig, "d") == "mine\n" and "Could not" not in rig.notice
+        rig.answers = ["y"] * 2
+        assert await rig.undo.redo()
+    assert text(rig, "d/e/c") == "kept\n"
+    rig.answers = ["y"] * 9
+    assert await rig.undo.undo() and text(rig, "d") == "mine\n"
+
+
+async def test_undo_does_not_bring_back_the_temporary_file_of_another_kodas_undo(rig):
+    plant(rig.root, {".koda-0123456789ab.tmp": ""})
+    await rig.turn("rm a .koda-*")
+    assert await rig.undo.undo() and sorted(picture(rig.root)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("obstacle", ["echo mine > d/c", "rm -r d; ln -s mine d"])
 async def test_a_file_that_undo_is_stuck_on_does_not_hold_up_earlier_turns(rig, obstacle):
     plant(rig.root, {"d/c": "c\n"})
     await rig.turn("echo agent > a")

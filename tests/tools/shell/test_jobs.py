@@ -67,7 +67,7 @@ async def test_jobs_end_with_koda(agent):
 async def test_jobs_end_with_their_conversation(agent):
     sleep = Sleep()
     await start(agent, f"{sleep} & echo up; wait")
-    await agent.toolbox.forget()
+    await agent.toolbox.reset()
     assert (list(agent.toolbox.shell.jobs), sleep.running) == ([], 0)
 
 

@@ -280,6 +280,12 @@ async def test_a_secret_file_is_masked_until_one_answer_opens_it_for_the_project
     assert (await read(agent, "cat .env")).text == "A=hidden\n[exit 0]"
 
 
+async def test_a_search_that_meets_a_secret_file_offers_no_grant(agent, project):
+    (project / ".env").write_text("TODO=1\n")
+    result = await run(agent, "grep -rn TODO . | head", "", access="read")
+    assert (result.notes, result.grants) == (("Secret files were left out: .env.",), ())
+
+
 async def test_a_denial_names_the_grant_and_offers_a_rerun(agent, model, home):
     (home / "notes.txt").write_text("outside")
     result = await run(agent, f"cat {home}/notes.txt", access="write")

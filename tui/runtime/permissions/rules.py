@@ -145,7 +145,12 @@ class ApprovalRules:
         if policy.reaches_local_service:
             hosts = (entry for entry in policy.network_hosts if not self._is_registry(entry))
             policy = replace(policy, network_hosts=tuple(hosts))
-        return not policy.write_paths and not policy.reaches_local_service
+        if policy.write_paths:
+            from tui.runtime.sandbox.view.tool_folders import holds_only_packages
+
+            if not all(map(holds_only_packages, policy.write_paths)):
+                return False
+        return not policy.reaches_local_service
 
     def _is_registry(self, entry: str) -> bool:
         """A package registry on this machine is not a service whose data a command could lose."""
@@ -199,8 +204,9 @@ class ApprovalRules:
             options.append(Option(every, (), tuple(hidden), is_saved=True))
         options.append(Option(Choice(NO.key, "No, and don't ask again"), rules, is_saved=True))
         title = f"Let {first.name or 'commands'} read {names[0]}?"
-        note = "It may hold secrets. Its values are redacted from what the model sees."
-        return Approval(title, names[0], note=note, grants=(first,), options=tuple(options))
+        note = "It may hold secrets. Its keys and passwords are redacted from what the model sees."
+        saved = f"whether {first.name or 'commands'} may read {names[0]}"
+        return Approval(title, names[0], "text", note, saved, grants=(first,), options=(*options,))
 
     def _git_key(self, effect: UsesGitKey) -> Approval | None:
         rule = Rule("git_key", f"{_GIT_KEY_USES[effect.action]} {effect.target}")

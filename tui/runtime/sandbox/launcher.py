@@ -167,12 +167,11 @@ class Launcher:
         self, launch: Launch, tier: Tier, layout: Layout, port: int
     ) -> tuple[list[str], dict[str, str]]:
         env = environment.inherited(launch, self._withheld(), self._workspace) | layout.env
-        argv = list(launch.argv)
+        argv, policy = list(launch.argv), launch.policy or Policy()
+        online = bool(policy.network_hosts or launch.ask_host)
         if tier != Tier.NONE:
-            env |= environment.through_proxy(port)
+            env |= environment.through_proxy(port) | ({} if online else environment.OFFLINE)
         if tier == Tier.SEATBELT:
-            policy = launch.policy or Policy()
-            online = bool(policy.network_hosts or launch.ask_host)
             argv = seatbelt.wrap(argv, layout.view.layers, policy, [port], online=online)
             env["PATH"] = f"{self.planner.programs}:{env.get('PATH', os.defpath)}"
         is_aliased = layout.alias and wire.within(layout.cwd, layout.top)

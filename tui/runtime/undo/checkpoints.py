@@ -134,6 +134,11 @@ class Checkpoints:
             self._emit(Noticed(f"Could not {action}: {error}.", "error"))
             return Outcome(finished=False, complete=False)
 
+    async def recover(self) -> None:
+        with suppress(KodaError):  # The next undo or checkpoint tries again, and reports the fault.
+            async with self._restoring:
+                await self._recover()
+
     async def _recover(self) -> None:
         if entry := self._history.open_entry:
             await self._journal.recover(entry)

@@ -39,6 +39,8 @@ def compare(
     outgrown: dict[str, State] = {}
     for path, old, new in _pairs(store, prefix, start, State.parse(after)):
         path = name_of(root, path) if prefix else path
+        if disk.DRAFT.search(path):  # It belongs to another koda's undo, which removes it.
+            continue
         if "unstored" not in (old.kind, new.kind):
             found.changes.append(FileChange(path, _shallow(old), _shallow(new)))
         elif old.kind in ("file", "link", "folder"):

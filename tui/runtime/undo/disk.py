@@ -5,6 +5,7 @@ Paths are plain strings here and in the scanner, since pathlib would double the 
 
 import ctypes
 import os
+import re
 import stat
 import struct
 import sys
@@ -20,6 +21,7 @@ from tui.runtime.undo.states import unstored
 from tui.runtime.util import nofollow
 
 MAX_NAMED_FILE_BYTES = 2**30  # for a file that undo is about to replace; a scan stops far sooner
+DRAFT = re.compile(r"\.koda-[0-9a-f]{12}\.tmp\Z")  # a file that undo is still writing
 _MANY_PATHS = 100
 # O_PATH, which only Linux has, passes through a folder that can't be listed.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY

@@ -25,6 +25,7 @@ _CRASHED = "koda stopped during a call, so it can't tell whether this change is 
 _BESIDE_A_JOB = "It changed while a background job ran, so the change may be the job's or yours."
 _MOVED = "It may have been moved here from a place that undo does not cover."
 _ANOTHER_SESSION = "Another koda session was changing files at the same time, and it may be theirs."
+_IN_THE_WAY = "A folder of this name has to come back, with the files that it held."
 _IN_USE = "{} has it open for writing. Stop that program first, or it may lose data."
 _NO_COPY = "koda can't keep a copy of it, so redo could not bring it back."
 _DURING_A_COMMAND = "koda can't tell a command's changes from what you saved while it ran."
@@ -169,6 +170,8 @@ class Reversal:
             stamps = again.stamps
         held = set(map(database_of, left))
         left |= {step.path for step in steps if held and database_of(step.path) in held}
+        if shut := tuple(f"{path}/" for path in left if plan.doubts.get(path) == _IN_THE_WAY):
+            left |= {step.path for step in steps if step.path.startswith(shut)}
         steps = [chosen.get(step.path, step) for step in steps if step.path not in left]
         steps = [step for step in steps if step.before != step.after]
 
@@ -201,10 +204,19 @@ class Reversal:
                 steps.append(
                     change if now == change.before else FileChange(path, now, change.after)
                 )
+        above = await self._snapshots.read(_folders_needed(steps))
+        blocking = [path for path, now in above.states.items() if State.parse(now).kind == "file"]
+        plan.doubts |= dict.fromkeys(blocking, _IN_THE_WAY)
+        below = tuple(f"{path}/" for path in blocking)
+        steps += (
+            FileChange(path, now, "folder:755:")
+            for path, now in above.states.items()
+            if f"{path}/".startswith(below)
+        )
         paths = [step.path for step in steps]
         in_use = await to_thread.run_sync(open_files.writers, self._workspace.root, paths)
         plan.doubts |= {path: _IN_USE.format(quoted(name)) for path, name in in_use.items()}
-        return steps, seen.stamps
+        return steps, seen.stamps | above.stamps
 
     async def _ask_together(self, steps: Sequence[FileChange]) -> str:
         title = f"Undo the changes to these {len(steps):,} files?"
@@ -281,6 +293,15 @@ def _choices(step: FileChange, saves: int) -> list[Choice]:
         which = "your last save" if number == 1 else f"your save from {number - 1} before that"
         choices.append(Choice(str(number), f"Go back only to {which}"))
     return choices
+
+
+def _folders_needed(steps: Sequence[FileChange]) -> set[str]:
+    """The folders above the files that come back, except those that a step makes itself."""
+    found: set[str] = set()
+    for path in (step.path for step in steps if not step.before):
+        while (path := path.rpartition("/")[0]) and path not in found:
+            found.add(path)
+    return found - {step.path for step in steps}
 
 
 def _loses_content(step: FileChange) -> bool:

@@ -129,8 +129,10 @@ class TurnChanges:
 
         # What redo overwrote with the user's consent must come back with the next undo.
         expected = {change.path: change.after for change in entry.changes}
-        if saves := tuple(c for c in event.changes if c.before != expected.get(c.path)):
-            self._add_own_step(saves, time, redone[-1].group if redone else None)
+        if saves := tuple(c for c in event.changes if c.before != expected.get(c.path, "")):
+            # A file that gave way to a folder can't come back while the turn's files are in it.
+            is_apart = not redone or any(change.path not in expected for change in saves)
+            self._add_own_step(saves, time, None if is_apart else redone[-1].group)
 
         done = {change.path for change in event.changes}
         rest = (c for c in entry.changes if c.path not in done)

@@ -51,6 +51,11 @@ class Undo:
         if self._checkpoints:
             self._checkpoints.jobs.apply(event)
 
+    async def recover(self) -> None:
+        """Clears up after an undo or a redo that was killed, and says how far it got."""
+        if self._history.open_entry:
+            await (await self._loaded()).recover()
+
     async def warm(self) -> None:
         """Stores the workspace ahead of the first command, which reports any fault itself."""
         await (await self._loaded()).warm()

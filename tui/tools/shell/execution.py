@@ -54,7 +54,10 @@ class Execution:
         return self.result(ending)
 
     def result(self, ending: Ending) -> ToolResult:
-        return result_of(self.command, self.output, ending, self.context)
+        from tui.runtime.bash import intent  # `settle` has loaded it.
+
+        only_searches = bool(ending.report.masked) and intent.only_reads(self.command.text)
+        return result_of(self.command, self.output, ending, self.context, only_searches)
 
     async def perform(self, watch: Callable[[bytes], None], stop: anyio.CancelScope) -> Ending:
         """Runs it to its end, its timeout or `stop`. Cancelling ends all its processes too."""

@@ -48,7 +48,9 @@ def result_of(
     capture: Capture,
     ending: Ending,
     context: CallContext,
+    only_searches: bool,
 ) -> ToolResult:
+    """A command that `only_searches`, such as `grep -r`, has no need of the secret files it met."""
     text, dropped = capture.take()
     closing = ending.summary
     if ending.status is None and not ending.stopped:
@@ -61,8 +63,10 @@ def result_of(
     report = ending.report
     denials = list(dict.fromkeys(report.denials))[:MAX_NAMED]
     grants = [line for denial in denials if (line := _grant_for(command, denial))]
-    masked = (context.workspace.resolve(name) for name in report.masked[:MAX_NAMED])
-    grants += (command.grant("paths", str(path)) for path in masked)
+    missed = () if only_searches else report.masked
+    grants += (
+        command.grant("paths", str(context.workspace.resolve(n))) for n in missed[:MAX_NAMED]
+    )
     outside = json.dumps(
         {"command": command.text, "access": "full"}
         | ({"background": True} if command.background else {})
@@ -75,11 +79,11 @@ def result_of(
         dropped=dropped,
         notes=(
             *(_denial_note(command, denial, context) for denial in denials),
-            *_notes(command, report),
+            *_notes(command, report, only_searches),
         ),
         grants=tuple(dict.fromkeys(grants)),
         rerun=ToolCall(f"{context.call_id}_rerun", "run_command", outside) if denials else None,
-        held_back=bool(denials or report.masked or _discarded(report)),
+        held_back=bool(denials or missed or _discarded(report)),
     )
 
 
@@ -110,8 +114,10 @@ def _discarded(report: Report) -> list[str]:
     return [name for name in report.discarded if not _CACHE.search(name)]
 
 
-def _notes(command: Command, report: Report) -> Iterator[str]:
-    if report.masked:
+def _notes(command: Command, report: Report, only_searches: bool) -> Iterator[str]:
+    if report.masked and only_searches:
+        yield f"Secret files were left out: {_listed(report.masked)}."
+    elif report.masked:
         yield (
             f"Secret files read as empty in the sandbox: {_listed(report.masked)}. "
             'With access="write", the user is asked whether commands may read them.'

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runtime.sandbox.support import python, run, write
+from tests.runtime.sandbox.support import make_repository, python, run, write
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.util import dirs
@@ -50,6 +50,21 @@ async def test_a_protected_file_says_why(sandbox, project):
     write(project, {"koda.toml": ""})
     (denial,) = (await run(sandbox, "echo x > koda.toml")).report.denials
     assert (denial.field, denial.reason) == (None, "is protected: no command may change it")
+
+
+async def test_a_script_that_hides_a_refused_git_setting_is_told_the_way(sandbox, project):
+    make_repository(project)
+    ran = await run(sandbox, "git config core.hooksPath hooks; true")
+    assert (ran.status, ran.denied) == (0, [(None, str(project / ".git"))])
+    assert "installer" in ran.report.denials[0].reason
+    assert (await run(sandbox, "rm -rf .git")).denied == [(None, str(project / ".git"))]
+
+
+async def test_npms_error_of_several_lines_is_understood(sandbox, home):
+    write(home, {"out/file": ""})
+    lines = ("code EACCES", "syscall mkdir", f"path {home}/out/new")
+    ran = await run(sandbox, "; ".join(f"echo npm error {line}" for line in lines))
+    assert ran.denied == [("write_paths", str(home / "out"))]
 
 
 async def test_an_editable_install_from_outside_offers_its_folder(sandbox, home, project):

@@ -66,7 +66,19 @@ async def test_git_asks_nothing_and_adds_no_secret_file(sandbox, project, is_gra
     )
     assert (ran.status, ran.output, asked) == (0, " M code\n", [])
     assert git(project, "show", "--name-only", "--format=") == "code\n"
-    assert (redact(TOKEN) != TOKEN) is is_granted
+
+
+async def test_a_token_that_was_once_committed_is_redacted_from_gits_history(sandbox, project):
+    write(project, {".env": f"{DOTENV}SECRET_KEY=development\nURL=pg://me:s3cr3t-p4ssw0rd@db/a\n"})
+    make_repository(project)
+    git(project, "rm", "-q", "--cached", ".env")
+    shown = redact((await run(sandbox, "git show HEAD:.env", "throwaway")).output)
+    assert (
+        shown
+        == "DB=test.db\nAPI_TOKEN={0}\nSECRET_KEY=development\nURL=pg://me:{0}@db/a\n".format(
+            "[redacted]"
+        )
+    )
 
 
 @pytest.mark.parametrize("workspace_is", ["writable", "throwaway"])

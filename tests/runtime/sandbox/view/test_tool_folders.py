@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.sandbox.support import git, make_repository, need, python, run, write
+from tests.support.shell import sandboxed
 from tui.runtime.protocol.policy import Policy
+from tui.runtime.protocol.results import GrantLine
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.workspace.workspace import Workspace
 
@@ -28,6 +30,15 @@ def test_installed_packages_are_read_and_changes_stay_private(as_user, home, pro
     ]
 
 
+@pytest.mark.parametrize("tier", [Tier.LANDLOCK])
+def test_yarn_reads_the_users_npmrc_without_its_logins(as_user, home):
+    write(
+        home, {".npmrc": "save-exact=true\n//m.example/:_authToken=KEY\n", "project/yarn.lock": ""}
+    )
+    assert as_user("cat ~/.npmrc").output == "save-exact=true\n"
+    assert as_user("echo x >> ~/.npmrc").status != 0
+
+
 def test_a_grant_gives_the_users_own_folder(as_user, home, project):
     write(home, {".cargo/registry/old": "", "project/Cargo.toml": ""})
     as_user(f"touch {CRATES}/new", policy=Policy(write_paths=(home / ".cargo",)))
@@ -42,6 +53,16 @@ def test_an_environment_is_read_only_until_it_is_granted(as_user, home):
     assert as_user(command).denied == [("write_paths", str(environments))]
     assert as_user(command, policy=Policy(write_paths=(environments,))).status == 0
     assert (environments / "app/lib/new").exists()
+
+
+async def test_a_grant_of_a_package_store_keeps_auto_mode_quiet(koda):
+    stores = '"~/.cache/pypoetry/virtualenvs", "~/.local/share/pnpm/store", "~/.cargo/registry"'
+    agent = await sandboxed(
+        koda, "namespaces", config=f"[shell]\nwrite_paths=[{stores}]", auto=True
+    )
+    await agent.call("run_command", command="touch a")
+    agent.store.add_grants([GrantLine("shell", "write_paths", "~/.cargo")])
+    await agent.call("run_command", "n", command="touch b")
 
 
 def test_a_link_in_the_private_folder_leads_koda_nowhere(as_user, home, project):

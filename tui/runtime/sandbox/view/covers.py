@@ -15,6 +15,7 @@ from tui.runtime.sandbox.host_files import read_settings
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.sandbox.view.secret_index import Findings
+from tui.runtime.util import secrets
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace import secret_files
 from tui.runtime.workspace.workspace import Workspace
@@ -22,6 +23,9 @@ from tui.runtime.workspace.workspace import Workspace
 MAX_MASKS = 10_000
 MAX_SEEDS = 2000
 MAX_SEED_BYTES = 64 * 2**20
+MAX_FILES_REDACTED, MAX_REDACTED_CHARACTERS = 50, 32 * 1024
+_SETTING = re.compile(r"""\b(\w+)["']?[ \t]*[=:][ \t]*["']?([^\s"',]+)""")
+_TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z]).{12,}")
 _CACHE = re.compile(r"cache|\.tsbuildinfo$|\.coverage$", re.IGNORECASE)
 _READABLE = ("read", "write", "overlay", "mask")
 
@@ -77,6 +81,19 @@ class Covers:
                 text = secret_files.without_logins(read_settings(Path(path)))
                 layout.stand_ins[path] = str(config_files.stored(text, copies))
                 view.show([copies])
+
+    def redact_tokens(self, covers: Layers) -> None:
+        """git's history may hold a masked file, so its tokens are redacted wherever they turn up.
+
+        A value such as `development` is left, since redacting it would corrupt ordinary code.
+        """
+        masks = [path for path, kind in covers.items() if kind == "mask"]
+        for path in sorted(masks, key=len)[:MAX_FILES_REDACTED]:
+            for name, value in _SETTING.findall(
+                read_settings(Path(path))[:MAX_REDACTED_CHARACTERS]
+            ):
+                for token in filter(_TOKEN.fullmatch, secrets.secrets_in(name, value)):
+                    secrets.remember(token)
 
     def _protection(self, path: str, is_git: bool) -> Layers:
         view = self._view

@@ -23,6 +23,8 @@ FORBIDDEN = "is covered by a deny rule. Do not work around it"
 UNWRITABLE = "is read-only by a deny rule"
 _NOT_WRITABLE = "is outside what it may write"
 _WAY_OUT = 'access="full" runs outside the sandbox'
+_FOR_GIT = "is protected: only an approved git command may change it"
+_FOR_HOOKS = f"{_FOR_GIT}. To install hooks, run their installer, such as `npx husky`, by itself"
 _MISSING = r"no such file|\bENOENT\b|can(not|'t) (open|find|access)|does not exist|nonexistent"
 _REFUSED = (
     r"permission denied|read-only file|not permitted|resource busy|\bE(ACCES|ROFS|PERM|BUSY)\b"
@@ -43,11 +45,14 @@ _PATH = re.compile(
 _PROSE = re.compile(
     r"(?!/).* .*|[\w.]*(error|exception|warning)|fatal|(?-i:[A-Z_]+)", re.IGNORECASE
 )
+# npm gives the error and the path on lines of their own.
+_NPM_ERROR = re.compile(r"npm \S+ code (E[A-Z]+)\nnpm \S+ syscall .*\nnpm \S+ path (.*)")
 _NO_NAME_LOOKUP = re.compile(r"failure in name resolution|could not resolve host|EAI_AGAIN", re.I)
 _NO_REPOSITORY = re.compile(r"not a git repository|error opening '.*/\.git'", re.I)
 _NO_MODULE = re.compile(r"No module named '(\w+)")
 _NO_TERMINAL = re.compile(r"out of pty devices|openpty|forkpty|/dev/ptmx")
 _NO_SYSTEM_V = re.compile(r"shmget|semget|msgget")
+_NO_CONNECTING = re.compile(r"connect\b.{0,200}(\n.{0,200}){0,2}(EPERM|not permitted)")
 _NO_NESTING = re.compile(r"No usable sandbox|(creat\w+|move to) new namespace|unshare failed", re.I)
 _NO_LOGIN = re.compile(r"\b(E401|E403|ENEEDAUTH|401 Unauthorized|YN0041)\b")
 _NO_WORKTREE = re.compile(r"could not create leading directories of '(.+)/\.git'")
@@ -60,6 +65,14 @@ _LISTS_PROCESSES = re.compile(
 _NO_CONNECTION = re.compile(
     r"connection refused|ECONNREFUSED|(failed|couldn't|could not) (to )?connect", re.IGNORECASE
 )
+
+
+def _paths_in(line: str) -> Iterator[str]:
+    """What stands before a colon is either one path with spaces, or words that end in a path."""
+    for quoted, phrase, word in _PATH.findall(_SPEAKER.sub("", line)):
+        yield quoted or phrase or word
+        if not phrase.startswith(("/", "~")) and (last := re.search(r" (\S*/\S*)\Z", phrase)):
+            yield last[1]
 
 
 class Explainer:
@@ -80,16 +93,17 @@ class Explainer:
         """The denials, and the secret files that the output complains of."""
         if len(output) > 2 * SEARCHED_CHARACTERS:
             output = f"{output[:SEARCHED_CHARACTERS]}\n{output[-SEARCHED_CHARACTERS:]}"
-        lines = dict.fromkeys(line[:MAX_LINE] for line in output.splitlines())
+        joined = _NPM_ERROR.sub(r"npm: '\2': \1", output)
+        lines = dict.fromkeys(line[:MAX_LINE] for line in joined.splitlines())
         denials, secrets = list(self._general(output)), []
         if self._launch.workspace != "absent":
             denials += [*self._unseen(output), *self._for_commands(output)]
         for line in list(filter(_COMPLAINT.search, lines))[:MAX_COMPLAINTS]:
-            for groups in _PATH.findall(_SPEAKER.sub("", line)):
+            for named in _paths_in(line):
                 with suppress(OSError, ValueError, RuntimeError):
-                    path = self._real("".join(groups))
+                    path = self._real(named)
                     if self._layout.view.at(str(path)) != "mask":
-                        denials += filter(None, [self._judge(path, line, "".join(groups))])
+                        denials += filter(None, [self._judge(path, line, named)])
                     elif any(within(str(path), place) for place in self._layout.forbidden):
                         denials.append(Denial(None, str(path), FORBIDDEN))
                     elif _ABOUT_WRITING.search(line):
@@ -117,6 +131,9 @@ class Explainer:
             yield Denial(None, "another sandbox", "cannot start inside koda's; turn that one off")
         if self._tier == Tier.LANDLOCK and _NO_TERMINAL.search(output) and "Error" in output:
             yield Denial(None, "/dev/ptmx", f"gives no pseudo-terminals on this tier. {_WAY_OUT}")
+        if self._tier == Tier.SEATBELT and _NO_CONNECTING.search(output):
+            why = f"is shut on this tier except for granted ports, even a test's own. {_WAY_OUT}"
+            yield Denial(None, "localhost", why)
         if self._tier == Tier.LANDLOCK and _NO_SYSTEM_V.search(output):
             yield Denial(None, "System V IPC", f"is not available on this tier. {_WAY_OUT}")
 
@@ -241,11 +258,13 @@ class Explainer:
             return None
         instead = f"Use $TMPDIR/{path.relative_to(tmp)}"
         if folders := self._layout.redirects.get("/tmp"):
-            if any(Path(folder, entry).exists() for folder in folders):
-                reason = f"can't be run or entered by that name on this tier. {instead}"
-                is_there = any(Path(folder, path.relative_to(tmp)).exists() for folder in folders)
-                return Denial(None, str(path), reason) if is_there or "mkdir" in line else None
-            return None
+            # A read-only command's own folder is gone by now, so only bash's words can show it.
+            is_there = "cannot execute" in line or any(
+                Path(folder, entry if "mkdir" in line else path.relative_to(tmp)).exists()
+                for folder in folders
+            )
+            reason = f"can't be run or entered by that name on this tier. {instead}"
+            return Denial(None, str(path), reason) if is_there else None
         if not (_REFUSAL.search(line) or Path(self._layout.env["TMPDIR"], entry).exists()):
             return None
         self._needs_tmp.add(self._mentions.command)
@@ -273,8 +292,11 @@ class Explainer:
         in_git = ".git" in path.parts or not self._workspace.is_protected(path)
         if in_git and self._launch.writes_git:
             return None  # The repository is above the workspace, and its grant is offered.
-        why = "only an approved git command may change" if in_git else "no command may change"
-        return Denial(None, str(path), f"is protected: {why} it")
+        if not in_git:
+            return Denial(None, str(path), "is protected: no command may change it")
+        git = next((above for above in path.parents if above.name == ".git"), path)
+        installs = re.search(r"\b(install|ci|prepare|config)\b", self._mentions.command)
+        return Denial(None, str(git), _FOR_HOOKS if installs else _FOR_GIT)
 
     def _layer_of(self, path: Path) -> str:
         layers = self._layout.view.layers

@@ -41,6 +41,9 @@ _UNATTENDED = {
 }
 # Each would make a network request of its own that is then refused and reported.
 _NO_UPDATE_CHECKS = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
+# npm and pnpm would retry for over a minute what the sandbox is going to refuse again.
+NO_RETRIES = dict.fromkeys(("npm_config_fetch_retries", "pnpm_config_fetch_retries"), "0")
+OFFLINE = NO_RETRIES | {"npm_config_prefer_offline": "true"}
 # The supervisor cannot redirect a change of folder, so bash is given a `cd` that does.
 CD_INTO_TMP = {
     "BASH_FUNC_cd%%": "() { [[ $# = 1 && $1/ = /tmp/* && -d $TMPDIR${1#/tmp} ]] && "

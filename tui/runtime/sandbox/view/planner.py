@@ -99,6 +99,8 @@ class Planner:
         """Masks the secret files, protects koda's and git's, and applies the deny rules."""
         view, finder = layout.view, Covers(layout, launch, self._workspace)
         covers = finder.current()
+        if re.search(r"\bgit\b", " ".join(launch.argv)):
+            finder.redact_tokens(covers)
         if layout.searched:
             from tui.runtime.sandbox.view.git_layers import GitLayout  # The probe does not need it.
 
@@ -206,6 +208,14 @@ class Planner:
                 self._tool_folders.lay_over(layout, mentions.names, real)
             else:
                 self._tool_folders.point_at(layout, mentions.names, real, writes)
+        # Yarn fails if it can see ~/.npmrc but not read it, so it gets the copy without logins.
+        npmrc, copy = (
+            os.path.realpath(f"{self._home}/.npmrc"),
+            layout.env.get("NPM_CONFIG_USERCONFIG"),
+        )
+        is_used = tier == Tier.LANDLOCK and not mentions.names.isdisjoint(("yarn", "yarn.lock"))
+        if is_used and copy and layout.view.at(npmrc) is None:
+            layout.stand_ins[npmrc] = copy
 
     def _show_tmp(self, layout: Layout, launch: Launch, tier: Tier, mentions: Mentions) -> None:
         view, folders = layout.view, [str(self._tmp.folder)]

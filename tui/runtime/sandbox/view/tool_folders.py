@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.sandbox.host_files import folder_from, read_settings, trace
+from tui.runtime.sandbox.view.environment import NO_RETRIES
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.util import dirs
 
@@ -41,6 +42,7 @@ def _installation(variable: str, default: str, signs: str) -> Tool:
 
 
 _NPM, _UV = "npm npx package.json", "uv uvx uv.lock"
+_PNPM_STORE = "npm_config_store_dir"
 _POETRY = "poetry poetry.lock"
 TOOLS = (
     Tool("XDG_CACHE_HOME", ".cache", "", shared=()),
@@ -55,8 +57,8 @@ TOOLS = (
         "PRE_COMMIT_HOME", "{xdg_cache}/pre-commit", "pre-commit .pre-commit-config.yaml",
         package="^repo",
     ),
-    Tool("NPM_CONFIG_CACHE", ".npm", _NPM, ("_cacache", "_npx"), package="^[0-9a-f]{16}$"),
-    Tool("npm_config_store_dir", "{pnpm}/store", "pnpm pnpm-lock.yaml", is_fixed=True),
+    Tool("NPM_CONFIG_CACHE", ".npm", _NPM, ("_cacache", "_npx"), package="^node_modules$"),
+    Tool(_PNPM_STORE, "{pnpm}/store", "pnpm pnpm-lock.yaml", is_fixed=True),
     Tool("YARN_CACHE_FOLDER", "{cache}/yarn", "yarn yarn.lock", package="^npm-"),
     Tool("YARN_GLOBAL_FOLDER", ".yarn/berry", ".yarnrc.yml", is_fixed=True),
     Tool("COREPACK_HOME", "{xdg_cache}/node/corepack", "corepack package.json", package=r"^\d"),
@@ -85,7 +87,7 @@ TOOLS = (
 def users_folder(tool: Tool) -> str:
     """Empty if the tool has no such folder."""
     chosen = os.environ.get(tool.variable) or os.environ.get(tool.variable.lower(), "")
-    if tool.variable == "npm_config_store_dir" and not chosen:
+    if tool.variable == _PNPM_STORE and not chosen:
         files = (folder_from("XDG_CONFIG_HOME", ".config") / "pnpm/rc", Path.home() / ".npmrc")
         named = re.findall(r"(?m)^store-dir *= *(\S+)", "\n".join(map(read_settings, files)))
         chosen = os.path.expanduser(named[0]) if named else ""
@@ -103,6 +105,13 @@ def users_folder(tool: Tool) -> str:
         pnpm=folder_from("PNPM_HOME", "Library/pnpm" if on_mac else f"{data}/pnpm"),
     )
     return default and str(Path.home() / default)
+
+
+def holds_only_packages(folder: Path) -> bool:
+    """Whether an installer could fill it again, so that a command can lose no work there."""
+    shared = (Path(users_folder(tool), part) for tool in TOOLS for part in tool.shared)
+    whole = (Path(users_folder(tool)) for tool in TOOLS if tool.is_fixed)
+    return folder in {*shared, *whole}
 
 
 class ToolFolders:
@@ -126,7 +135,7 @@ class ToolFolders:
         for tool, folder, is_installed, is_used in self._shown(layout, words):
             if tool.read_only == _WHOLE:
                 continue
-            if tool.variable == "npm_config_store_dir" and is_used:
+            if tool.variable == _PNPM_STORE and is_used:
                 # pnpm would pick another store, because it cannot make hard links from this one.
                 layout.env |= dict.fromkeys((tool.variable, "pnpm_config_store_dir"), folder)
             parts = [folder, *(f"{folder}/{part}" for part in tool.shared if part != ".")]
@@ -154,9 +163,12 @@ class ToolFolders:
         layout.env["XDG_CACHE_HOME"] = f"{own}/xdg_cache_home"
         for tool, folder, _, is_used in self._shown(layout, words):
             private = own / tool.variable.lower()
+            is_granted = any(within(folder, top) for top in real)
             if tool.is_fixed:
                 layout.env |= {tool.variable: folder} if is_used else {}
-            elif not any(within(folder, top) for top in real):
+                if tool.variable == _PNPM_STORE and is_used and not is_granted:
+                    layout.env |= NO_RETRIES
+            elif not is_granted:
                 before = f"{os.environ.get(tool.variable, '')} " if tool.option else ""
                 layout.env[tool.variable] = f"{before}{tool.option}{private}".strip()
                 if is_used and private not in self._linked:
