@@ -5,7 +5,6 @@ the model's server sees it, under `koda -p` and under `koda acp`.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -13,8 +12,8 @@ import time
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from benchmarks.trees import own_folders
 from tests.support.model import ScriptedModel, call
 from tests.support.program import KODA, run_koda, scripted
 
@@ -55,10 +54,8 @@ def step_ms(front_end, root: Path, steps: int) -> float:
 
 if __name__ == "__main__":
     steps = int(sys.argv[1]) if sys.argv[1:] else 50
-    with TemporaryDirectory() as scratch:
-        for kind in ("CONFIG", "DATA", "STATE", "CACHE"):
-            os.environ[f"XDG_{kind}_HOME"] = f"{scratch}/{kind}"
-        (root := Path(scratch, "project").resolve()).mkdir()
+    with own_folders() as scratch:
+        (root := scratch / "project").mkdir()
         (root / "a.txt").write_text("A line.\n" * steps)
         rounds = [[step_ms(f, root, steps) for f in (headless, over_acp)] for _ in range(ROUNDS)]
     plain, acp = map(statistics.median, zip(*rounds, strict=True))

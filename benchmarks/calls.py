@@ -5,15 +5,15 @@ takes its checkpoints.
 """
 
 import json
-import os
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import anyio
 
-from benchmarks.trees import command_ms, median_ms
+from benchmarks.trees import command_ms, median_ms, own_folders
 from tui.api import Koda
 from tui.runtime.protocol import events
 from tui.runtime.protocol.commands import RunTool
@@ -41,33 +41,37 @@ async def call(koda: Koda, tool: str, **arguments: str) -> None:
         raise SystemExit(f"{tool} failed: {endings[0]}")
 
 
-async def measure(tools: int, root: Path) -> None:
+@asynccontextmanager
+async def session(root: Path) -> AsyncIterator[Koda]:
     koda = Koda(Options(root, yes=True, trust=True, attended=False, needs_model=False))
-    koda._bus.emit(events.PromptSubmitted(1, "Go."))  # from here on the session is saved
+    koda._bus.emit(events.PromptSubmitted(1, "Go."))  # From here on, the session is saved.
+    async with koda.running():
+        yield koda
+
+
+async def measure(tools: int, root: Path) -> None:
     read = await median_ms(anyio.Path(root, "a.txt").read_text, RUNS)
     bash = await command_ms(root, "bash", "-c", "true", runs=RUNS)
-    command = partial(call, koda, "run_command", command="true")
-    rows = {
-        "read_file": (partial(call, koda, "read_file", path="a.txt"), read),
-        "read command": (partial(command, access="read"), bash),
-        "write command": (command, bash),
-        "custom tool": (partial(call, koda, "tool0"), bash),
-    }
-    async with koda.running():
+    async with session(root) as koda:
+        command = partial(call, koda, "run_command", command="true")
+        rows = {
+            "read_file": (partial(call, koda, "read_file", path="a.txt"), read),
+            "read command": (partial(command, access="read"), bash),
+            "write command": (command, bash),
+            "custom tool": (partial(call, koda, "tool0"), bash),
+        }
         for label, (work, direct) in rows.items():
-            ours = await median_ms(work, RUNS)
+            ours = await median_ms(work, RUNS, pause_s=0.03)
             beside = f"directly {direct:4.1f} ms   added {ours - direct:5.1f} ms"
             print(
-                f"{tools:>5} tools {koda._sandbox.tier:<10} {label:<14} {ours:5.1f} ms   {beside}"
+                f"{tools:>5} tools {koda.status.sandbox:<10} {label:<14} {ours:5.1f} ms   {beside}"
             )
 
 
 if __name__ == "__main__":
     for tools in map(int, sys.argv[1:] or (50, 500)):
-        with TemporaryDirectory() as scratch:
-            for kind in ("CONFIG", "DATA", "STATE", "CACHE"):
-                os.environ[f"XDG_{kind}_HOME"] = f"{scratch}/{kind}"
-            (root := Path(scratch, "project").resolve()).mkdir()
+        with own_folders() as scratch:
+            (root := scratch / "project").mkdir()
             (root / "a.txt").write_text("A line.\n" * 100)
             (root / "koda.toml").write_text("\n".join(map(TOOL.format, range(tools))))
             anyio.run(measure, tools, root)

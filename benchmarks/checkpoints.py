@@ -1,51 +1,44 @@
-"""Checkpoints beside git status: python -m benchmarks.checkpoints [FILES...]"""
+"""What checkpoints cost a call, beside git status: python -m benchmarks.checkpoints [FILES...]
 
-import os
+Each call goes through the broker and the sandbox, and is timed up to its saved result.
+"""
+
+from functools import partial
 from pathlib import Path
-from tempfile import mkdtemp
 
 import anyio
 
-from benchmarks.trees import command_ms, median_ms, projects
+from benchmarks.calls import call, session
+from benchmarks.trees import command_ms, median_ms, module, own_folders, projects
 from tui.runtime.undo.snapshots import Snapshots
 from tui.runtime.workspace.workspace import Workspace
 
-GIT = ("git", "-c", "user.name=b", "-c", "user.email=b@example.com", "-c", "gc.auto=0")
-
-
-async def commit_all(root: Path) -> None:
-    for step in ("init", "-c core.bigFileThreshold=1 add .", "commit -qm all"):
-        await anyio.run_process([*GIT, *step.split()], cwd=root)
-    os.sync()
+HASH_ALL = "git ls-files | git hash-object --no-filters --stdin-paths"
 
 
 async def measure(size: int, root: Path) -> None:
-    await commit_all(root)
-    status = await command_ms(root, *GIT, "status")
+    await command_ms(root, "git", "status", runs=1)
+    status = await command_ms(root, "git", "status")
 
-    async def into_a_new_store() -> None:
-        os.environ["XDG_DATA_HOME"] = mkdtemp(dir=root.parent)
-        await Snapshots(Workspace(root)).take()
+    def row(label: str, ms: float) -> None:
+        print(f"{size:>8,} {label:<40} {ms:8.1f} ms   {ms / status:5.2f}x")
 
-    first = await median_ms(into_a_new_store, runs=3)
-    snapshots = Snapshots(Workspace(root))
-    await snapshots.take()
-    edited = root / "package0/part0/module0.py"
-
-    async def around_an_edit(paths: list[Path] | None) -> None:
-        taken, _ = await snapshots.take("", paths)
-        await anyio.Path(edited).write_bytes(os.urandom(100))
-        assert len((await snapshots.since(taken)).changes) == 1
-
-    rows = {
-        "first ever": first,
-        "first after a restart": await median_ms(lambda: Snapshots(Workspace(root)).take(), 3),
-        "around a command": await median_ms(lambda: around_an_edit(None)),
-        "around a file tool": await median_ms(lambda: around_an_edit([edited])),
-    }
-    for label, ours in rows.items():
-        beside = f"git status {status:5.0f} ms   {ours / status:5.2f}x"
-        print(f"{size:>8,} {label:<24} {ours:8.1f} ms   {beside}")
+    row("git status", status)
+    row("git reading and hashing every file", await command_ms(root, "sh", "-c", HASH_ALL, runs=1))
+    for when in ("ever", "after a restart"):
+        async with session(root) as koda:
+            read = partial(call, koda, "read_file", path=str(module(0)))
+            write = partial(call, koda, "run_command", command=f"echo >> {module(0)}")
+            row(f"the first read {when}", await median_ms(read, 1))
+            row(f"the first write command {when}", await median_ms(write, 1))
+            row("a later write command", await median_ms(write, 21, pause_s=0.05))
+    with own_folders():
+        async with session(root) as koda, anyio.create_task_group() as beside:
+            read = partial(call, koda, "read_file", path=str(module(0)))
+            await read()
+            beside.start_soon(Snapshots(Workspace(root)).take)
+            row("a read during the first checkpoint", await median_ms(read, 21, pause_s=0.01))
+            beside.cancel_scope.cancel()
 
 
 if __name__ == "__main__":

@@ -3,16 +3,14 @@
 python -m benchmarks.console [FILES...]
 """
 
-import os
 import statistics
 import sys
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import anyio
 
-from benchmarks.trees import command_ms, projects
+from benchmarks.trees import command_ms, own_folders, projects
 from tests.support.model import ScriptedModel
 from tests.support.program import scripted
 from tests.support.terminal import KODA, Terminal
@@ -68,10 +66,8 @@ def mentions(koda: list[str], size: int, root: Path) -> None:
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch, ScriptedModel() as model:
-        for kind in ("CONFIG", "DATA", "STATE", "CACHE"):
-            os.environ[f"XDG_{kind}_HOME"] = f"{scratch}/{kind.lower()}"
-        (empty := Path(scratch, "project")).mkdir()
+    with own_folders() as scratch, ScriptedModel() as model:
+        (empty := scratch / "project").mkdir()
         command = [KODA, *scripted(model)]
         start_up(command, empty)
         for files, project in projects():

@@ -32,6 +32,7 @@ async def measure(size: int, root: Path) -> None:
         return await median_ms(lambda: run_tool(search, workspace, pattern=pattern), runs)
 
     rare = await rg("-n", RARE)
+    row("the first search", await searching(RARE, runs=1), rare)
     row("search, one match", await searching(RARE), rare)
     row("search, every file", await searching(COMMON), await rg("-n", COMMON))
     with patch.dict(os.environ, PATH=""):

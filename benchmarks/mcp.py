@@ -1,32 +1,21 @@
 """A sandboxed server with many tools, beside the SDK's own client: python -m benchmarks.mcp"""
 
-import os
 import statistics
 import sys
-import tempfile
 import time
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from types import SimpleNamespace
 
 import anyio
 from mcp import Client, StdioServerParameters
 
+from benchmarks.trees import median_ms, own_folders
 from tests.support.mcp import PYTHON, SERVER, entry
 from tui.api import Koda
 from tui.runtime.permissions.mcp_arguments import check_arguments
 from tui.runtime.protocol.options import Options
 
 RUNS = 200
-
-
-async def median_ms(work: Callable[[], Awaitable[object]], runs: int = RUNS) -> float:
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        await work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1000
 
 
 async def bare(count: int, arguments: dict[str, str]) -> tuple[float, float]:
@@ -40,7 +29,7 @@ async def bare(count: int, arguments: dict[str, str]) -> tuple[float, float]:
         async with Client(server) as client:
             await client.list_tools()
             starts.append((time.perf_counter() - start) * 1000)
-            call = await median_ms(lambda: client.call_tool("tool_0", arguments))
+            call = await median_ms(lambda: client.call_tool("tool_0", arguments), RUNS)
     return statistics.median(starts), call
 
 
@@ -66,7 +55,11 @@ async def measure(count: int, folder: Path) -> None:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(servers.run)
         await servers.ready(60)
-        ours = await median_ms(restart, 5), await median_ms(call), await median_ms(offer)
+        ours = (
+            await median_ms(restart, 5),
+            await median_ms(call, RUNS),
+            await median_ms(offer, RUNS),
+        )
         tasks.cancel_scope.cancel()
     await koda._sandbox.aclose()
     theirs = await bare(count, arguments)
@@ -77,8 +70,6 @@ async def measure(count: int, folder: Path) -> None:
 
 if __name__ == "__main__":
     for size in map(int, sys.argv[1:] or (50, 500)):
-        with tempfile.TemporaryDirectory() as scratch:
-            for variable in ("CONFIG", "DATA", "STATE", "CACHE"):
-                os.environ[f"XDG_{variable}_HOME"] = f"{scratch}/{variable.lower()}"
-            (project := Path(scratch, "project").resolve()).mkdir()
+        with own_folders() as scratch:
+            (project := scratch / "project").mkdir()
             anyio.run(measure, size, project)

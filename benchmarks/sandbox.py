@@ -1,6 +1,5 @@
 """A warm sandboxed `true` beside bubblewrap's: python -m benchmarks.sandbox [FILES...]"""
 
-import os
 import statistics
 import subprocess
 import time
@@ -62,8 +61,6 @@ async def measure(size: int, root: Path, tier: Tier) -> None:
 
 if __name__ == "__main__":
     for size, root in projects():
-        os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = str(root.parent / "koda")
         (root / ".env").write_text("KEY=1\n")
-        subprocess.run(["git", "init", "-q", root], check=True)
         for tier in (Tier.NAMESPACES, Tier.LANDLOCK):
             anyio.run(measure, size, root, tier)

@@ -1,14 +1,13 @@
 """Resuming a session, up to the console showing it: python -m benchmarks.sessions [TURNS...]"""
 
 import asyncio
-import os
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from benchmarks.fresh import in_fresh_process
+from benchmarks.trees import own_folders
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall
@@ -65,10 +64,8 @@ def resume(root: Path) -> str:
 
 if __name__ == "__main__":
     for turns in map(int, sys.argv[1:] or (1, 1_000, 10_000)):
-        with TemporaryDirectory() as scratch:
-            for kind in ("CONFIG", "DATA", "STATE", "CACHE"):
-                os.environ[f"XDG_{kind}_HOME"] = f"{scratch}/{kind}"
-            (root := Path(scratch, "project").resolve()).mkdir()
+        with own_folders() as scratch:
+            (root := scratch / "project").mkdir()
             size, _ = in_fresh_process(save, root, turns)
             said, peak = in_fresh_process(resume, root)
             print(f"{turns:>8,} turns   {size}   {said}   peak {peak:4.0f} MiB")

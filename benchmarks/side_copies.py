@@ -15,11 +15,6 @@ from tui.runtime.tasks.merge import plan_merge
 from tui.runtime.tasks.task import Task
 from tui.runtime.workspace.workspace import Workspace
 
-COMMIT = (
-    "git init -q && git add -A && git -c gc.auto=0 -c user.name=A -c user.email=a@example.com "
-    "commit -qm A && git repack -adq"
-)
-
 
 def seconds(work: Callable[..., object], *arguments: object) -> float:
     os.sync()
@@ -42,14 +37,13 @@ if __name__ == "__main__":
         for number in range(3 * size):
             package = root / "node_modules" / f"package{number // 30}" / f"lib{number % 3}"
             package.mkdir(parents=True, exist_ok=True)
-            (package / f"file{number}.js").write_text("exports.value = 1;\n" * 400)
-        (root / ".gitignore").write_text("node_modules\n")
-        shell(COMMIT, root)
-        task, side = Task(Workspace(root), "task"), root.with_name("side")
+            (package / f"file{number}.js").write_text("exports.value = 1;\n" * 100)
+        (root / ".git/info/exclude").write_text("node_modules\n")
+        task, side = Task(Workspace(root), "task"), Path(os.environ["XDG_CACHE_HOME"], "side")
         rows = {
             "task": (seconds(task.open), task.folder),
             "git worktree add": (
-                added := seconds(shell, f"git worktree add -q {side}", root),
+                added := seconds(shell, f"git worktree add -q --detach {side}", root),
                 None,
             ),
             "  and node_modules": (

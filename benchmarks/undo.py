@@ -8,8 +8,7 @@ from pathlib import Path
 
 import anyio
 
-from benchmarks.checkpoints import GIT, commit_all
-from benchmarks.trees import projects
+from benchmarks.trees import GIT, own_folders, projects
 from tui.runtime.protocol.events import Event, PromptSubmitted, Stored
 from tui.runtime.storage import session_file
 from tui.runtime.undo.checkpoint_store import folder_of
@@ -48,7 +47,6 @@ async def timed(work: Awaitable[object]) -> tuple[float, float]:
 
 
 async def measure(size: int, root: Path) -> None:
-    await commit_all(root)
     files, undo = [Path(path) async for path in anyio.Path(root).rglob("*.py")], session(root)
     async with undo.checkpointed("edit"):
         for path in files:
@@ -73,9 +71,10 @@ async def appends(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    for size, root in projects():
+    for size, root in projects(20_000):
         anyio.run(measure, size, root)
-        anyio.run(appends, logs := root.with_name("logs"))
+    with own_folders() as scratch:
+        anyio.run(appends, logs := scratch / "logs")
         gc.collect()  # This closes the store, as leaving koda would.
         stored = sum(file.stat().st_size for file in folder_of(Workspace(logs)).iterdir())
         print(f"ten appends to an 8 MB file: {stored / 2**20:.1f} MB stored")

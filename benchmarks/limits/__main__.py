@@ -52,6 +52,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""], metavar="WORD")
     parser.add_argument("--seconds", type=float, default=60, help="the cap on each run's time")
+    parser.add_argument("--past", action="store_true", help="only the runs past a limit")
     asked = parser.parse_args()
     for name in [name for name in os.environ if name.startswith(("XDG_", "KODA_"))]:
         del os.environ[name]
@@ -59,7 +60,7 @@ if __name__ == "__main__":
         is_sound(given, size, asked.seconds)
         for given in INPUTS
         if any(word in given.name for word in asked.words)
-        for size in (given.under, given.past)
+        for size in (None if asked.past else given.under, given.past)
         if size is not None
     ]
     sys.exit(not (rows and all(rows)))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from benchmarks.limits.trial import LAST_WORDS, Trial
 from benchmarks.sessions import save
 from tests.support.mcp import PYTHON, entry
-from tests.support.model import Raw, call, raw_call, stream
+from tests.support.model import Raw, call, raw_call, say, stream
 from tests.support.model_streams import event
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -154,6 +154,17 @@ def session(trial: Trial, size: int) -> None:
     trial.flags = ["-c"]
 
 
+def output_schema(trial: Trial, size: int) -> None:
+    schema = write(trial.home / "schema.json", size, '{"type": "string"', " ", "}")
+    trial.flags = ["--output-schema", str(schema)]
+    trial.reply(say(f'"{MARK}"'))
+
+
+def hook_output(trial: Trial, size: float) -> None:
+    hook = '[[hook]]\nevent = "UserPromptSubmit"\ncommand = "yes"\ntimeout_s = 1\n'
+    (trial.project / "koda.toml").write_text(hook)
+
+
 def names(size: int) -> list[str]:
     return [*(f"a{number}" for number in range(1, size)), MARK]
 
@@ -226,6 +237,18 @@ def read_file(trial: Trial, size: int) -> None:
 def edited_file(trial: Trial, size: int) -> None:
     write(trial.project / "a.txt", size)
     trial.reply(call("edit_file", path="a.txt", old=MARK, new="The end."))
+
+
+def image(trial: Trial, size: int) -> None:
+    (trial.project / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    os.truncate(trial.project / "a.png", size)
+    trial.reply(call("read_file", path="a.png"))
+
+
+def many_edits(trial: Trial, size: int) -> None:
+    (trial.project / "a.txt").write_text("".join(f"<{name}>\n" for name in names(size)))
+    edits = [{"old": f"<{name}>", "new": name} for name in names(size)]
+    trial.reply(raw_call("edit_file", json.dumps({"path": "a.txt", "edits": edits}), chunk=MIB))
 
 
 def undone_file(trial: Trial, size: int) -> None:
@@ -342,10 +365,12 @@ INPUTS = (
     Input("skill", skill, 256 * KIB, 8 * GIB, over("256 KiB")),
     Input("skills", skills, 500, 5_000, over("500")),
     Input("session file", session, 250 * MIB, 8 * GIB, over("256 MiB"), LAST_WORDS),
+    Input("output schema", output_schema, MIB, 8 * GIB, over("1 MiB")),
+    Input("hook output", hook_output, None, inf, "timed out after 1 s"),
     Input("stream event", one_event, 15 * MIB, inf, over("16 MiB")),
     Input("whole reply", whole_reply, 16 * MIB - KIB, inf, over(r"16[\d,]+")),
     Input("whole reply, console", in_console(whole_reply), 16 * MIB - KIB, inf, over(r"16[\d,]+")),
-    Input("empty events", empty_events, None, inf, over("1,000,000 events")),
+    Input("empty events", empty_events, None, inf, over("150,000 empty events")),
     Input("error body", error_body, None, inf, over("16 MiB")),
     Input("arguments", arguments, 15 * MIB, inf, over(r"16[\d,]+"), "Created a.txt"),
     Input("arguments, nesting", nesting, 64, 1_000_000, over("64 deep")),
@@ -353,6 +378,8 @@ INPUTS = (
     Input("command", command, 119_900, 10 * MIB, over("120,000"), "42up"),
     Input("file to read", read_file, 25_000, 8 * GIB, CUT),
     Input("file to edit", edited_file, 20 * MIB, 8 * GIB, over("20 Mi?B"), "Changed a.txt"),
+    Input("edits in a call", many_edits, 100, 100_000, "at most 100", "Changed a.txt"),
+    Input("image", image, None, 8 * GIB, over("50 MiB")),
     Input("file to undo", undone_file, 50 * MIB, 8 * GIB, "Undo does not cover", "exit 0"),
     Input("file to search", searched_file, 250 * MIB, 8 * GIB, over("256 MiB")),
     Input(".gitignore", ignore_file, 8 * GIB),

@@ -97,6 +97,7 @@ class Received:
         return {
             spec["name"]: {**spec, "parameters": spec.get("parameters", spec.get("input_schema"))}
             for spec in specs
+            if "name" in spec  # A tool that the service itself runs has only a type.
         }
 
     @property

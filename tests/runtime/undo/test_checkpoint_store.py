@@ -103,7 +103,7 @@ async def test_a_lost_or_damaged_store_is_said_and_harms_no_file(workspace, proj
 def test_a_scan_reads_only_what_changed_even_after_an_interruption(workspace, project, monkeypatch):
     plant(project, {f"{folder}/{folder}": folder for folder in "abcd"})
     read, save = [], disk.save
-    monkeypatch.setattr(scan, "_has_settled", lambda *_: True)
+    monkeypatch.setattr(scan, "has_settled", lambda *_: True)
     monkeypatch.setattr(disk, "save", lambda *given: read.append(given[2]) or save(*given))
 
     def interrupt():

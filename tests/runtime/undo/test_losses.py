@@ -44,6 +44,21 @@ async def test_source_beside_a_virtual_environment_is_covered(rig, source):
     assert text(rig, f"tool/{source}") == "mine"
 
 
+@pytest.mark.parametrize(
+    ("command", "is_named"),
+    [
+        ("mkdir node_modules/.cache node_modules/.vite-temp node_modules/__pycache__", False),
+        ("touch node_modules/scratch; rm node_modules/scratch", False),
+        ("mkdir node_modules/q", True),
+        ("mv node_modules/p node_modules/old; mkdir node_modules/p; rm -r node_modules/old", True),
+    ],
+)
+async def test_packages_have_changed_only_if_something_was_installed(rig, command, is_named):
+    plant(rig.root, {"node_modules/p/x.js": ""})
+    await rig.turn(command)
+    assert bool(rig.events[-1].not_covered) == is_named
+
+
 async def test_a_plain_virtual_environment_is_left_whole(rig):
     await rig.turn("mkdir -p .venv/bin .venv/lib/python3.12; touch .venv/pyvenv.cfg .venv/bin/pip")
     assert rig.events[-1].changes == ()

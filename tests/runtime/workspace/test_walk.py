@@ -1,11 +1,13 @@
 import os
+import subprocess
+import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.files import git, plant
-from tui.runtime.workspace.walk import list_files
+from tui.runtime.workspace.walk import list_files, walk
 
 FILES = ["x.py", "b", "a/x.py", "a/y.c", "a/b/x.py", "a/b/a/y.c", "c/a", "c/b/y.c", "c/xb"]
 FILES += [folder + name for folder in ("", "a/") for name in ("]", "-", "!", "#", "\\", "*", " ")]
@@ -96,3 +98,41 @@ def test_installed_packages_are_left_out_with_no_ignore_file(project):
     plant(project, dict.fromkeys(["a", "web/node_modules/b", "env/pyvenv.cfg", "env/lib/c"], ""))
     assert list_files(project) == ["a"]
     assert list_files(project / "env") == ["pyvenv.cfg", "lib/c"]
+
+
+CHANGES = [
+    "touch a/new",
+    "rm a/x.py",
+    "mv a/b a/moved",
+    "rm -r a/b; touch a/b",
+    "rm a/x.py; ln -s y.c a/x.py",
+    "mv a old; mv c a",
+    "echo '*.py' >> .gitignore",
+    ": > .gitignore",
+    "echo 'b/' > a/.ignore",
+    "echo 'y.*' >> .git/info/exclude",
+    "mkdir a/.git",
+    "touch a/b/pyvenv.cfg",
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_walk_that_remembers_sees_each_change(project, change):
+    plant(project, dict.fromkeys([*FILES, ".git/info/exclude"], "") | {".gitignore": "xb\ny.c\n"})
+    plant(project, {"a/y.h": ""})
+    time.sleep(0.06)  # A folder that has only just changed is never remembered.
+    known = {}
+    before = list(walk(project, known=known))
+    subprocess.run(change, shell=True, cwd=project, check=True)
+    assert list(walk(project, known=known)) == list(walk(project)) != before
+
+
+def test_a_walk_that_remembers_lists_only_the_folders_that_changed(project, monkeypatch):
+    plant(project, dict.fromkeys(FILES, "") | {".gitignore": "y.c"})
+    time.sleep(0.06)
+    known, listed, scandir = {}, [], os.scandir
+    list(walk(project, known=known))
+    (project / "a/b/new").touch()
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    list(walk(project, known=known))
+    assert listed == [f"{project}/a/b/"]

@@ -28,6 +28,7 @@ from tui.runtime.workspace.workspace import Workspace
 
 CHUNK_BYTES = 256 * 2**10
 _CHUNK_LIST = b"chunks "  # no zlib stream starts with these bytes
+_UNCHECKED_BYTES = 4096  # Storing so little again costs about as much as looking for it first.
 _FLUSH_BYTES = 8 * 2**20
 _FLUSH_ROWS = 5000
 _SCHEMA = """
@@ -89,7 +90,7 @@ class CheckpointStore:
         if len(data) > CHUNK_BYTES:
             return self.put_stream(io.BytesIO(data).read, len(data))
         digest = hashlib.sha256(data).hexdigest()[:32]
-        if not self._has(digest):
+        if len(data) <= _UNCHECKED_BYTES or not self._has(digest):
             self._add(digest, zlib.compress(data, 1))
         return digest
 
@@ -143,7 +144,7 @@ class CheckpointStore:
         """If the disk is full, the new objects stay in memory for the next flush."""
         with self._lock:
             with self._db:
-                objects = self._objects.items()
+                objects = sorted(self._objects.items())  # Each page of the index is visited once.
                 listings = [(path, *listing) for path, listing in self._listings.items()]
                 self._db.executemany("INSERT OR IGNORE INTO objects VALUES (?, ?)", objects)
                 self._db.executemany("REPLACE INTO folders VALUES (?, ?, ?, ?)", listings)

@@ -4,8 +4,10 @@ A folder is a table of its subfolders' states, with the table of its files under
 """
 
 import os
+import re
 import stat
 import time
+import zlib
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +20,7 @@ from tui.runtime.undo.inotify import Inotify
 from tui.runtime.undo.states import Reason, unstored
 from tui.runtime.util import dirs, nofollow
 from tui.runtime.workspace.ignores import Ignores
+from tui.runtime.workspace.walk import has_settled
 
 MAX_ENTRIES = 1_000_000
 MAX_DEPTH = 100
@@ -26,18 +29,13 @@ SMALL_FILE_BYTES = 64 * 2**10
 MAX_IGNORED_ENTRIES = 1000  # an ignored folder is stored if it is within both of these
 MAX_IGNORED_BYTES = 100 * 2**20
 _WORTH_A_WARNING = tuple(f"unstored:{reason}:" for reason in ("large", "bulky", "limit"))
+_CACHE = re.compile(r"__pycache__|\.(cache|tmp|lock|vite.*)")
 _OF_A_VIRTUAL_ENVIRONMENT = frozenset(
     (
         *("pyvenv.cfg", "bin", "include", "lib", "lib64", "share", "etc", "man"),
         *(".gitignore", ".lock", "CACHEDIR.TAG", ".DS_Store"),
     )
 )
-
-
-def _has_settled(info: os.stat_result, now_ns: int) -> bool:
-    """Whether another write would get another stamp. Some filesystems count whole seconds."""
-    tick_ns = 50_000_000 if info.st_ctime_ns % 10**9 else 3 * 10**9
-    return info.st_ctime_ns < now_ns - tick_ns
 
 
 @dataclass(slots=True, eq=False)
@@ -142,7 +140,9 @@ class Scanner:
         if not reason and prefix and ignores and ignores.hides(prefix[:-1], name, is_folder=True):
             reason, ignores = None if _is_small(f"{self._root}/{prefix}") else "bulky", None
         if reason:
-            state = unstored(reason, hash(disk.identity(info)))
+            is_installed = reason == "packages"
+            stamp = _packages_in(descriptor) if is_installed else hash(disk.identity(info))
+            state = unstored(reason, stamp)
             folder.warnings = {prefix: state} if state.startswith(_WORTH_A_WARNING) else {}
             folder.is_current = False
         else:
@@ -234,7 +234,7 @@ class Scanner:
                 else:
                     if state := self._file(descriptor, prefix, name, info):
                         files[name] = state
-                    if not _has_settled(info, now_ns):
+                    if not has_settled(info, now_ns):
                         stamps[place] = 0
             is_same = known and known.names and files == old_files
             digest = known.files if known and is_same else self._store.put_table(files)
@@ -271,6 +271,13 @@ def _holds_only_an_environment(path: str, names: list[str]) -> bool:
         and bool(libraries)
         and all(name.startswith(("python", "pypy")) for name in libraries)
     )
+
+
+def _packages_in(folder: int) -> int:
+    """A stamp that changes with what is installed, and not when a program only fills its cache."""
+    with os.scandir(folder) as entries:
+        found = [(each.name, each.inode()) for each in entries if not _CACHE.fullmatch(each.name)]
+    return zlib.crc32(ascii(sorted(found)).encode())
 
 
 def _stat_all(folder: int, names: list[str]) -> tuple[list[str], list[os.stat_result]]:

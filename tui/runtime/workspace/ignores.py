@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tui.runtime.workspace import globs
 
 MAX_IGNORE_FILE_BYTES = 2**20
-_IGNORE_FILES = ((".git", ".git/info/exclude"), (".gitignore",) * 2, (".ignore",) * 2)
+IGNORE_FILES = {".git": ".git/info/exclude", ".gitignore": ".gitignore", ".ignore": ".ignore"}
 _NAME_OR_SUFFIX = re.compile(r"\*?[^*?\[\\]+")
 
 
@@ -77,7 +77,7 @@ class Ignores(NamedTuple):
     def entering(self, root: str, prefix: str, names: Container[str]) -> "Ignores":
         """The rules for the folder at `prefix`, "" or "a/b/". A nested repository starts afresh."""
         levels = () if ".git" in names else self.levels
-        for name, relative in _IGNORE_FILES:
+        for name, relative in IGNORE_FILES.items():
             if name in names and (text := _read(f"{root}/{prefix}{relative}")):
                 levels = ((len(prefix), _rules(text)), *levels)
         return Ignores(levels)

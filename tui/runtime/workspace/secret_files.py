@@ -50,15 +50,22 @@ def _original_name(name: str) -> str:
     return _BACKUP.sub("", name.casefold().strip("#"))
 
 
+def _is_source(name: str) -> bool:
+    """Such names are most of a large tree, and this spares them the slower patterns."""
+    return name.endswith(_SOURCE_SUFFIXES) and name[0] not in ".#"
+
+
 def is_secret_name(name: str) -> bool:
     """Whether a file of this name is secret, whatever it holds."""
+    if _is_source(name):
+        return False
     name = _original_name(name)
     return bool(_SECRET_NAME.fullmatch(name)) and not _TEMPLATE.search(name)
 
 
 def may_be_secret(name: str) -> bool:
     """Whether a scan that cannot open every file should ask `is_secret` about this one."""
-    if name.endswith(_SOURCE_SUFFIXES) and name[0] not in ".#":  # This is most of a large tree.
+    if _is_source(name):
         return False
     original = _original_name(name)
     is_likely = original in _SETTINGS_WITH_LOGINS or _USUAL_KEY_FILE.fullmatch(original)

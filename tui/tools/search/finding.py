@@ -6,14 +6,17 @@ import time
 import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from anyio import from_thread
 
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import CallContext, ToolError
+from tui.runtime.sandbox.view.secret_index import supports_inotify
 from tui.runtime.util.naming import counted, quoted, some
 from tui.runtime.workspace import globs
-from tui.runtime.workspace.walk import walk
+from tui.runtime.workspace.walk import Listings, walk
+from tui.runtime.workspace.workspace import Workspace
 from tui.tools.files.paths import fitting, open_folder, show
 
 MAX_FOUND_FILES = 2000
@@ -23,6 +26,13 @@ _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _LEADING_FOLDERS = re.compile(r"[^*?[{!\\\0]*/")
 _NOTHING = '[No file has such a name. To find a word inside files, call search with path ".".]'
 Glob = Callable[[str], object]  # true for a path that is chosen
+_listings = WeakKeyDictionary[Workspace, Listings]()
+
+
+def listings_for(workspace: Workspace, start: Path) -> Listings | None:
+    """What earlier walks found. A network or FUSE folder can change while its time does not."""
+    is_local = workspace.contains(start) and supports_inotify(str(start))
+    return _listings.setdefault(workspace, {}) if is_local else None
 
 
 def compile_glob(text: str, root: Path) -> Glob:
@@ -74,11 +84,12 @@ def find(text: str, start: Path, context: CallContext) -> ToolResult:
 
     def matches(*, with_ignored: bool) -> Iterator[str]:
         deadline = time.monotonic() + IGNORED_WALK_SECONDS
-        for prefix, files, _ in walk(base, first, with_ignored=with_ignored):
+        known = None if with_ignored else listings_for(context.workspace, first)
+        for prefix, names, _, _ in walk(base, first, with_ignored=with_ignored, known=known):
             from_thread.check_cancelled()
             if with_ignored and time.monotonic() > deadline:
                 return
-            for path in filter(glob, [prefix + file.name for file in files]):
+            for path in filter(glob, [prefix + name for name in names]):
                 if not (unreadable and unreadable(f"{base}/{path}")):
                     yield path
 

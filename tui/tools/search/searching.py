@@ -25,7 +25,7 @@ from tui.runtime.workspace.walk import walk
 from tui.tools.files.edits import MAX_EDITED_BYTES
 from tui.tools.files.paths import fitting, open_folder, open_regular, show
 from tui.tools.search import matching
-from tui.tools.search.finding import MAX_FOUND_FILES, glob_under
+from tui.tools.search.finding import MAX_FOUND_FILES, glob_under, listings_for
 from tui.tools.search.matching import MAX_SEARCHED_BYTES, Query
 
 MAX_MATCHES = 200
@@ -180,9 +180,10 @@ class _Search:
             return
         unreadable, may_be_secret = self._context.unreadable, secret_files.may_be_secret
         linked = {os.path.relpath(p, self._base) for p in linked_secrets(self._context.workspace)}
-        for prefix, entries, is_whole in walk(self._base, self._start):
+        known = listings_for(self._context.workspace, self._start)
+        for prefix, listed, irregular, is_whole in walk(self._base, self._start, known=known):
             from_thread.check_cancelled()
-            names = [entry.name for entry in entries if entry.is_file(follow_symlinks=False)]
+            names = [name for name in listed if name not in irregular] if irregular else listed
             paths = [prefix + name for name in names]
             if self._glob:
                 paths = list(filter(self._glob, paths))
