@@ -16,7 +16,7 @@ from tui.runtime.protocol.agents import Mode
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.instructions import Instructions
 from tui.runtime.protocol.tool import ToolSource
-from tui.runtime.providers.selection import effort_in_use
+from tui.runtime.providers.selection import effort_in_use, import_client
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.session import Service, Session
 from tui.runtime.util.errors import ConfigError, KodaError, explain
@@ -165,6 +165,7 @@ class Runtime:
         async with anyio.create_task_group() as starting:
             starting.start_soon(self._sandbox.detect)
             if self._store.options.needs_model:  # listing the tools opens nothing to anyone
+                starting.start_soon(import_client)
                 await startup.check_folder(self._store.workspace, self._bus)
             await startup.check_trust(self._store, self._service.install_steps, self._bus)
         await self.session.start(tasks)

@@ -384,7 +384,8 @@ class Session:
             self._emit(message)
         text, shown = redact(prompt.text), redact(prompt.shown)
         self._emit(events.PromptSubmitted(turn, text, shown, steering, prompt.images))
-        if not self._warmed and self._store.options.attended:
+        options = self._store.options
+        if not self._warmed and (options.attended or options.yes or self.state.mode == "auto"):
             self._warmed = True
             self._tasks.start_soon(self.undo.warm)
         for path in prompt.files:

@@ -191,6 +191,15 @@ async def test_a_reply_of_endless_empty_events_is_refused(provider, server, monk
         await complete(provider())
 
 
+async def test_only_empty_events_in_a_row_count_as_a_flood(provider, server, monkeypatch):
+    monkeypatch.setattr(transport, "MAX_EMPTY_EVENTS", 5)
+    server.script(stream(*[{}, {}, {}, chunk(content="a")] * 4, chunk("stop"), "data: [DONE]\n\n"))
+    assert (await complete(provider())).message.text == "aaaa"
+    server.script(stream(*[{}] * 6, threading.Event()))
+    with pytest.raises(ProviderError, match="over 5 empty events"):
+        await complete(provider())
+
+
 async def test_a_last_line_with_no_line_end_counts(provider, server):
     last = b'{"message": {"content": "Hi"}, "done": true}'
     server.script(Raw((last,), 200, {"content-type": "application/x-ndjson"}))

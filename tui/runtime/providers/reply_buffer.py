@@ -38,7 +38,7 @@ class ReplyBuffer:
         self.usage: Usage | None = None
         self.cache_writes = 0  # prompt tokens that cost extra, for being put in the cache
         self.stop: Stop | None = None  # None until the server says that the reply is whole
-        self._size = 0
+        self.size = 0
 
     def add_text(self, delta: str | None) -> None:
         if delta:
@@ -64,8 +64,8 @@ class ReplyBuffer:
         """Checks a piece's type, and counts it against the limit on a reply's size."""
         if not isinstance(text, str):
             raise TypeError(f"{type(text).__name__} in place of text")
-        self._size += len(text)
-        if self._size > MAX_REPLY_CHARS:
+        self.size += len(text)
+        if self.size > MAX_REPLY_CHARS:
             raise ProviderError(
                 f"The model's reply passed {MAX_REPLY_CHARS:,} characters. "
                 "Set max_output_tokens in koda.toml to stop it sooner."

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from typing import Protocol, runtime_checkable
 
 from anyio import to_thread
@@ -18,7 +19,6 @@ from tui.runtime.protocol.questions import Answer, Ask, Question
 from tui.runtime.providers import catalog
 from tui.runtime.providers.base import Listener, Provider
 from tui.runtime.providers.endpoints import is_built_in, resolve
-from tui.runtime.providers.remote import RemoteProvider
 from tui.runtime.util.errors import ConfigError
 
 NO_MODEL = (
@@ -35,6 +35,12 @@ class Preparable(Protocol):
         """Fetch and load the model."""
 
 
+async def import_client() -> None:
+    """The HTTP client is slow to import, so a session loads it while the sandbox starts."""
+    for name in ("tui.runtime.providers.remote", "httpcore2"):
+        await to_thread.run_sync(import_module, name)
+
+
 def connect(config: Config, ask: Ask, model: str | None = None) -> Provider:
     """A provider of the caller's own. Nothing is contacted until it is used."""
     return _recipe(config, model)[1](ask)
@@ -42,6 +48,8 @@ def connect(config: Config, ask: Ask, model: str | None = None) -> Provider:
 
 def effort_in_use(provider: Provider, wanted: Effort | None) -> Effort | None:
     """The effort that requests will ask for. None if the model has no such control."""
+    from tui.runtime.providers.remote import RemoteProvider
+
     return provider.effort(wanted) if isinstance(provider, RemoteProvider) else None
 
 
@@ -55,6 +63,8 @@ def _recipe(config: Config, model: str | None) -> tuple[object, Callable[[Ask], 
 
         settings = (name, config.context_window, config.max_output_tokens)
         return settings, partial(LocalProvider, name, config)
+    from tui.runtime.providers.remote import RemoteProvider
+
     endpoint, served = resolve(config, name)
     price = config.prices.get(name) or config.prices.get(served)
     arguments = (endpoint, served, price, config.max_output_tokens)

@@ -33,6 +33,7 @@ DRAIN_S = 0.25
 KEEP_ALIVE_S = 90.0
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_EVENTS = 1_000_000
+MAX_EMPTY_EVENTS = 150_000  # A gateway may send an empty one for each token of hidden reasoning.
 
 
 class Transport:
@@ -104,13 +105,20 @@ class Transport:
             raise Transient(f"{address} stopped in the middle of the reply")
 
     async def _feed(self, response: httpx2.Response, reader: Reader) -> None:
-        numbers = count(1)
+        numbers, size, grew_at = count(1), 0, 0
         async with aclosing(self._events(response)) as events:
             async for data in events:
-                if next(numbers) > MAX_EVENTS:
+                if (number := next(numbers)) > MAX_EVENTS:
                     raise ProviderError(
                         f"The model's reply passed {MAX_EVENTS:,} events. "
                         "Set max_output_tokens in koda.toml to stop it sooner."
+                    )
+                if reader.draft.size > size:
+                    size, grew_at = reader.draft.size, number
+                elif number - grew_at > MAX_EMPTY_EVENTS:
+                    raise ProviderError(
+                        f"{self.endpoint.address} sent over {MAX_EMPTY_EVENTS:,} empty events in "
+                        "a row. Restart that server, or choose another model."
                     )
                 if data.strip() == "[DONE]":
                     reader.draft.stop = reader.draft.stop or "end"

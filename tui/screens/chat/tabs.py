@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from importlib import import_module
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -112,8 +111,6 @@ class Tabs:
             with CancelScope() as tab.scope:
                 if not (tab.closing or self._app.is_exiting):
                     koda.subscribe(partial(self._hear, tab))
-                    # The first request needs this. It loads while the sandbox's process starts.
-                    asyncio.get_running_loop().run_in_executor(None, import_module, "httpcore2")
                     chat.run_worker(chat.composer.load_history)  # type: ignore[arg-type]
                     await koda.run()
         except Exception as error:
