@@ -11,7 +11,7 @@ from benchmarks.trees import command_ms, median_ms, projects
 from tests.support.calls import run_tool
 from tui.runtime.workspace.walk import list_files
 from tui.runtime.workspace.workspace import Workspace
-from tui.tools.search import SEARCH_TOOLS
+from tui.tools.search.tools import SEARCH_TOOLS
 
 RARE, COMMON = r"function_77_7\b", "return"
 

@@ -9,7 +9,7 @@ SUBCOMMANDS = {
     "task": "tui.cli.task",
     "acp": "tui.cli.acp",
     "mcp": "tui.cli.mcp.group",
-    "import": "tui.cli.importing",
+    "import": "tui.cli.project",
     "doctor": "tui.cli.project",
     "demo": "tui.cli.demo",
     "completion": "tui.cli.completion",

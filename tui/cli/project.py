@@ -1,4 +1,4 @@
-"""`koda trust` and `koda doctor`."""
+"""`koda trust`, `koda doctor` and `koda import`."""
 
 import sys
 
@@ -6,6 +6,7 @@ import click
 
 from tui.cli.shared import in_project, say
 from tui.runtime.protocol.options import Options
+from tui.runtime.util.errors import ConfigError
 
 
 @click.command()
@@ -43,3 +44,30 @@ def doctor(options: Options) -> int:
         return status
 
     return anyio.run(report)
+
+
+@click.command("import")
+@click.option("--yes", "-y", is_flag=True, help="Write what is shown, without asking.")
+@in_project
+def import_(options: Options, yes: bool) -> int:
+    """Bring over another agent's permissions, hooks and MCP servers."""
+    from tui.api import plan_import
+
+    plan = plan_import(options)
+    if not plan.summary and not plan.needs_trust:
+        say("\n\n".join(filter(None, ("There is nothing new to import.", plan.report))))
+        return 0
+    if yes and plan.needs_review:
+        raise ConfigError(
+            "The project's koda.toml or .koda/ is not trusted, and --yes does not cover that. "
+            "Run `koda trust` first, or pass --no-project-config to import your own settings."
+        )
+    question = plan.question()
+    say(f"{question.preview}\n\n{question.note}\n")
+    if not yes and not sys.stdin.isatty():
+        raise ConfigError("Nothing was done. To confirm the above from a script, add --yes.")
+    if not (yes or click.confirm(question.title)):
+        return 1
+    plan.apply()
+    say(plan.outcome)
+    return 0

@@ -20,7 +20,7 @@ from tui.tools.files import FILE_TOOLS
 from tui.tools.importing.sources import unoffered_files
 from tui.tools.instructions.library import Library
 from tui.tools.instructions.skills import skill_tool
-from tui.tools.search import SEARCH_TOOLS
+from tui.tools.search.tools import SEARCH_TOOLS
 from tui.tools.shell.tools import Shell
 from tui.tools.web.tools import web_tools
 

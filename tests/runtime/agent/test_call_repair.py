@@ -15,7 +15,7 @@ from tui.runtime.protocol.messages import AssistantMessage, ToolCall, ToolSpec
 from tui.runtime.protocol.tool import Tool
 from tui.tools.agent_tools import TODO
 from tui.tools.files import FILE_TOOLS
-from tui.tools.search import SEARCH_TOOLS
+from tui.tools.search.tools import SEARCH_TOOLS
 
 PROPERTIES = {
     "n": {"type": "number"},

@@ -2,6 +2,8 @@ import os
 import subprocess
 from datetime import date
 
+import pytest
+
 from tests.support.model import call, say
 from tui.runtime.agent.turn_facts import git_state
 from tui.runtime.protocol import commands
@@ -65,3 +67,23 @@ async def test_the_model_hears_once_of_a_new_grant(koda, model, home):
     await agent.prompt()
     assert "".join(model.requests[2].user_texts).count("run_command may reach example.com") == 1
     assert model.requests[0].system == model.requests[2].system
+
+
+@pytest.mark.parametrize("version", ["2", "4"])
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+def test_unstaged_changes_are_found_in_every_kind_of_index(project, algorithm, version):
+    git(project, "init", "-b", "main", f"--object-format={algorithm}")
+    for name in ("file-edited", "file-touched"):
+        (project / name).write_text("one")
+    git(project, "add", ".")
+    git(project, "update-index", "--index-version", version)
+    (project / "file-edited").write_text("two")
+    for name in ("file-edited", "file-touched"):
+        os.utime(project / name, (1, 1))
+    assert git_state(project).endswith("unstaged changes at the start: file-edited.")
+
+
+def test_the_placeholder_branch_of_a_reftable_repository_is_not_told(project):
+    git(project, "init")
+    (project / ".git/HEAD").write_text("ref: refs/heads/.invalid\n")
+    assert git_state(project) == "This is a git repository."

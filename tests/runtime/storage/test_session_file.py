@@ -248,3 +248,13 @@ def test_images_are_kept_beside_the_file(workspace):
     assert session_file.resume(workspace, file.id).events == saved
     kept.unlink()
     assert session_file.resume(workspace, file.id).events[0] == events.PromptSubmitted(1, "See.")
+
+
+@pytest.mark.parametrize("name", ["1", "db", " Feb "])
+def test_a_name_outranks_a_piece_of_another_sessions_id(workspace, name):
+    for session_id, title in (("20270101-000000-1febdb", ""), ("named", name.strip())):
+        file = session_file.SessionFile(workspace, session_id)
+        file.add(events.SessionRenamed(title))
+        file.flush()
+        file.close()
+    assert session_file._find(workspace, name).id == "named"

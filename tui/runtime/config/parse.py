@@ -1,7 +1,10 @@
 """Reads one configuration file, and says exactly where it is wrong."""
 
 import re
+import tomllib
+import unicodedata
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
 
@@ -60,8 +63,6 @@ def validate(values: dict[str, Any]) -> Config:
 def parse(path: Path, data: bytes | None) -> Config:
     if not data:
         return validate({})
-    import tomllib
-
     text = decode(path, data)
     try:
         values = tomllib.loads(text)
@@ -87,7 +88,6 @@ def loosely(data: bytes | None) -> dict[str, Any]:
     """The values of a file that may be wrong, with two levels of keys folded. Never raises."""
     if not data:
         return {}
-    import tomllib
 
     def folded(table: Any) -> Any:
         return {fold_key(k): v for k, v in table.items()} if isinstance(table, dict) else table
@@ -101,12 +101,10 @@ def loosely(data: bytes | None) -> dict[str, Any]:
 
 def _lookalike(text: str, complaint: str) -> str:
     """Names a character at the error that only looks like a space or a quote, as pasted ones do."""
-    from unicodedata import name
-
     if place := re.search(r"line (\d+), column (\d+)\)$", complaint):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not found.isascii():
-            return f" Retype the {name(found, 'character').lower()} there."
+            return f" Retype the {unicodedata.name(found, 'character').lower()} there."
     return ""
 
 
@@ -114,8 +112,6 @@ def describe(fault: Mapping[str, Any]) -> str:
     *parents, field = fault["loc"] or ("",)
     match fault["type"]:
         case "extra_forbidden":
-            from difflib import get_close_matches
-
             fields = _fields_at(parents)
             transposed = [name for name in fields if sorted(name) == sorted(field)]
             if nearest := transposed or get_close_matches(field, fields, 1, 0.5):

@@ -10,6 +10,8 @@ from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
+from pydantic import ValidationError
+
 from tui.runtime.config.models import Config, ShellTable, Table
 from tui.runtime.protocol.policy import split_host
 from tui.runtime.protocol.results import GrantLine
@@ -129,8 +131,6 @@ class Answers:
         return entry
 
     def _checked(self, line: GrantLine) -> GrantLine:
-        from pydantic import ValidationError
-
         try:
             ShellTable.model_validate({line.field: [line.value]})
         except ValidationError as error:

@@ -9,10 +9,8 @@ from anyio import to_thread
 
 from tui.runtime.config.saved import Rule
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.protocol.bus import Bus
-from tui.runtime.protocol.effects import InstallReachesHost, StartsServer
 from tui.runtime.protocol.events import Emit, Noticed, ToolsChanged
-from tui.runtime.protocol.questions import NO, YES, Answer, Ask, Choice, Question, confirm
+from tui.runtime.protocol.questions import NO, YES, Answer, Ask, Choice, Question
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.util.errors import ConfigError
@@ -44,9 +42,13 @@ class Approval:
     options: tuple[Option, ...] = ()  # in place of the usual answers
 
 
+class Declined(Refusal):
+    """The user was asked, and did not agree."""
+
+
 class Approver:
-    def __init__(self, store: ConfigStore, bus: Bus) -> None:
-        self._store, self._bus = store, bus
+    def __init__(self, store: ConfigStore, emit: Emit) -> None:
+        self._store, self._emit = store, emit
         self._one_at_a_time = anyio.Lock()
         self._asking: anyio.CancelScope | None = None
 
@@ -91,22 +93,22 @@ class Approver:
             try:
                 await to_thread.run_sync(save)
             except ConfigError as error:
-                self._bus.emit(Noticed(f"The answer is not saved. {error}", "warning"))
+                self._emit(Noticed(f"The answer is not saved. {error}", "warning"))
             else:
                 saved = f"Saved for this project: {redact(what)}. /permissions can revoke it."
-                self._bus.emit(Noticed(saved))
-                self._bus.emit(ToolsChanged())
+                self._emit(Noticed(saved))
+                self._emit(ToolsChanged())
                 return
         store.answers.session |= {*option.rules}
 
     def _refusal(self, approval: Approval, answer: Answer | None, by_user: bool) -> Refusal:
-        if not answer and not self._bus.attended:
+        if not answer and not self._store.options.attended:
             wanted = f"{approval.title} {approval.note}".strip()
             hint = " --yes would allow it." if approval.by_yes else ""
             return Refusal(f"Nobody is here to approve: {wanted}{hint}", approval.grants)
         if answer and (instruction := answer.text.strip()):
-            return Refusal(f"The user said no, and: {instruction}", instruction=instruction)
-        return Refusal("You said no." if by_user else "The user said no.")
+            return Declined(f"The user said no, and: {instruction}", instruction=instruction)
+        return Declined("You said no." if by_user else "The user said no.")
 
 
 def _usual_options(approval: Approval, by_user: bool) -> tuple[Option, ...]:
@@ -125,43 +127,3 @@ def _usual_options(approval: Approval, by_user: bool) -> tuple[Option, ...]:
 def _question(approval: Approval, options: tuple[Option, ...]) -> Question:
     choices, preview = tuple(option.choice for option in options), redact(approval.preview)
     return Question(approval.title, choices, preview, approval.syntax, redact(approval.note))
-
-
-async def permit_start(effect: StartsServer, store: ConfigStore, emit: Emit, ask: Ask) -> bool:
-    """Returns whether to remember the approval. Raises Refusal if the server may not start."""
-    if effect.known:
-        return False
-    name, attended = effect.name, store.options.attended
-    # The trust prompt showed a project's server with the project's grant. A grant of the user's
-    # was written for a server of that name, and must not pass unseen to the project's.
-    is_projects = store.scope_of("mcp_server", name=name) == "project"
-    has_own_grant = store.scope_of("grant", server=name, agent=effect.agent) == "project"
-    if has_own_grant if is_projects else not attended:
-        emit(Noticed(f"Starting the MCP server {name}:\n{effect.commands}"))
-        return is_projects and not store.options.trust
-    if not attended:
-        raise Refusal(f"the project defines it, and the grant is yours. Run: koda mcp grant {name}")
-    question = Question(
-        f"{'Connect to' if effect.remote else 'Start'} the MCP server {name}?",
-        (Choice(YES.key, "Yes, and whenever it is the same", meaning="allow_always"), NO),
-        effect.commands,
-        "bash",
-        effect.terms,
-    )
-    if not await confirm(ask, question):
-        raise Declined("you did not approve its start")
-    return True
-
-
-class Declined(Refusal):
-    """The user was asked whether to start a server, and did not agree."""
-
-
-async def permit_install_host(effect: InstallReachesHost, ask: Ask) -> bool:
-    question = Question(
-        f"Let the install step of {effect.server} reach another host?",
-        (YES, NO),
-        effect.address,
-        note="You were not shown this one. The step sees none of your files or logins.",
-    )
-    return await confirm(ask, question)

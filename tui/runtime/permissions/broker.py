@@ -2,6 +2,7 @@
 
 A call runs only if its tool is offered, its arguments are valid, no deny rule or hook refuses it,
 and its effect is either allowed or approved. What may change files runs under a checkpoint.
+An MCP server starts outside any call, and passes `permit_server` instead.
 """
 
 import json
@@ -22,15 +23,23 @@ from tui.runtime.permissions.approvals import Approval, Approver
 from tui.runtime.permissions.arguments import arguments_of
 from tui.runtime.permissions.hooks import Hooks, PreparedCall
 from tui.runtime.permissions.offer import Offer, offer
-from tui.runtime.permissions.rules import ApprovalRules
+from tui.runtime.permissions.rules import ApprovalRules, judge_server
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent, Mode, Role
 from tui.runtime.protocol.bus import Bus
-from tui.runtime.protocol.effects import CallsServer, Effect, ReadsPath, RunsCommand, written_files
+from tui.runtime.protocol.effects import (
+    CallsServer,
+    Effect,
+    InstallReachesHost,
+    ReadsPath,
+    RunsCommand,
+    StartsServer,
+    written_files,
+)
 from tui.runtime.protocol.instructions import Instructions
 from tui.runtime.protocol.messages import Json, ToolCall
-from tui.runtime.protocol.questions import Answer, Question
+from tui.runtime.protocol.questions import Answer, Ask, Question
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import Action, CallContext, Refusal, Tool, ToolError, ToolSource
 from tui.runtime.sandbox.sandbox import Sandbox
@@ -81,7 +90,7 @@ class Broker:
         self._tools: Sequence[Tool] = ()
         self._offers: dict[tuple[Role, bool, Mode, str], Offer] = {}
         self.rules = ApprovalRules(store, sandbox, state)
-        self.approver = Approver(store, bus)
+        self.approver = Approver(store, bus.emit)
         self.hooks = Hooks(store, sandbox, bus, undo, state)
 
     def offer(self, agent: Agent, mode: Mode | None = None) -> Offer:
@@ -303,6 +312,20 @@ class Broker:
         for path in [effect.path] if isinstance(effect, ReadsPath) else written:
             if instructions := await self._instructions.folder_instructions(agent, path):
                 self._state.tell(agent, instructions)
+
+
+async def permit_server(
+    effect: StartsServer | InstallReachesHost, store: ConfigStore, emit: events.Emit, ask: Ask
+) -> bool:
+    """Returns whether the user was asked. Raises Refusal, which is Declined after a no.
+
+    It needs no session, because `koda mcp` installs servers too.
+    """
+
+    async def judge() -> Approval | None:
+        return judge_server(effect, store)
+
+    return await Approver(store, emit).obtain(judge, ask, by_user=True)
 
 
 def _plain_approval(call: PreparedCall) -> Approval:

@@ -18,10 +18,12 @@ from tui.runtime.protocol.effects import (
     CallsServer,
     ChangesGitSettings,
     Effect,
+    InstallReachesHost,
     OpensSecrets,
     ReachesHost,
     ReadsPath,
     RunsCommand,
+    StartsServer,
     UsesGitKey,
     WritesFile,
     WritesFiles,
@@ -31,6 +33,7 @@ from tui.runtime.protocol.policy import Policy, split_host
 from tui.runtime.protocol.questions import NO, YES, Choice
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
+from tui.runtime.sandbox.network.registries import registry_of
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import network_log
 from tui.runtime.util.naming import quoted, some
@@ -154,8 +157,6 @@ class ApprovalRules:
 
     def _is_registry(self, entry: str) -> bool:
         """A package registry on this machine is not a service whose data a command could lose."""
-        from tui.runtime.sandbox.network.registries import registry_of
-
         is_saved_as_one = Rule("registry", entry) in self._answers
         return is_saved_as_one or entry in registry_of(split_host(entry)[0])[1]
 
@@ -283,6 +284,26 @@ class ApprovalRules:
             pattern.tool == "web_fetch" and names_host(pattern, effect.host, effect.port)
             for pattern in self._store.allow
         )
+
+
+def judge_server(effect: StartsServer | InstallReachesHost, store: ConfigStore) -> Approval | None:
+    """Like `ApprovalRules.judge`. These effects belong to no call, so the mode plays no part."""
+    if isinstance(effect, InstallReachesHost):
+        title = f"Let the install step of {effect.server} reach another host?"
+        note = "You were not shown this one. The step sees none of your files or logins."
+        return Approval(title, effect.address, note=note, options=(Option(YES), Option(NO)))
+    name, attended = effect.name, store.options.attended
+    # The trust prompt showed a project's server with the project's grant. A grant of the user's
+    # was written for a server of that name, and must not pass unseen to the project's.
+    is_projects = store.scope_of("mcp_server", name=name) == "project"
+    has_projects_grant = store.scope_of("grant", server=name, agent=effect.agent) == "project"
+    if effect.known or (has_projects_grant if is_projects else not attended):
+        return None
+    if not attended:
+        raise Refusal(f"the project defines it, and the grant is yours. Run: koda mcp grant {name}")
+    title = f"{'Connect to' if effect.remote else 'Start'} the MCP server {name}?"
+    yes = Choice(YES.key, "Yes, and whenever it is the same", meaning="allow_always")
+    return Approval(title, effect.commands, "bash", effect.terms, options=(Option(yes), Option(NO)))
 
 
 def _digest(value: object) -> str:

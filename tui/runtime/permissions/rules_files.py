@@ -15,6 +15,7 @@ from tui.runtime.protocol.effects import (
 )
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.sandbox.view.secret_index import linked_secrets, steers_git
 from tui.runtime.util import dirs
 from tui.runtime.util.naming import quoted
 from tui.runtime.workspace.secret_files import is_secret
@@ -93,8 +94,6 @@ class FileRules:
 
     def _needed_to_write(self, path: Path) -> Rule | str | None:
         """The rule that would allow the change, or the reason why it asks every time."""
-        from tui.runtime.sandbox.view.secret_index import linked_secrets, steers_git
-
         workspace = self._workspace
         if self.is_in_original(path):
             raise Refusal(

@@ -100,7 +100,7 @@ Effect = (
 )
 
 
-# These two happen outside any call.
+# These two happen outside any call, and pass the broker's `permit_server`.
 
 
 @dataclass(frozen=True)

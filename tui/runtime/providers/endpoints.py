@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from urllib.parse import urlsplit
 
 from tui.runtime.config.layers import PRIVATE_SETTINGS
@@ -162,8 +163,6 @@ def named(config: Config, name: str, presets: Mapping[str, Preset] = PRESETS) ->
 
 
 def _infer(config: Config, name: str) -> str:
-    from difflib import get_close_matches
-
     for provider, preset in PRESETS.items():
         if preset.serves and re.match(preset.serves, name):
             return provider

@@ -23,10 +23,11 @@ from anyio.abc import TaskGroup
 from tui.runtime.sandbox.git import repos, settings
 from tui.runtime.sandbox.git.keys import Keys, Request
 from tui.runtime.sandbox.helper.wire import within
-from tui.runtime.sandbox.host_files import own_folders, read_settings, trace
+from tui.runtime.sandbox.host_files import own_folders, trace
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.view.layout import VISIBLE, Layout
 from tui.runtime.util.errors import KodaError, explain
+from tui.runtime.util.text import read_settings
 from tui.runtime.workspace.workspace import Workspace
 
 MAX_REQUEST_BYTES = 4 * 2**20

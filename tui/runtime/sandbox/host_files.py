@@ -1,22 +1,11 @@
 """Looks at the machine's own files, to decide what a sandbox shows of them."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from tui.runtime.util import dirs
 
-MAX_SETTINGS_BYTES = 2**20
 MAX_LINK_HOPS = 40
-
-
-def read_settings(path: Path) -> str:
-    """Empty for whatever isn't a readable file."""
-    with suppress(OSError):
-        if path.is_file():
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                return file.read(MAX_SETTINGS_BYTES)
-    return ""
 
 
 def folder_from(variable: str, default: str) -> Path:

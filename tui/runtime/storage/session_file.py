@@ -106,9 +106,7 @@ class SessionFile:
     def fork(self) -> "SessionFile":
         """A new session that starts as a copy of this one, which has been flushed."""
         copy = SessionFile(Workspace(self._folder))
-        copy.results = (
-            self.results
-        )  # The saved results name this folder as the place of their rest.
+        copy.results = self.results  # The copied events name files in this folder.
         for event in _read(self.path)[0]:
             copy.add(event)
         copy.flush()
@@ -192,9 +190,8 @@ def _find(workspace: Workspace, wanted: str) -> SessionFile:
         matches = [wanted]
     else:
         text = wanted.strip().casefold()
-        matches = [name for name in ids if text in name.lower()] or [
-            info.id for info in listing(workspace) if info.title.casefold() == text
-        ]
+        named = [info.id for info in listing(workspace) if text and info.title.casefold() == text]
+        matches = named or [name for name in ids if text in name.lower()]
     if len(matches) != 1:
         many = "More than one" if matches else "No"
         raise ConfigError(f"{many} session here matches {wanted!r}. koda --resume lists them.")
@@ -262,7 +259,7 @@ def resume(workspace: Workspace, wanted: str) -> Resumed:
     if not busy:
         return Resumed(file, past, warnings)
     copy = SessionFile(workspace)
-    copy.results = file.results  # where the saved results say that their rest is
+    copy.results = file.results  # The copied events name files in this folder.
     for event in past:
         copy.add(event)
     warnings.append(f"Session {file.id} is open in another koda, so this is a copy of it.")

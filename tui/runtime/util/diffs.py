@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from difflib import Match, SequenceMatcher
 
 from tui.runtime.util.naming import quoted
@@ -11,6 +11,7 @@ from tui.runtime.util.text import BINARY_PROBE_BYTES
 
 MAX_ALIGNED_PAIRS = 250_000  # old lines times new lines; a larger stretch is shown as replaced
 Lines = Sequence[Hashable]
+Opcode = tuple[str, int, int, int, int]
 
 
 def is_binary(data: bytes) -> bool:
@@ -48,13 +49,18 @@ def tally(*diffs: str) -> str:
     return f"+{added} -{removed}"
 
 
-def opcodes(old: Lines, new: Lines) -> Sequence[tuple[str, int, int, int, int]]:
+def opcodes(old: Lines, new: Lines) -> Sequence[Opcode]:
     """The steps that turn `old` into `new`, in the form of `SequenceMatcher.get_opcodes`."""
     return _Aligner(old, new).get_opcodes()
 
 
+def grouped_opcodes(old: Lines, new: Lines) -> Iterable[Sequence[Opcode]]:
+    """The steps of each hunk, with three lines of context."""
+    return _Aligner(old, new).get_grouped_opcodes()
+
+
 def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
-    for group in _Aligner(old, new).get_grouped_opcodes():
+    for group in grouped_opcodes(old, new):
         (_, i, _, j, _), (_, _, i_end, _, j_end) = group[0], group[-1]
         yield b"@@ -%s +%s @@\n" % (_span(i, i_end), _span(j, j_end))
         for kind, i, i_end, j, j_end in group:
@@ -75,7 +81,10 @@ def _marked(mark: bytes, lines: list[bytes]) -> Iterator[bytes]:
 
 
 class _Aligner(SequenceMatcher[Hashable]):
-    """Pins the lines that each side has once, and leaves only the gaps between to difflib."""
+    """A patience diff: it pins the lines that each side has once, and leaves the gaps to difflib.
+
+    The patiencediff package does the same, but it is under the GPL.
+    """
 
     def __init__(self, old: Lines, new: Lines) -> None:
         super().__init__(a=(), b=())  # difflib's own index of the lines is not needed

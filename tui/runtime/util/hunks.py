@@ -1,12 +1,12 @@
 """A file's change as hunks, each of which can be dropped alone."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tui.runtime.util.diffs import opcodes, split_lines
+from tui.runtime.util.diffs import Opcode, grouped_opcodes, opcodes, split_lines
 
-CONTEXT_LINES = 3
 MAX_WORD_DIFF_CHARS = 1_000
 _WORD = re.compile(r"\w+|\s+|.")
 
@@ -27,27 +27,19 @@ class Hunk:
 
 def hunks(before: bytes, after: bytes) -> list[Hunk]:
     old, new = split_lines(before), split_lines(after)
-    groups: list[list[tuple[int, int, int, int]]] = []
-    for kind, i, i_end, j, j_end in opcodes(old, new):
-        if kind == "equal":
-            continue
-        if not groups or i - groups[-1][-1][1] > 2 * CONTEXT_LINES:
-            groups.append([])
-        groups[-1].append((i, i_end, j, j_end))
-    return [_hunk(old, new, group) for group in groups]
+    return [_hunk(old, new, group) for group in grouped_opcodes(old, new)]
 
 
-def _hunk(old: list[bytes], new: list[bytes], changes: list[tuple[int, int, int, int]]) -> Hunk:
+def _hunk(old: list[bytes], new: list[bytes], steps: Sequence[Opcode]) -> Hunk:
     lines: list[Line] = []
-    (first_old, _, first_new, _), (_, last_old, _, last_new) = changes[0], changes[-1]
-    at = max(first_old - CONTEXT_LINES, 0)
-    after = min(CONTEXT_LINES, len(old) - last_old)
-    end = (last_old + after,) * 2 + (last_new + after,) * 2
-    for i, i_end, j, j_end in (*changes, end):
-        lines += (Line(" ", old[n], n + 1, n - i + j + 1) for n in range(at, i))
-        lines += (Line("-", old[n], n + 1, j + 1) for n in range(i, i_end))
-        lines += (Line("+", new[n], i_end + 1, n + 1) for n in range(j, j_end))
-        at = i_end
+    for kind, i, i_end, j, j_end in steps:
+        if kind == "equal":
+            lines += (Line(" ", old[n], n + 1, n - i + j + 1) for n in range(i, i_end))
+        else:
+            lines += (Line("-", old[n], n + 1, j + 1) for n in range(i, i_end))
+            lines += (Line("+", new[n], i_end + 1, n + 1) for n in range(j, j_end))
+    changes = [step for step in steps if step[0] != "equal"]
+    (_, first_old, _, first_new, _), (_, _, last_old, _, last_new) = changes[0], changes[-1]
     return Hunk(slice(first_old, last_old), slice(first_new, last_new), tuple(lines))
 
 

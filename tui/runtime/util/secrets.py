@@ -50,13 +50,13 @@ _ISSUED_TOKEN = re.compile(
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{24,}")
 
 _KEY_START = "-----BEGIN "
-_LONGEST_KEY = 16_000
+_MAX_KEY_CHARS = 16_000
 # Code that only mentions the first line of a key is not followed by Base64.
 _PRIVATE_KEY = re.compile(
     r"(-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----)"
     r"(?=(?:\s|\\[rn]){1,40}+[A-Za-z0-9+/=]{8,}+(?:[\r\n\\]|\Z)"
     r"|(?:(?!-----).){0,200}?[A-Za-z0-9+/]{60})"
-    rf"((?:(?!-----).){{0,{_LONGEST_KEY}}})",
+    rf"((?:(?!-----).){{0,{_MAX_KEY_CHARS}}})",
     re.DOTALL,
 )
 _KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/=]{16,}")
@@ -173,7 +173,7 @@ def _start_of_unfinished(text: str, start: int) -> int:
 
 def _start_of_open_key(text: str, end: int) -> int:
     """Where a private key begins that has not ended by `end`, or else `end`."""
-    start = text.rfind(_KEY_START, max(end - _LONGEST_KEY, 0), end)
+    start = text.rfind(_KEY_START, max(end - _MAX_KEY_CHARS, 0), end)
     if start < 0 or "-----END" in text[start:end]:
         return end
     is_undecided = end - start < 320  # So many characters settle whether it is a key.

@@ -3,9 +3,12 @@
 import codecs
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 BINARY_PROBE_BYTES = 8192
+MAX_SETTINGS_BYTES = 2**20
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 # A source file has too few letters outside ASCII to tell these from Windows-1252, the commonest.
 _UNRELIABLE_GUESSES = """cp037 cp273 cp424 cp437 cp500 cp720 cp737 cp775 cp850 cp852 cp856 cp857
@@ -71,6 +74,15 @@ class Decoded:
     def encode(self, text: str) -> bytes:
         """Save other text in the same way. Raises UnicodeEncodeError."""
         return self.bom + text.encode(self.encoding)
+
+
+def read_settings(path: Path) -> str:
+    """The text of another program's small file. It is empty if that is not a readable file."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                return file.read(MAX_SETTINGS_BYTES)
+    return ""
 
 
 def is_text(data: bytes) -> bool:

@@ -5,7 +5,9 @@ repository. So what follows a wildcard takes the first place that fits, and is n
 """
 
 import re
+from collections.abc import Iterator
 
+MAX_GLOB_ALTERNATIVES = 100
 POSIX_CLASSES = {
     "[:alnum:]": "0-9A-Za-z",
     "[:alpha:]": "A-Za-z",
@@ -20,6 +22,7 @@ POSIX_CLASSES = {
     "[:upper:]": "A-Z",
     "[:xdigit:]": "0-9A-Fa-f",
 }
+_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _TOKEN = re.compile(r"\[[!^]?+\]?+(?:\[:\w*:\]|\\.|[^]\\])*+\]|\\.|.", re.DOTALL)
 _MEMBER = re.compile(r"(\[:\w*:\])|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _FOLDERS = "(?:[^/]++/)*"
@@ -44,6 +47,20 @@ def translate(glob: str) -> str:
         else:
             runs[-1] += _name(part) + ("/" if number < len(parts) else "")
     return _joined(runs, _FOLDERS)
+
+
+def alternatives(glob: str) -> Iterator[str]:
+    """Expands each `{a,b}`, as a shell does. Raises ValueError."""
+    pending = [glob]
+    for _ in range(2 * MAX_GLOB_ALTERNATIVES):
+        one = pending.pop()
+        if found := _BRACES.search(one):
+            pending += (one[: found.start()] + x + one[found.end() :] for x in found[1].split(","))
+        else:
+            yield one
+        if not pending:
+            return
+    raise ValueError(f"it has more than {MAX_GLOB_ALTERNATIVES} alternatives")
 
 
 def _is_any_depth(part: list[str]) -> bool:

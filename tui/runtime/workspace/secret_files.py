@@ -9,7 +9,7 @@ from pathlib import Path
 from tui.runtime.util import secrets
 
 INSPECTED_BYTES = 2**20  # A key further into a file is still redacted from results.
-LARGEST_KEY_BYTES = 2**16
+MAX_KEY_BYTES = 2**16
 # These hold other people's code, whose sample keys are no secrets. They are known by name alone,
 # because a command could put a sign such as pyvenv.cfg beside a real secret.
 PACKAGE_FOLDERS = frozenset(("node_modules", "site-packages"))
@@ -88,7 +88,7 @@ def has_secret_content(name: str, text: str) -> bool:
 
 def _is_bare_key(text: str) -> bool:
     """Keynote decks, public keys and plain prose also use the suffix `.key`."""
-    if not text or len(text) > LARGEST_KEY_BYTES or text.startswith("PK\x03\x04"):
+    if not text or len(text) > MAX_KEY_BYTES or text.startswith("PK\x03\x04"):
         return False
     if re.match(r"\s*-----BEGIN [A-Z ]*PUBLIC KEY", text):
         return False

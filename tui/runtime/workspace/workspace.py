@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from tui.runtime.workspace.git_files import git_folder, pointed_to
+
 PROTECTED_NAMES = ("koda.toml", ".koda", ".git")
 
 
@@ -71,12 +73,10 @@ def _is_working_tree(folder: Path) -> bool:
 
 def _main_worktree(top: Path) -> Path | None:
     """Any folder can claim to be a worktree, so the repository has to name it in return."""
-    with suppress(OSError, ValueError):
-        record = (top / (top / ".git").read_text().removeprefix("gitdir:").strip()).resolve()
-        named = (record / (record / "gitdir").read_text().strip()).resolve()
-        if named == top / ".git" and record.parent.name == "worktrees":
-            shared = record.parent.parent
-            return shared.parent if shared.name == ".git" else shared
+    record = git_folder(top)
+    if pointed_to(record / "gitdir") == top / ".git" and record.parent.name == "worktrees":
+        shared = record.parent.parent
+        return shared.parent if shared.name == ".git" else shared
     return None
 
 

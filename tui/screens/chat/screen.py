@@ -18,10 +18,10 @@ from tui.runtime.protocol.agents import MAIN, Mode
 from tui.runtime.protocol.options import PICK_SESSION, Options
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.text import one_line
+from tui.runtime.workspace.git_files import branch_of
 from tui.runtime.workspace.workspace import shorten_home
 from tui.screens.chat import key_hints, slash_commands
 from tui.screens.chat.approval_keys import Asker
-from tui.screens.chat.branch import branch_of
 from tui.screens.chat.submit import Outbox
 from tui.screens.dialogs.base import BaseScreen
 from tui.screens.slash import Sessions, Slash

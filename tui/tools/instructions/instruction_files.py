@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from tui.runtime.config.foreign import settings
@@ -30,7 +30,7 @@ MAX_GLOBS = 100  # of one rule, once its braces are expanded
 _CODE = r"^[ \t]*(?P<fence>`{3,}+|~{3,}+)(?s:.*?)(?:^[ \t]*(?P=fence)|\Z)|``[^\n]*?``|`[^`\n]*`"
 _MENTION = re.compile(rf"{_CODE}|(?<![^\s(*])@(?P<path>(?:\\ |[^\s`])+)", re.MULTILINE)
 _COMMENT = re.compile(rf"{_CODE}|(?P<comment>^[ \t]*<!--(?s:.*?)(?:-->[ \t]*\n?|\Z))", re.MULTILINE)
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
 _LOGIN_FOLDERS = (
     ".ssh",
     ".aws",
@@ -286,15 +286,13 @@ def _pattern(written: object) -> re.Pattern[str] | None:
         str(line).strip("[]") if "," in str(line) else str(line)
         for line in settings.as_list(written)
     )
-    waiting = [g.strip(" '\"") for line in lines for g in re.findall(r"(?:\{[^{}]*\}|[^,])+", line)]
+    listed = (g for line in lines for g in re.findall(r"(?:\{[^{}]*\}|[^,])+", line))
+    tidied = (re.sub(r"\s*([{,}])\s*", r"\1", glob.strip(" '\"")) for glob in listed)
     done: list[str] = []
-    while waiting:
-        glob = waiting.pop()
-        if choice := _BRACES.search(glob):
-            waiting += [glob.replace(choice[0], each.strip(), 1) for each in choice[1].split(",")]
-        elif glob := glob.removeprefix("./").rstrip("/"):
+    for glob in chain.from_iterable(map(globs.alternatives, tidied)):
+        if glob := glob.removeprefix("./").rstrip("/"):
             anchored = glob.lstrip("/") if "/" in glob else f"**/{glob}"
             done += [globs.translate(anchored), globs.translate(f"{anchored}/**")]
-        if len(done) // 2 + len(waiting) > MAX_GLOBS:
+        if len(done) // 2 > MAX_GLOBS:
             raise ValueError(f"it has over {MAX_GLOBS} globs")
     return re.compile("|".join(done), re.DOTALL) if done else None

@@ -12,12 +12,13 @@ from anyio import to_thread
 
 from tui.runtime.config.models import Grant, McpServer
 from tui.runtime.config.store import ConfigStore
-from tui.runtime.permissions.approvals import Declined, permit_install_host, permit_start
+from tui.runtime.permissions.approvals import Declined
+from tui.runtime.permissions.broker import permit_server
 from tui.runtime.protocol.effects import InstallReachesHost, StartsServer
 from tui.runtime.protocol.events import Emit, Noticed
 from tui.runtime.protocol.questions import Ask
 from tui.runtime.protocol.results import GrantLine, ToolResult
-from tui.runtime.protocol.tool import ToolError
+from tui.runtime.protocol.tool import Refusal, ToolError
 from tui.runtime.sandbox.launch import Denial, Launch, Process, Tier
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.util import network_log, secrets
@@ -231,12 +232,22 @@ class Connection:
             return StartsServer(name, self.grant.agent, shown, terms, is_remote, known), identity
 
         starts, identity = await to_thread.run_sync(effect)
-        if await permit_start(starts, self._host.store, self._host.emit, self._host.ask):
+        store, emit = self._host.store, self._host.emit
+        is_approved = await permit_server(starts, store, emit, self._host.ask)
+        if not is_approved and not starts.known:
+            emit(Noticed(f"Starting the MCP server {starts.name}:\n{starts.commands}"))
+            # The trust prompt showed a project's server, but --trust holds for one run only.
+            is_projects = store.scope_of("mcp_server", name=starts.name) == "project"
+            is_approved = is_projects and not store.options.trust
+        if is_approved:
             await to_thread.run_sync(pins.approve, identity)
 
     async def _ask_for_install_host(self, host: str, port: int) -> bool:
         effect = InstallReachesHost(self.server.name, network_log.address(host, port))
-        return await permit_install_host(effect, self._host.ask)
+        try:
+            return await permit_server(effect, self._host.store, self._host.emit, self._host.ask)
+        except Refusal:
+            return False
 
     async def _explained(self, result: ToolResult, arguments: object, stderr: str) -> ToolResult:
         """Adds the paths that a failed call complains of, and the hosts refused on its account."""

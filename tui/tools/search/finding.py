@@ -21,8 +21,7 @@ from tui.tools.files.paths import fitting, open_folder, show
 
 MAX_FOUND_FILES = 2000
 IGNORED_WALK_SECONDS = 1
-MAX_GLOB_ALTERNATIVES = 100
-_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+
 _LEADING_FOLDERS = re.compile(r"[^*?[{!\\\0]*/")
 _NOTHING = '[No file has such a name. To find a word inside files, call search with path ".".]'
 Glob = Callable[[str], object]  # true for a path that is chosen
@@ -43,7 +42,7 @@ def compile_glob(text: str, root: Path) -> Glob:
     elif glob.startswith(("/", "~/", "../")):
         raise ToolError("A glob stays in the workspace. Give another folder as path.")
     try:
-        given = {re.sub("/$", "/**", one) for one in _alternatives(glob or "*")}
+        given = {re.sub("/$", "/**", one) for one in globs.alternatives(glob or "*")}
         given |= {re.sub(r"(?<!\\)\[", r"\\[", one) for one in given}  # as in app/[id]/page.tsx
         given |= {unicodedata.normalize(form, one) for one in given for form in ("NFC", "NFD")}
         rooted = (one.removeprefix("/") if "/" in one else f"**/{one}" for one in given)
@@ -52,19 +51,6 @@ def compile_glob(text: str, root: Path) -> Glob:
         raise ToolError(f"Bad glob: {error}. Try one like src/**/*.py.") from None
     sign = "!" if text.strip().startswith("!") else "="
     return re.compile(rf"(?{sign}(?:{source})\Z)").match
-
-
-def _alternatives(glob: str) -> Iterator[str]:
-    pending = [glob]
-    for _ in range(2 * MAX_GLOB_ALTERNATIVES):
-        one = pending.pop()
-        if found := _BRACES.search(one):
-            pending += (one[: found.start()] + x + one[found.end() :] for x in found[1].split(","))
-        else:
-            yield one
-        if not pending:
-            return
-    raise ValueError(f"it has more than {MAX_GLOB_ALTERNATIVES} alternatives")
 
 
 def glob_under(text: str, base: Path, start: Path) -> Glob:

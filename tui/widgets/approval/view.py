@@ -14,7 +14,7 @@ from tui.widgets.keys import Keys
 from tui.widgets.strip import MUTED, Rows, clicked_row, wrapped
 from tui.widgets.strips.hints import Hint, hint_row
 
-_LEAST_PREVIEW = 3  # with the row that says how much is hidden
+_MIN_PREVIEW_ROWS = 3  # with the row that says how much is hidden
 _ROWS_FOR_THE_REST = 7  # the composer, the status bar and the end of the conversation
 
 
@@ -87,16 +87,18 @@ class ApprovalBox(Widget):
         lines = question.preview.count("\n") + -(-len(question.preview) // width)
         pinned = len(titles) + len(notes)
 
-        answers = self._choices.rows(width, max(room - min(lines + pinned, _LEAST_PREVIEW), 2))
+        answers = self._choices.rows(width, max(room - min(lines + pinned, _MIN_PREVIEW_ROWS), 2))
         room -= len(answers)
-        if pinned + min(lines, 2 * _LEAST_PREVIEW) > room:
+        if pinned + min(lines, 2 * _MIN_PREVIEW_ROWS) > room:
             self.preview.enclose(title, note)
             titles, notes = [], []
         else:
             self.preview.enclose("", "")
             room -= pinned
         wanted = self.preview.height_at(width)
-        self._gap = int(bool(wanted or titles or notes) and room > min(wanted, 3 * _LEAST_PREVIEW))
+        self._gap = int(
+            bool(wanted or titles or notes) and room > min(wanted, 3 * _MIN_PREVIEW_ROWS)
+        )
         room -= self._gap
 
         self.overflows = wanted > room

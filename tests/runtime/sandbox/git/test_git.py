@@ -13,6 +13,7 @@ from tui.runtime.sandbox.git import config_files, index_copies
 from tui.runtime.sandbox.git.repos import Repository
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.util.secrets import redact
+from tui.runtime.workspace.git_files import index_entries
 from tui.runtime.workspace.workspace import Workspace
 
 TOKEN = "tok_0123456789abcdefghijkl"
@@ -165,7 +166,7 @@ def test_a_damaged_index_is_refused_or_read_within_its_bounds(version, count, re
     data = b"DIRC" + version.to_bytes(4) + count.to_bytes(4) + rest
     places = []
     with suppress(ValueError):
-        places += (flags for _, flags in index_copies.entries(data, 20))
+        places += (flags for _, flags in index_entries(data, 20))
     assert places == sorted({at for at in places if 12 <= at < len(data)})
 
 

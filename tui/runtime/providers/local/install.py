@@ -1,13 +1,10 @@
 """Puts a model on disk. Any step may be interrupted, and the next try carries on from there."""
 
-import fcntl
-import os
 import shutil
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import anyio
 from anyio import to_thread
 
 from tui.runtime.providers.base import ProviderError
@@ -15,9 +12,9 @@ from tui.runtime.providers.local import catalog, hub
 from tui.runtime.providers.local.catalog import Model, amount
 from tui.runtime.providers.local.child import Child
 from tui.runtime.util import dirs
+from tui.runtime.util.atomic import locked_when_free
 from tui.runtime.util.errors import explain
 
-LOCK_POLL_S = 0.25
 SPARE_BYTES = 200_000_000
 BESIDE_WEIGHTS = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
@@ -27,7 +24,9 @@ Progress = Callable[[str, float | None], None]
 async def install(model: Model, progress: Progress) -> None:
     """Raises hub.Refused if the hub withholds the model."""
     try:
-        async with _sole_installer(progress) as lock:
+        await to_thread.run_sync(dirs.private, dirs.data_dir())
+        waiting = partial(progress, "Waiting for another koda's download", None)
+        async with locked_when_free(catalog.folder(), waiting) as lock:
             if await to_thread.run_sync(model.path.is_file):
                 return
             progress(f"Looking up {model.name}", None)
@@ -44,24 +43,6 @@ async def install(model: Model, progress: Progress) -> None:
             f"Can't save {model.name} in {catalog.folder()}: {explain(error)}. "
             "Fix that, or set XDG_DATA_HOME to another place."
         ) from error
-
-
-@asynccontextmanager
-async def _sole_installer(progress: Progress) -> AsyncIterator[int]:
-    """Polls, since a thread that waits for a lock can't be interrupted."""
-    await to_thread.run_sync(dirs.private, dirs.data_dir())
-    lock = os.open(await to_thread.run_sync(dirs.private, catalog.folder()), os.O_RDONLY)
-    try:
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                progress("Waiting for another koda's download", None)
-                await anyio.sleep(LOCK_POLL_S)
-        yield lock
-    finally:
-        os.close(lock)
 
 
 def _is_wanted(model: Model, name: str) -> bool:

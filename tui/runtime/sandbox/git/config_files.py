@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from tui.runtime.sandbox.host_files import folder_from, read_settings
+from tui.runtime.sandbox.host_files import folder_from
 from tui.runtime.util.atomic import write_atomically
 from tui.runtime.util.secrets import remember
+from tui.runtime.util.text import read_settings
 
 MAX_CONFIG_FILES = 64
 _NAMED_FILE = r"(?im)(?:^|(?<=\]))[ \t]*(?:{})[ \t]*=[ \t]*\"?([^\"\n#;\0]+)\"?"

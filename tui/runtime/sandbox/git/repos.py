@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tui.runtime.sandbox.git import config_files
-from tui.runtime.sandbox.host_files import MAX_SETTINGS_BYTES, read_settings
+from tui.runtime.util.text import MAX_SETTINGS_BYTES, read_settings
+from tui.runtime.workspace.git_files import git_folder, pointed_to
 
 # A mask stands for whatever the index holds. Opening one asks the user, so its device is checked.
 _KEEP_INDEXED = (
@@ -16,13 +17,6 @@ _KEEP_INDEXED = (
     "then git cat-file blob :%f; else cat; fi"
 )
 SIGNS = ("HEAD", "commondir", "objects", "refs")  # of a bare repository
-
-
-def _pointed_to(file: Path, prefix: str = "") -> Path | None:
-    text = read_settings(file).strip()
-    if text and text.startswith(prefix) and "\0" not in text:
-        return Path(os.path.realpath(file.parent / text.removeprefix(prefix).strip()))
-    return None
 
 
 def is_bare(names: Set[str]) -> bool:
@@ -46,8 +40,8 @@ class Repository:
     def __init__(self, found: str) -> None:
         path = Path(found)
         self.top = path.parent if path.name.lower() == ".git" else path
-        self.own = _pointed_to(path, "gitdir:") or Path(os.path.realpath(path))
-        self.shared = _pointed_to(self.own / "commondir") or self.own  # among its worktrees
+        self.own = pointed_to(path, "gitdir:") or Path(os.path.realpath(path))
+        self.shared = pointed_to(self.own / "commondir") or self.own  # among its worktrees
         self.folders = {str(self.own), str(self.shared)}
         self.configs = config_files.with_includes(
             [self.shared / "config", self.own / "config.worktree"]
@@ -70,15 +64,15 @@ class Repository:
         return [
             file
             for record in records
-            if (file := _pointed_to(record)) and _pointed_to(file, "gitdir:") == record.parent
+            if (file := pointed_to(record)) and pointed_to(file, "gitdir:") == record.parent
         ]
 
 
 def outside_repository(workspace: Path) -> Path | None:
     """Where a worktree or submodule keeps its history, if that place names it in return."""
-    if not (own := _pointed_to(workspace / ".git", "gitdir:")):
+    if not (own := pointed_to(workspace / ".git", "gitdir:")):
         return None
-    if _pointed_to(own / "gitdir") == workspace / ".git":
+    if pointed_to(own / "gitdir") == workspace / ".git":
         return own.parent.parent if own.parent.name == "worktrees" else None
     trees = map(Path.resolve, config_files.named_in(own / "config", "worktree"))
     return own if workspace in trees else None
@@ -94,7 +88,7 @@ def already_indexed(secrets: Iterable[str]) -> set[str]:
     for secret in map(Path, secrets):
         with suppress(OSError):
             if (top := _top(secret)) not in indexes:
-                index = (_pointed_to(top / ".git", "gitdir:") or top / ".git") / "index"
+                index = git_folder(top) / "index"
                 indexes[top] = index.read_bytes() if index.is_file() else b""
             if 0 < (size := secret.stat().st_size) <= MAX_SETTINGS_BYTES:
                 blob = b"blob %d\0" % size + secret.read_bytes()

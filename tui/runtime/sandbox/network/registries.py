@@ -14,8 +14,9 @@ from pathlib import Path
 from urllib.parse import SplitResult, urljoin, urlsplit
 
 from tui.runtime.protocol.policy import canonical_host
-from tui.runtime.sandbox.host_files import folder_from, read_settings
+from tui.runtime.sandbox.host_files import folder_from
 from tui.runtime.util import network_log
+from tui.runtime.util.text import read_settings
 
 MAX_HOPS = 3  # from an index to a link in it, and on through a redirect
 

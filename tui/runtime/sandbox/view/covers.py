@@ -11,12 +11,12 @@ from pathlib import Path
 
 from tui.runtime.sandbox.git import config_files
 from tui.runtime.sandbox.helper.wire import Layers, kind_at, within
-from tui.runtime.sandbox.host_files import read_settings
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.sandbox.view.secret_index import Findings
 from tui.runtime.util import secrets
 from tui.runtime.util.errors import KodaError
+from tui.runtime.util.text import read_settings
 from tui.runtime.workspace import secret_files
 from tui.runtime.workspace.workspace import Workspace
 

@@ -7,10 +7,11 @@ from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 
-from tui.runtime.sandbox.host_files import folder_from, read_settings
+from tui.runtime.sandbox.host_files import folder_from
 from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.view.toolchains import CERTIFICATE_VARIABLES, holds_credential
 from tui.runtime.util.secrets import is_credential, redact
+from tui.runtime.util.text import read_settings
 from tui.runtime.workspace.workspace import Workspace
 
 _MODEL_KEY = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tui.runtime.sandbox.git import config_files, index_copies, repos
 from tui.runtime.sandbox.helper.wire import Layers, within
-from tui.runtime.sandbox.host_files import read_settings
 from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.view.layout import VISIBLE, Layout
 from tui.runtime.util import dirs
+from tui.runtime.util.text import read_settings
 
 
 @dataclass

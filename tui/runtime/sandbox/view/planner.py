@@ -12,7 +12,7 @@ from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox import seatbelt
 from tui.runtime.sandbox.git import config_files, repos
 from tui.runtime.sandbox.helper.wire import Kind, Layers, within
-from tui.runtime.sandbox.host_files import own_folders, read_settings, trace
+from tui.runtime.sandbox.host_files import own_folders, trace
 from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.view import environment, task_copy, toolchains
 from tui.runtime.sandbox.view.covers import Covers
@@ -22,6 +22,7 @@ from tui.runtime.sandbox.view.secret_index import Index, index_of
 from tui.runtime.sandbox.view.tmp import SharedTmp
 from tui.runtime.sandbox.view.tool_folders import ToolFolders
 from tui.runtime.util import dirs
+from tui.runtime.util.text import read_settings
 from tui.runtime.workspace.workspace import Workspace
 
 _NAMES_TMP = re.compile(r"(?<![\w./-])/tmp\b")

@@ -16,12 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime.sandbox.helper.wire import within
-from tui.runtime.sandbox.host_files import folder_from, read_settings, trace
+from tui.runtime.sandbox.host_files import folder_from, trace
 from tui.runtime.sandbox.view.environment import NO_RETRIES
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.util import dirs
+from tui.runtime.util.text import read_settings
 
-LARGEST_COPIED_BYTES = 64 * 1024  # Tools rewrite small index files, so those are not linked.
+MAX_COPIED_BYTES = 64 * 1024  # Tools rewrite small index files, so those are not linked.
 _WHOLE = (".",)
 
 
@@ -246,7 +247,7 @@ def _mirror(
                     os.symlink(below, entry.name, dir_fd=target)
                 elif entry.is_dir():
                     _mirror(below, source, entry.name, entry.name, target, tool)
-                elif entry.stat().st_size > LARGEST_COPIED_BYTES:
+                elif entry.stat().st_size > MAX_COPIED_BYTES:
                     os.symlink(below, entry.name, dir_fd=target)
                 elif entry.is_file() and _is_newer(entry, present.get(entry.name)):
                     _copy(entry.name, source, target)
@@ -265,4 +266,4 @@ def _copy(name: str, source: int, target: int) -> None:
         with open(
             os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=target), "wb"
         ) as copy:
-            copy.write(original.read(LARGEST_COPIED_BYTES))
+            copy.write(original.read(MAX_COPIED_BYTES))

@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from tui.runtime.sandbox.host_files import folder_from, read_settings
+from tui.runtime.sandbox.host_files import folder_from
+from tui.runtime.util.text import read_settings
 from tui.runtime.workspace.workspace import Workspace
 
 _SYSTEM = """/usr /bin /sbin /lib /lib32 /lib64 /libx32 /etc /opt /snap /nix/store /gnu/store

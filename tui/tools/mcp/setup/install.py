@@ -1,14 +1,11 @@
 """npx and uvx in two steps: a sandboxed install into a private folder, then a read-only run."""
 
-import fcntl
 import hashlib
 import json
-import os
 import re
 import shutil
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -19,6 +16,7 @@ import anyio
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.sandbox.launch import HostRequest, Launch
 from tui.runtime.util import dirs
+from tui.runtime.util.atomic import locked_when_free
 from tui.runtime.util.errors import ConfigError, KodaError
 from tui.tools.mcp.setup.program import files_of, runtime_of, search_path
 from tui.tools.mcp.setup.sources import Sources, npm_sources, settings_in, uv_sources
@@ -130,7 +128,7 @@ async def run_install(
         is_expected = install.expects(host, port, is_first=next(turns) == 0)
         return is_expected or await ask_host(host, port)
 
-    async with _alone_in(install.folder):
+    async with locked_when_free(install.folder):
         if await anyio.to_thread.run_sync(install.is_done):
             return
         env = await anyio.to_thread.run_sync(_prepare, install)
@@ -189,22 +187,6 @@ def _folder(package: str, recipe: Sequence[str]) -> Path:
     label = named[1].rpartition("/")[2][:40] if named else "package"
     digest = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()
     return dirs.data_dir() / "servers" / f"{label}-{digest[:12]}"
-
-
-@asynccontextmanager
-async def _alone_in(folder: Path) -> AsyncIterator[None]:
-    """Unlike `atomic.locked`, this wait can be cancelled, as another koda may take minutes."""
-    descriptor = os.open(await anyio.to_thread.run_sync(dirs.private, folder), os.O_RDONLY)
-    try:
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                await anyio.sleep(0.2)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _prepare(install: Install) -> dict[str, str]:

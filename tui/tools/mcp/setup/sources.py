@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tui.runtime.sandbox.host_files import read_settings
 from tui.runtime.sandbox.view.environment import registry_settings
+from tui.runtime.util.text import read_settings
 
 SYSTEM_NPMRC = (Path("/etc/npmrc"), Path("/usr/etc/npmrc"), Path("/usr/local/etc/npmrc"))
 SYSTEM_UV_TOML = Path("/etc/uv/uv.toml")

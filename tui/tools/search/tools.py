@@ -1,4 +1,4 @@
-"""What `find_files` and `search` take. Their work is imported only once they are called."""
+"""The `find_files` and `search` tools. Their work is imported only once they are called."""
 
 from functools import partial
 
@@ -7,7 +7,8 @@ from pydantic import Field
 
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.tool import Action, CallContext
-from tui.tools.define import Arguments
+from tui.tools.define import Arguments, builtin
+from tui.tools.files import READS
 from tui.tools.files.paths import reach
 
 MAX_PATTERN_CHARS = 4000
@@ -47,3 +48,23 @@ async def prepare_search(arguments: SearchArguments, context: CallContext) -> Ac
 def summarise(given: Json) -> str:
     values = (given.get(key) for key in ("pattern", "glob", "path"))
     return " in ".join(str(value) for value in values if value not in (".", "", None))
+
+
+SEARCH_TOOLS = (
+    builtin(
+        "find_files",
+        "Find files by glob, like *.py or src/**/*.ts.",
+        FindArguments,
+        prepare_find,
+        summary=summarise,
+        **READS,
+    ),
+    builtin(
+        "search",
+        "Search file contents by regex. context: lines around.",
+        SearchArguments,
+        prepare_search,
+        summary=summarise,
+        **READS,
+    ),
+)
