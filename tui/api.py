@@ -71,7 +71,7 @@ Scope = Literal["task", "session", "turn", "tree"]
 
 
 def list_sessions(folder: Path | None, start: int, count: int) -> list[SessionInfo]:
-    """Blocks, as do the next two. With no folder, they look in every workspace."""
+    """This and the next two functions block. With no folder, they look in every workspace."""
     return [*islice(session_file.listing(Workspace(folder) if folder else None, start), count)]
 
 
@@ -214,7 +214,7 @@ class Koda:
         return key_variables(config) | header_variables(config) | server_variables(config)
 
     async def run(self) -> None:
-        """Until cancelled. Raises ConfigError if koda can't start."""
+        """Runs until it is cancelled. Raises ConfigError if koda can't start."""
         self.is_running = True
         try:
             if self._task:
@@ -257,14 +257,14 @@ class Koda:
         return await self._runtime.send(command).result()
 
     def subscribe(self, listener: events.Emit) -> Callable[[], None]:
-        """Returns the way to stop listening."""
+        """Returns a function that unsubscribes the listener."""
         return self._bus.subscribe(listener)
 
     def notice(self, text: str, level: Literal["info", "warning", "error"] = "info") -> None:
         self._bus.emit(events.Noticed(text, level))
 
     async def ask(self, question: Question) -> Answer | None:
-        """Puts a front end's own question in line with the runtime's."""
+        """Asks a front end's own question, in the same queue as the runtime's questions."""
         return await self._bus.ask(question)
 
     # The conversation
@@ -379,7 +379,7 @@ class Koda:
         return list(self._toolbox.library.roles.values())
 
     def role_notes(self, role: Role) -> list[str]:
-        """What koda does not do as the role's file says."""
+        """The parts of the role's file that koda ignores or treats differently."""
         return self._toolbox.library.role_notes.get(role.name, [])
 
     def tools_of(self, role: Role) -> tuple[str, ...]:
@@ -389,7 +389,7 @@ class Koda:
 
     @property
     def model_name(self) -> str:
-        """As `--model` takes it."""
+        """The model's name, in the form that `--model` takes."""
         return self._session.models.name(self._session.agent.role.model) or ""
 
     @property
@@ -408,7 +408,7 @@ class Koda:
         return effort_in_use(loop.provider, wanted) if loop else None
 
     async def model_names(self) -> list[str]:
-        """Those that can be used now. No local port is tried, and no hosted service."""
+        """The models that can be used now. It tries no local port and no hosted service."""
         from tui.runtime.providers.discovery import known_models
 
         return await known_models(self.config)

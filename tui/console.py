@@ -61,7 +61,7 @@ def run_console(options: Options, app_class: Callable[..., KodaApp] = KodaApp) -
 def _build_and_settle(options: Options, original: Koda | None = None) -> Koda:
     koda = build(options, original)
     if not gc.get_freeze_count():  # Only once, or a closed tab could never be freed.
-        gc.freeze()  # No collection then walks the imported modules between two keys.
+        gc.freeze()  # Later collections skip the imported modules, so they can't delay a key.
         gc.set_threshold(50_000)
     return koda
 

@@ -30,7 +30,7 @@ def demo(options: Options, tour: str | None, speed: float, record: Path | None) 
 
     The model is scripted; the app and its tools are real. With no tour named, all are played.
     """
-    if math.isnan(speed):  # which is inside every range, as click sees it
+    if math.isnan(speed):  # click's range check lets NaN through.
         raise click.BadParameter("it is not a number.", param_hint="--speed")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise ConfigError("The demo needs a terminal. Run it without a pipe or a redirection.")

@@ -1,4 +1,4 @@
-"""The first of koda to run: it opens the input line, and only then imports the rest."""
+"""The entry point. It opens an input line at once, and only then imports the rest of koda."""
 
 import gc
 import os
@@ -12,7 +12,7 @@ _WITHOUT_THE_CONSOLE = ("--prompt", "--help", "--version", "--json")
 
 
 def opens_the_console(arguments: list[str]) -> bool:
-    """Decided before click is imported. When in doubt it says no, and the console echoes later."""
+    """A guess made before click is imported. A wrong "no" only delays the echo of typing."""
     return not any(
         word in SUBCOMMANDS
         or word.startswith(_WITHOUT_THE_CONSOLE)
@@ -22,7 +22,7 @@ def opens_the_console(arguments: list[str]) -> bool:
 
 
 def main() -> None:
-    # Imports make next to no garbage, and looking for it takes a good part of their time.
+    # Imports create almost no garbage, so collecting during them only slows the start.
     gc.set_threshold(250_000)
     sys.setswitchinterval(0.001)  # a key crosses two threads, each of which waits this long
     try:

@@ -27,7 +27,7 @@ _CUT_BY = {
 
 
 def _print(line: str, stream: TextIO | None) -> OSError | None:
-    """A stream that fails is led to /dev/null, or Python would fail on it again at exit."""
+    """A stream that fails is redirected to /dev/null, or Python would fail on it again at exit."""
     if stream:
         try:
             stream.buffer.write(f"{line}\n".encode(stream.encoding, "backslashreplace"))
@@ -43,7 +43,7 @@ def _say(text: str) -> None:
 
 
 class Progress:
-    """Tells stderr what happens, and keeps the last word for stdout."""
+    """Tells stderr what happens, and keeps the final answer for stdout."""
 
     def __init__(self) -> None:
         self.answer = self.validated = ""

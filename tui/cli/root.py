@@ -180,7 +180,7 @@ def _has_a_writer_in_the_pipeline() -> bool:
 def run(arguments: list[str]) -> int:
     """Exit status: 0 done, 1 the run failed, 2 usage or configuration, 130 interrupted."""
     try:
-        with closing(LINE):  # before any message, which its screen would take with it
+        with closing(LINE):  # It closes first, or its screen would erase any message.
             return root.main(arguments, "koda", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import click
 
 from tui.runtime.protocol.agents import Effort
-from tui.runtime.protocol.options import Options
+from tui.runtime.protocol.options import Api, Options
 from tui.runtime.util.errors import ConfigError
 from tui.runtime.util.text import visible
 
@@ -33,7 +33,7 @@ _MODEL_OPTIONS = (
     click.option("--base-url", metavar="URL", help="Your own model server. It is sent no key."),
     click.option(
         "--api",
-        type=click.Choice(["chat", "responses", "anthropic"], case_sensitive=False),
+        type=click.Choice(get_args(Api), case_sensitive=False),
         help="Its protocol; inferred for known hosts.",
     ),
     click.option(

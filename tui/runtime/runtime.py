@@ -32,7 +32,7 @@ _ONLY_WHEN_IDLE = (
 )
 # These end in a moment, so the user is not told that the next command has to wait.
 _BRIEF = (*_ONLY_WHEN_IDLE, commands.OpenSession, commands.Reload)
-# An interrupt drops the work that waits. A setting that waits is often why the user interrupts.
+# An interrupt drops these from the queue. Changes of settings stay queued.
 _WORK = (commands.Prompt, commands.RunShell, commands.RunTool, commands.Compact)
 # A prompt sent after one of these is for another model, role or session than the turn under way.
 _CHANGES_RECIPIENT = (commands.OpenSession, commands.SetModel, commands.SetRole)
@@ -82,7 +82,7 @@ class Runtime:
         self._tasks: TaskGroup | None = None  # set once it has started
         self._last_status: events.StatusChanged | None = None
         self._last_queue: tuple[str, ...] = ()
-        self._wanted_mode: Mode = "ask"  # the latest asked for; auto mode may take a question
+        self._wanted_mode: Mode = "ask"  # Entering auto mode may have to wait for an answer.
         self.session = Session(store, sandbox, toolbox, instructions, service, bus)
 
         bus.subscribe(self._follow)
@@ -145,7 +145,7 @@ class Runtime:
         return pending
 
     async def run(self) -> None:
-        """Until cancelled. Raises ConfigError if koda can't start."""
+        """Runs until it is cancelled. Raises ConfigError if koda can't start."""
         try:
             async with anyio.create_task_group() as tasks:
                 await self._start(tasks)
@@ -186,7 +186,7 @@ class Runtime:
     async def _next(self) -> Pending:
         while True:
             for pending in self._waiting:
-                # A prompt waits, in view, until there is a model to take it.
+                # A prompt stays in the queue until a model has been chosen.
                 if self.session.loop or not isinstance(pending.command, commands.Prompt):
                     self._waiting.remove(pending)
                     return pending
@@ -281,7 +281,10 @@ class Runtime:
             self._work.cancel()
 
     def _take_prompt(self) -> commands.Prompt | None:
-        """One at a time, so that the rest stay in the queue if this one is interrupted."""
+        """Steering: takes the next queued prompt into the turn that is under way.
+
+        It takes one at a time, so that the rest stay in the queue if this one is interrupted.
+        """
         for pending in self._waiting:
             if isinstance(pending.command, _CHANGES_RECIPIENT):
                 break
@@ -296,7 +299,7 @@ class Runtime:
             self._report()
 
     def _report(self) -> None:
-        """Tell of the queue and the status, if they have changed."""
+        """Emits the queue and the status, if they have changed."""
         held = self._work or not self._tasks or not self.session.loop
         waiting = (pending.command for pending in self._waiting if held)
         prompts = (command for command in waiting if isinstance(command, commands.Prompt))

@@ -61,7 +61,7 @@ class Service(Protocol):
         """For the trust prompt: what these settings would have koda install, and from where."""
 
     def use_role(self, name: str) -> None:
-        """The top-level agent's role, whose servers are the ones to run."""
+        """Runs the MCP servers that are granted to this role, and stops the others."""
 
     async def ready(self) -> None:
         """Before a turn: wait, within bounds, for tools that are still starting."""
@@ -70,7 +70,7 @@ class Service(Protocol):
         """Follow the configuration as it is now."""
 
     async def run(self) -> None:
-        """Host what outlives a call, until cancelled."""
+        """Runs background jobs and servers until it is cancelled."""
 
     async def reset(self) -> None:
         """The conversation has been replaced: drop what belonged to it."""
@@ -117,7 +117,7 @@ class Session:
         bus.subscribe(self.state.budget.apply)
         bus.subscribe(self._turn.apply)
 
-    # Its life
+    # Starting, switching and closing
 
     async def start(self, tasks: TaskGroup) -> None:
         self._tasks = tasks
@@ -152,10 +152,10 @@ class Session:
         self.conversation.catch_up()
         if self.conversation.unsaved and not await confirm(self._ask, _LEAVE_UNSAVED):
             return
-        with anyio.CancelScope(shield=True):  # half a change of conversation is neither one
+        with anyio.CancelScope(shield=True):  # An interrupt must not leave it half switched.
             await self._open(wanted)
             try:
-                self._connect()  # first: whatever fails next, no model may get the old history
+                self._connect()  # This comes first, so no model can get the old history.
             finally:  # the old conversation's jobs end even if this one has no model
                 await self._service.reset()
                 await self._sandbox.reset()
@@ -191,7 +191,7 @@ class Session:
             saved = session_file.Resumed(session_file.SessionFile(workspace), [], [])
         opened = await to_thread.run_sync(Conversation, saved.file, saved.events, self._emit)
         await self.broker.hooks.end_session("clear", "resume" if wanted else "clear")
-        await self.undo.stop_watching()  # a job's last changes belong to the one that is left
+        await self.undo.stop_watching()  # A job's last changes belong to the old conversation.
         self.conversation.close()
         self.conversation = opened
         self.state.saved_results = saved.file.results
@@ -214,7 +214,7 @@ class Session:
         self._keep_role(settings.role if settings else self.agent.role.name)
 
     def record(self, event: events.Event) -> None:
-        """The bus's recorder."""
+        """Saves the event. The bus calls this before any listener."""
         self.conversation.record(event)
         if isinstance(event, events.Stored | events.SessionOpened):
             self.undo.apply(event)
@@ -345,7 +345,9 @@ class Session:
             await self._submit(prompt, number)
             await self._service.ready()
             await self.loop.learn_window()
-            self._emit(events.Progressed(MAIN, "Waiting for the model"))  # and tells the window
+            self._emit(
+                events.Progressed(MAIN, "Waiting for the model")
+            )  # This also updates the status.
             answering = partial(self._answer, self.loop, steer)
             answer = await self.broker.hooks.until_done(self.agent, answering)
             outcome = "done" if answer.stop == "end" else "failed"
@@ -455,7 +457,7 @@ class Session:
             raise KodaError("A subagent needs a model. Choose one with /model.")
         return await subagents.delegate(self.loop, self.models.provider, call_id, task, role)
 
-    # Questions about it
+    # Queries
 
     def offer(self, mode: Mode | None = None, subagent: bool = False) -> Offer:
         return self.broker.offer(Agent("subagent") if subagent else self.agent, mode)

@@ -53,7 +53,7 @@ class Registry:
 
     @property
     def servers(self) -> "Servers":
-        """The way in to MCP, whose code a session with no server never imports."""
+        """Made on first use, so that a session with no MCP server never imports that code."""
         if not self._servers:
             from tui.tools.mcp.manager import Servers
 

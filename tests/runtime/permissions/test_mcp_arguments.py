@@ -229,3 +229,10 @@ def test_a_path_outside_is_found_under_any_nesting(refusal):
         assert refusal({"outer": value})
 
     holds()
+
+
+@pytest.mark.parametrize("pointer", ["#/$defs/a~1b c/0", "#/%24defs/a~1b%20c/0"])
+def test_a_format_behind_an_escaped_reference_is_checked(refusal, pointer):
+    schema = {"properties": {"to": {"$ref": pointer}}, "$defs": {"a/b c": [{"format": "hostname"}]}}
+    assert not refusal({"to": "other.example"})
+    assert refusal({"to": "other.example"}, schema)

@@ -30,7 +30,7 @@ yes_option = click.option(
 
 
 def with_admin(*, confirms: bool = False) -> Callable[[Callable[..., Awaitable[Any]]], Handler]:
-    """Gives an async handler the admin service. With `confirms`, running the command is the yes."""
+    """Gives an async handler the admin service. With `confirms`, it needs no --yes."""
 
     def decorate(handler: Callable[..., Awaitable[Any]]) -> Handler:
         @wraps(handler)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from tui.runtime.permissions.offer import Offer
-from tui.runtime.protocol.messages import Json, ToolCall
+from tui.runtime.protocol.messages import Json, ToolCall, follow_ref
 from tui.runtime.protocol.tool import Tool
 
 # The names that other agents use. All are compared in lower case and without punctuation.
@@ -167,10 +167,7 @@ class _Fitter:
         if not isinstance(schema, dict):
             return [{}]
         if isinstance(reference := schema.get("$ref"), str):
-            target: Any = self._root
-            for key in reference.split("/")[1:]:
-                target = target.get(key) if isinstance(target, dict) else None
-            return self._options(target)
+            return self._options(follow_ref(self._root, reference))
         branches = None if "type" in schema else schema.get("anyOf") or schema.get("oneOf")
         return (
             [one for branch in branches for one in self._options(branch)] if branches else [schema]

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from tui.runtime.config import patterns
+from tui.runtime.protocol import options
 from tui.runtime.protocol.agents import MAIN, Effort, Mode
 from tui.runtime.protocol.policy import Policy, split_host
 
@@ -51,7 +52,7 @@ def _url(value: str) -> str:
         parts = urlsplit(value)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return value
-    shown = value.rpartition("@")[2].partition("?")[0]  # less any password or key
+    shown = value.rpartition("@")[2].partition("?")[0]  # without any password or key
     raise ValueError(f"{shown!r} is not a URL. Write it as http://host:port/path")
 
 
@@ -92,7 +93,7 @@ Name = Annotated[
 Variable = Annotated[Trimmed, AfterValidator(_variable)]
 Header = Annotated[Trimmed, AfterValidator(_spelt(r"[A-Za-z0-9_.-]+", "letters, digits, _ or -"))]
 RuleText = Annotated[Trimmed, AfterValidator(_rule)]
-Api = Annotated[Literal["chat", "responses", "anthropic"], AnyCase]
+Api = Annotated[options.Api, AnyCase]
 Seconds = Annotated[float, Field(gt=0, le=MAX_TIMEOUT_S), BeforeValidator(_not_a_switch)]
 Tokens = Annotated[int, Field(gt=0), BeforeValidator(_not_a_switch)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_not_a_switch)]

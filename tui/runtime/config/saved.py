@@ -1,4 +1,4 @@
-"""What the user has answered "always" to, for this session or for the project.
+"""Saved approvals and grants: what the user has allowed for this session or for the project.
 
 The project's answers are kept in koda's state folder, where no command can change them and no
 commit can pick them up. All worktrees and tasks of the project share them.

@@ -39,7 +39,7 @@ class ConfigStore:
     start_mode: Mode
     files: dict[Path, Config]  # each koda.toml in force
     project: Project
-    project_trusted: bool  # every koda.toml and .koda/ of the project is
+    project_trusted: bool  # whether every koda.toml and .koda/ of the project is trusted
     documents_trusted: bool
 
     def __init__(self, workspace: Workspace, options: Options | None = None) -> None:

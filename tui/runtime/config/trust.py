@@ -56,7 +56,7 @@ class ProjectFiles:
     def preview(self, explain: Callable[[Config], str] = lambda _: "") -> str:
         """Every setting as koda understood it: no comment or odd layout can hide one.
 
-        `explain` gives comment lines on what the settings would set going.
+        `explain` gives comment lines on what the settings would install.
         """
         import tomlkit
 

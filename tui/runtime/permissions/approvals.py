@@ -29,7 +29,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Approval:
-    """The verdict that the user has to be asked."""
+    """What to ask the user before an effect may happen."""
 
     title: str
     preview: str

@@ -59,7 +59,7 @@ class _Call:
     agent: Agent
     id: str
     name: str
-    arguments: Json | ToolError  # the error waits until the tool is known to be on offer
+    arguments: Json | ToolError  # An error is raised only after the tool is found to be offered.
     budget: int
     offered: Offer | None
     live: output.LiveOutput
@@ -239,7 +239,7 @@ class Broker:
             raise Refusal('Plan mode changes nothing. Only access = "read" runs.')
 
     async def _permit(self, call: _Call, effect: Effect | None, concern: str = "") -> bool:
-        """Returns whether the user was asked. A `concern` asks even about what is allowed."""
+        """Returns whether the user was asked. A hook's `concern` forces the question."""
 
         async def judge() -> Approval | None:
             approval = await self._judge(call, effect) if effect else None
@@ -259,7 +259,7 @@ class Broker:
 
     async def _judge(self, call: _Call, effect: Effect) -> Approval | None:
         self._require_allowed(call, effect)
-        if isinstance(effect, ReadsPath):  # the commonest, and too quick to be worth a thread
+        if isinstance(effect, ReadsPath):  # A read is judged too quickly to be worth a thread.
             return self.rules.judge(effect, call.agent)
         mode, judge = self._state.mode, partial(self.rules.judge, effect, call.agent)
         approval = await to_thread.run_sync(judge, abandon_on_cancel=True)

@@ -1,6 +1,6 @@
 """Runs the user's `[[hook]]` commands at their events, and acts on what they answer.
 
-A hook can refuse a call, rewrite its input, add context, or send the turn on. It can't approve
+A hook can refuse a call, rewrite its input, add context, or continue the turn. It can't approve
 anything: the broker judges each call after its hooks have run.
 """
 
@@ -168,7 +168,7 @@ class Hooks:
     async def until_done(
         self, agent: Agent, answer: Callable[[], Awaitable[AssistantMessage]]
     ) -> AssistantMessage:
-        """Has the agent answer, and again for as long as a stop hook sends it on."""
+        """Has the agent answer, and again for as long as a stop hook asks for more."""
         event: HookEvent = "SubagentStop" if agent.is_subagent else "Stop"
         names = (agent.role.name,) if agent.is_subagent else ()
         for number in range(MAX_CONTINUATIONS + 1):

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
 from tui.runtime.protocol.effects import CallsServer
-from tui.runtime.protocol.messages import Json
+from tui.runtime.protocol.messages import Json, follow_ref
 from tui.runtime.protocol.policy import split_host
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
@@ -103,11 +103,7 @@ def _alternatives(pending: list[Any], root: Json) -> list[Json]:
         elif isinstance(schema, dict) and id(schema) not in found:
             found[id(schema)] = schema
             pending += (schema.get(key) for key in ("anyOf", "oneOf", "allOf"))
-            if (reference := str(schema.get("$ref"))).startswith("#"):
-                target = root
-                for step in reference.split("/")[1:]:
-                    target = _member(target, step)
-                pending.append(target)
+            pending.append(follow_ref(root, str(schema.get("$ref"))))
     return list(found.values())
 
 

@@ -17,7 +17,7 @@ class Offer:
 
 
 def offer(tools: Sequence[Tool], agent: Agent, mode: Mode, model: str = "") -> Offer:
-    """Of a tool and its replacement, the one that doesn't suit `model` is in neither list."""
+    """Where one tool replaces another, only the one that suits `model` is offered or withheld."""
     unsuited = set()
     aliases: dict[str, str] = {}
     for tool in tools:

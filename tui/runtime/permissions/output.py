@@ -30,7 +30,7 @@ class LiveOutput:
         self.tail = ""
 
     def write(self, text: str | Callable[[], None]) -> None:
-        """A function is called before each update, to write what it has gathered since the last."""
+        """Takes text, or a function that is called before each update to write its new text."""
         if callable(text):
             self._gather = text
         else:
@@ -63,7 +63,7 @@ async def fit(result: ToolResult, budget: int, folder: Path) -> ToolResult:
     if len(text) > budget:
         head, tail, dropped = head_and_tail(text, budget)
         advice, line = "", head.count("\n") + 1
-        with suppress(OSError):  # On a full disk, the head and tail still serve.
+        with suppress(OSError):  # On a full disk, the model still gets the head and tail.
             saved = await to_thread.run_sync(_save, text, folder)
             advice = f"For more, call read_file with path {saved} and offset {line}."
         text = with_gap(head, tail, dropped + result.dropped, advice)

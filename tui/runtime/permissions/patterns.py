@@ -36,7 +36,7 @@ def names_host(pattern: Pattern, host: str, port: int) -> bool:
 
 @dataclass(frozen=True)
 class Glob:
-    """One reading of a rule's path. What matches a folder matches everything below it."""
+    """One interpretation of a rule's path. What matches a folder matches everything below it."""
 
     pattern: Pattern
     start: Path  # the part before the first wildcard, with links resolved

@@ -293,8 +293,8 @@ def judge_server(effect: StartsServer | InstallReachesHost, store: ConfigStore) 
         note = "You were not shown this one. The step sees none of your files or logins."
         return Approval(title, effect.address, note=note, options=(Option(YES), Option(NO)))
     name, attended = effect.name, store.options.attended
-    # The trust prompt showed a project's server with the project's grant. A grant of the user's
-    # was written for a server of that name, and must not pass unseen to the project's.
+    # A project's server with the project's own grant was approved in the trust prompt. If the
+    # grant is the user's, it was written for another server of that name, so koda has to ask.
     is_projects = store.scope_of("mcp_server", name=name) == "project"
     has_projects_grant = store.scope_of("grant", server=name, agent=effect.agent) == "project"
     if effect.known or (has_projects_grant if is_projects else not attended):

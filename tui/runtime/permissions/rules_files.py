@@ -68,7 +68,7 @@ class FileRules:
         ):
             return None
         always, folder = f"reading {shown}", path if path.is_dir() else path.parent
-        if not Path.home().resolve().is_relative_to(folder):  # one key never opens all of home
+        if not Path.home().resolve().is_relative_to(folder):  # "Always" never covers all of home.
             always, rule = f"reads in {shorten_home(folder)}", _below(folder)
         return Approval("Read outside the workspace?", shown, always=always, rules=(rule,))
 

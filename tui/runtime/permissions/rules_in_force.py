@@ -45,13 +45,15 @@ class Setting:
 class Permission:
     kind: Literal["deny", "allow", "grant", "hook"]
     text: str
-    source: Literal["session", "project"] | Path  # an answer's span, or the file that holds it
+    source: (
+        Literal["session", "project"] | Path
+    )  # how long an answer lasts, or the file that holds the rule
     handle: Rule | GrantLine | Setting | None = None  # what to remove to revoke it
     advice: str = ""  # how to change it, if it has no handle
 
 
 def permissions(store: ConfigStore) -> list[Permission]:
-    """What forbids comes first."""
+    """Every rule, answer and grant in force, with the deny rules first."""
     found = list(dict.fromkeys([*_answered(store), *_denied(store), *_declared(store)]))
     return sorted(found, key=lambda each: ("deny", "allow", "grant", "hook").index(each.kind))
 

@@ -24,7 +24,7 @@ class SessionState:
     _pending: dict[str, list[ContextAdded]] = field(default_factory=lambda: defaultdict(list))
 
     def tell(self, agent: Agent, text: str, images: tuple[Image, ...] = ()) -> None:
-        """Queues a message for the agent's next step, so it never parts a call from its result."""
+        """Queues a message for the next step. It must not come between a call and its result."""
         self._pending[agent.id].append(ContextAdded(redact(text), agent.id, images))
 
     def take_messages(self, agent: Agent) -> list[ContextAdded]:

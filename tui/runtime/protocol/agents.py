@@ -1,4 +1,4 @@
-"""Who is calling."""
+"""Agents, their roles, and the modes that they work in."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -15,14 +15,14 @@ class Role:
     name: str = MAIN
     description: str = ""
     prompt: str = ""
-    tools: frozenset[str] | None = None  # None: all that its position allows
+    tools: frozenset[str] | None = None  # None means every tool that the mode allows.
     model: str | None = None
     effort: Effort | None = None
 
 
 @dataclass(frozen=True)
 class Agent:
-    id: str = MAIN  # what its events carry; the top-level agent is "main" in any role
+    id: str = MAIN  # Events carry this id. The top-level agent's is "main" in any role.
     role: Role = Role()
 
     @property

@@ -1,4 +1,4 @@
-"""Carries events out, and answers back to whoever asked."""
+"""The event bus: it sends events to listeners, and returns the user's answers to questions."""
 
 from collections import deque
 from collections.abc import Callable
@@ -21,14 +21,14 @@ class Bus:
         self._open: dict[int, Callable[[Answer | None], None]] = {}
 
     def subscribe(self, listener: Emit) -> Callable[[], None]:
-        """Listeners hear each event in the order they subscribed. Returns the way to stop."""
+        """Listeners are called in the order they subscribed. Returns a function to unsubscribe."""
         self._listeners.append(listener)
         return lambda: self._listeners.remove(listener)
 
     def emit(self, event: Event) -> None:
         self._undelivered.append(event)
         if len(self._undelivered) > 1:
-            return  # emitted by a listener: the event that caused it reaches everyone first
+            return  # A listener emitted this one. It waits until all have got the current event.
         try:
             while self._undelivered:
                 for listener in tuple(self._listeners):

@@ -20,7 +20,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Prompt:
-    """Starts a turn, or queues for the next step of the one under way."""
+    """Starts a turn. During a turn it is steering: the model gets it at its next step."""
 
     text: str
     shown: str = ""
@@ -40,7 +40,7 @@ class AnswerQuestion:
 
 @dataclass(frozen=True)
 class Interrupt:
-    """Also drops the work that waits; the console puts its prompts back into the composer."""
+    """Stops the turn and empties the queue. The console puts queued prompts in the composer."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class RunTool:
 
 @dataclass(frozen=True)
 class RunShell:
-    """`!command`: the user's own, so neither asked about nor sandboxed."""
+    """The user's own `!command`. It needs no approval, and runs outside the sandbox."""
 
     command: str
 
@@ -120,7 +120,7 @@ class ApplyFiles:
 
     files: Mapping[str, FileContent | None]
     summary: str  # what the model is told
-    expected: Mapping[str, FileContent | None] | None = None  # it fails if they differ by now
+    expected: Mapping[str, FileContent | None] | None = None  # The files must still hold this.
 
 
 @dataclass(frozen=True)

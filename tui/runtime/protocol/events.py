@@ -74,7 +74,7 @@ class Progressed(Event):
 
 @dataclass(frozen=True)
 class ReplyRetried(Event):
-    """What has streamed of this reply is void."""
+    """The request is being retried, so the text that has streamed so far must be discarded."""
 
     agent: str
     reason: str
@@ -117,7 +117,7 @@ class TurnFinished(Stored):
 
 @dataclass(frozen=True)
 class Noticed(Stored):
-    """A row from koda itself. Stored only once the session holds a prompt."""
+    """A message from koda itself. It is stored only once the session holds a prompt."""
 
     text: str
     level: Literal["info", "warning", "error"] = "info"
@@ -217,7 +217,7 @@ class SubagentStarted(Stored):
     task: str
     role: str
     tools: tuple[str, ...]
-    withheld: tuple[str, ...]  # custom and MCP tools, and what its role lists in vain
+    withheld: tuple[str, ...]  # custom and MCP tools, and any that its role lists but can't have
 
 
 @dataclass(frozen=True)
@@ -314,7 +314,7 @@ class StatusChanged(Event):
 
 @dataclass(frozen=True)
 class ConfigChanged(Event):
-    """Other settings are in force, by an edit on disk or by koda's own."""
+    """The settings have changed, because the user or koda has edited a koda.toml."""
 
 
 @dataclass(frozen=True)

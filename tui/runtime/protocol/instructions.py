@@ -22,11 +22,11 @@ class PromptCommand:
     hint: str = ""  # what may follow the name
     source: str = ""  # its file, or its server
     text: str = ""
-    notes: tuple[str, ...] = ()  # what koda does not do as the file says
+    notes: tuple[str, ...] = ()  # the parts of the file that koda ignores
     for_user: bool = True  # false if only the model may load it
 
     def typed_name(self, taken: Collection[str]) -> str:
-        """It never replaces one of a front end's own commands, so it then takes a prefix."""
+        """The name to type. It gets a prefix if the front end has a command of the same name."""
         return f"skill:{self.name}" if self.name in taken else self.name
 
 
@@ -42,7 +42,7 @@ class RunCall(Protocol):
     def __call__(
         self, call: ToolCall, *, tell_model: bool = False, share: int = 1, own: Tool | None = None
     ) -> Awaitable[CallEnded]:
-        """Makes the user's own call through the broker, as one of `share` that must fit."""
+        """Runs a call for the user. Its result gets 1/`share` of the room in the context."""
 
 
 class Instructions(Protocol):

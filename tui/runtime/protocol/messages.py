@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from tui.runtime.util.images import Image as Image
 
@@ -39,7 +40,7 @@ class ToolMessage:
     text: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
-    cache_point: bool = False  # the prompt up to here will outlast the next hiding of results
+    cache_point: bool = False  # Hiding old results won't change the prompt up to here.
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
@@ -58,3 +59,16 @@ class Usage:
     output_tokens: int = 0
     cached_tokens: int = 0
     cost: float | None = None  # US dollars
+
+
+def follow_ref(root: Json, pointer: str) -> Any:
+    """What a `$ref` into this schema names. Other references are never fetched."""
+    start, *steps = unquote(pointer).split("/")
+    node: Any = root if start == "#" else None
+    try:
+        for step in steps:
+            key = step.replace("~1", "/").replace("~0", "~")
+            node = node[int(key) if isinstance(node, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return node

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from tui.runtime.protocol.agents import Effort
 from tui.runtime.protocol.messages import Json
 
+Api = Literal["chat", "responses", "anthropic"]
 LAST_SESSION = "last"
 PICK_SESSION = "pick"
 

@@ -41,7 +41,7 @@ def split_host(entry: str) -> tuple[str, int | None]:
 
 
 def is_loopback(host: str) -> bool:
-    """For a canonical host. These three are one host to a grant."""
+    """Takes a canonical host. A grant for one of these three covers the other two."""
     return host in ("localhost", "127.0.0.1", "::1")
 
 

@@ -22,7 +22,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Question:
-    """All of it is raw text: whatever shows it makes it `visible` first."""
+    """Every field is raw text. A front end must pass it through `text.visible` to show it."""
 
     title: str
     choices: tuple[Choice, ...] = ()

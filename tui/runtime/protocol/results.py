@@ -1,4 +1,4 @@
-"""What a call leaves behind."""
+"""The results of calls: their text, the grants that they lacked, and the files they changed."""
 
 import json
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class ToolResult:
     images: tuple[Image, ...] = ()
     dropped: int = 0  # bytes that the tool has already left out of the middle of `text`
     notes: tuple[str, ...] = ()  # for the model and the user alike: denials, discarded writes
-    grants: tuple[GrantLine, ...] = ()  # would lift the denials
+    grants: tuple[GrantLine, ...] = ()  # the grants that would allow what was denied
     rerun: ToolCall | None = None  # the same work outside the sandbox
     seen: tuple[SeenFile, ...] = ()
     redacted: bool = False  # `text` holds the marker in place of a secret

@@ -41,7 +41,7 @@ class CallContext:
     permit: Callable[[Effect], Awaitable[object]]  # for an effect found midway; raises Refusal
     ask: Ask
     emit: Emit
-    delegate: Callable[[str, str | None], Awaitable[str]]  # (task, role) to the report
+    delegate: Callable[[str, str | None], Awaitable[str]]  # runs a subagent, and returns its report
     watching: Callable[[], AbstractAsyncContextManager[None]]  # keeps a job's changes under undo
     # Tells whether a deny rule forbids reading an absolute path. None if there is no such rule.
     unreadable: Callable[[str], bool] | None = None
@@ -61,7 +61,7 @@ class Action:
 
 
 class Availability(IntEnum):
-    """The narrowest position in which a built-in tool is still offered."""
+    """Where a built-in tool is offered. Each level includes the ones before it."""
 
     TOP_LEVEL = 0
     PLAN = 1
@@ -80,9 +80,9 @@ class Tool:
     availability: Availability = Availability.TOP_LEVEL
     asks: str = "no"  # a few words for /tools
     details: tuple[tuple[str, str], ...] = ()  # more for /tools: command, server, grant
-    in_plan: "Tool | None" = None  # a narrower twin that plan mode gets in its place
+    in_plan: "Tool | None" = None  # a restricted version, which plan mode gets instead
     in_subagent: "Tool | None" = None  # likewise for a subagent
-    replaces: str = ""  # a tool that this one is offered instead of, to the models that it suits
+    replaces: str = ""  # Models for which `suits` is true get this tool instead of that one.
     suits: Callable[[str], bool] = lambda _: True  # is given the model's name
     roles: frozenset[str] | None = None  # MCP: the agents that it is granted to
     # These two see arguments that nothing has checked yet.

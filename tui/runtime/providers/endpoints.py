@@ -151,7 +151,7 @@ def named(config: Config, name: str, presets: Mapping[str, Preset] = PRESETS) ->
     has_token = bool(preset.moved_to and os.getenv(preset.token_variable, "").strip())
     lines = (line.partition(":") for line in os.getenv(preset.headers_variable, "").splitlines())
     settings = Server.model_construct(
-        # A gateway behind OPENAI_BASE_URL is surer to speak Chat Completions than Responses.
+        # A gateway behind OPENAI_BASE_URL is more likely to speak Chat Completions than Responses.
         api=preset.api if preset.api in ("anthropic", "ollama") else None,
         api_key_env=preset.token_variable if has_token else preset.key_variable,
         api_key_header="authorization" if has_token else None,

@@ -53,7 +53,7 @@ TOP_UP = "Check the account's credit and limits, or choose another model with /m
 LASTING = (
     r'invalid_(request|prompt)|not_found_error|"code": ?"?(40[0-4]\b|\w*(image|policy|residency))'
 )
-# What is said, and its fix. None of these passes with time.
+# A pattern of an error message, and its fix. Retrying helps with none of these.
 FIXES = (
     (r"--jinja", "Start llama.cpp's server with --jinja."),
     (r"enable-auto-tool-choice", "Start vLLM with --enable-auto-tool-choice --tool-call-parser."),

@@ -1,4 +1,4 @@
-"""How models and servers differ, as data: what is known ahead, and what a rejection teaches."""
+"""How models and servers differ, as data: what is known ahead, and what koda learns from errors."""
 
 import re
 from collections.abc import Iterator

@@ -6,9 +6,8 @@ A schema only ever gets looser here. The broker checks arguments against the ori
 import re
 import zlib
 from typing import Any
-from urllib.parse import unquote
 
-from tui.runtime.protocol.messages import Json, ToolSpec
+from tui.runtime.protocol.messages import Json, ToolSpec, follow_ref
 
 MAX_DEPTH = 10
 MAX_NODES = 2_000  # references can multiply a small schema without end
@@ -63,19 +62,6 @@ def is_strict(schema: Any) -> bool:
     return schema.keys() <= _STRICT and is_strict(parts)
 
 
-def follow(root: Json, pointer: str) -> Any:
-    """What a `$ref` into this schema names. Other references are never fetched."""
-    start, *steps = unquote(pointer).split("/")
-    node: Any = root if start == "#" else None
-    try:
-        for step in steps:
-            key = step.replace("~1", "/").replace("~0", "~")
-            node = node[int(key) if isinstance(node, list) else key]
-    except (LookupError, TypeError, ValueError):
-        return None
-    return node
-
-
 def _either(first: Json, second: Json) -> Json:
     options = first["anyOf"] if list(first) == ["anyOf"] else [first]
     return first if second in (first, *options) else {"anyOf": [*options, second]}
@@ -126,7 +112,7 @@ class _Inliner:
         parts = [child(part) for part in listed("allOf")]
         if isinstance(pointer := node.get("$ref"), str):
             reached = MAX_DEPTH if pointer in inside else depth  # a cycle keeps its type alone
-            parts.append(self.copy(follow(self._root, pointer), reached, (*inside, pointer)))
+            parts.append(self.copy(follow_ref(self._root, pointer), reached, (*inside, pointer)))
         required = [name for name in listed("required") if isinstance(name, str)]
         for part in parts:
             required += part.pop("required", [])

@@ -168,7 +168,7 @@ class Transport:
             fix = "Start the model server, or correct base_url."
         if "CERTIFICATE_VERIFY" in str(error):
             return ProviderError(f"{cause}. Name the file of its authority in SSL_CERT_FILE.")
-        # A server that has answered before may be restarting. Otherwise it is the setting.
+        # A server that has answered before may be restarting. Otherwise the URL is wrong.
         return Transient(cause, fix) if self.reached else ProviderError(f"{cause}. {fix}")
 
     async def _open(self) -> httpx2.AsyncClient:

@@ -238,7 +238,7 @@ class Running:
                     await self._keeper.send(("cover", layers))
 
     async def _offer_git_changes(self) -> None:
-        """They were reverted first, so that they stay so whatever happens to the question."""
+        """Asks whether to keep them. They are reverted first, in case no answer ever comes."""
         changes, self._undecided = self._undecided, []
         keep = self._launch.keep_git_change
         if changes and keep and self._baseline:

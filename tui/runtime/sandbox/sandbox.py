@@ -59,7 +59,7 @@ class Sandbox:
         return tiers.SUMMARIES[self.tier] + withheld
 
     async def detect(self) -> None:
-        """By running the launcher: on Ubuntu the first step succeeds and a later one fails."""
+        """Finds the tier by starting a whole sandbox, since on Ubuntu only a late step fails."""
         async with self._detecting:
             failures = {}
             for tier in self._untried:

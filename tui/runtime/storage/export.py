@@ -12,12 +12,7 @@ from tui.runtime.protocol.results import as_told
 from tui.runtime.util.atomic import write_atomically
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.secrets import redact
-from tui.runtime.util.text import one_line, visible
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+from tui.runtime.util.text import fenced, one_line, visible
 
 
 def _closed(text: str) -> str:
@@ -47,13 +42,13 @@ def _sections(past: Iterable[events.Stored]) -> Iterator[str]:
             case events.CallFinished() | events.CallRefused() if call := opened.get(event.call_id):
                 yield f"### {one_line(call.tool)}"
                 if call.summary:
-                    yield _fenced(call.summary)
+                    yield fenced(call.summary)
                 if isinstance(event, events.CallRefused):
-                    yield _fenced(f"Refused. {event.reason}")
+                    yield fenced(f"Refused. {event.reason}")
                 elif event.result.diff:
-                    yield _fenced(event.result.diff, "diff")
+                    yield fenced(event.result.diff, "diff")
                 else:
-                    yield _fenced(as_told(event.result))
+                    yield fenced(as_told(event.result))
             case events.Noticed():
                 yield f"> {one_line(event.text, 1000)}"
 

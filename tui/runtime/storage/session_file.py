@@ -234,7 +234,7 @@ def _read(path: Path) -> tuple[list[Stored], list[str]]:
 
 
 def events_in(path: Path, *kinds: type[E]) -> Iterator[E]:
-    """Those of these kinds, and quickly. Raises OSError, or ConfigError past the limit."""
+    """Reads only the events of these kinds. Raises OSError, or ConfigError past the limit."""
     names = [f'"{kind.__name__}"'.encode() for kind in kinds]
     with _open(path) as lines:
         for line in lines:
@@ -250,7 +250,7 @@ def resume(workspace: Workspace, wanted: str) -> Resumed:
     except BlockingIOError:
         busy = True
     except OSError:
-        pass  # a read-only home: it can be read, and the first write will say the rest
+        pass  # In a read-only home it can still be read. The first write reports the error.
     try:
         past, warnings = _read(file.path)
     except BaseException:

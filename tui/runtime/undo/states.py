@@ -47,7 +47,7 @@ def unstored(reason: Reason, stamp: int = 0) -> str:
 
 
 def may_have_lost_files(change: Uncovered) -> bool:
-    """Whether a file that looks new could be the only copy of one that was in this place."""
+    """Whether files may have been moved out of this path, of which undo has no copy."""
     return change.how != "created" and change.reason in ("bulky", "limit")
 
 

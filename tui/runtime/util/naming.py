@@ -7,7 +7,7 @@ MAX_NAMED = 8  # in one notice
 
 
 def quoted(path: str) -> str:
-    """A path that can't pass for more than one line."""
+    """The path, in quotes if it holds a line break or another unprintable character."""
     return path if path.isprintable() else json.dumps(path)
 
 

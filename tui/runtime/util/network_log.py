@@ -1,4 +1,4 @@
-"""The log of every connection out of koda or a sandbox."""
+"""The network log: every connection out of koda or a sandbox, for /log and `koda log`."""
 
 import json
 import os

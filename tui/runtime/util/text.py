@@ -32,7 +32,7 @@ def _spell(match: re.Match[str]) -> str:
 
 
 def visible(text: str) -> str:
-    """The same text with every character that would act or hide spelt out. Keeps \\n and \\t."""
+    """Spells out control and invisible characters, so a terminal shows them. Keeps \\n and \\t."""
     return _UNSEEN.sub(_spell, text)
 
 
@@ -44,6 +44,12 @@ def exact(text: str) -> str:
 def one_line(text: str, limit: int = 200) -> str:
     line = " ".join(text[: limit * 4].split())
     return visible(line if len(line) <= limit else line[: limit - 1] + "…")
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that nothing in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
 def head_and_tail(text: str, limit: int) -> tuple[str, str, int]:

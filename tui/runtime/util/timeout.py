@@ -8,7 +8,7 @@ import anyio
 
 
 class UserClock:
-    """Its limits stand still while a question is open, and then go on from where they stood."""
+    """Timeouts that pause while a question is open, and resume when it is answered."""
 
     def __init__(self) -> None:
         self._seconds_left: dict[anyio.CancelScope, float] = {}

@@ -159,7 +159,7 @@ class Asker:
         self.show()
 
     def _after(self, seconds: float | None, then: Callable[[], None] | None = None) -> None:
-        """One timer at a time. The app runs `then` in turn with keys, so none is overtaken."""
+        """One timer at a time. `then` runs in the app's queue, so it overtakes no key."""
         if self._timer:
             self._timer.stop()
 

@@ -104,7 +104,9 @@ class Tabs:
             build = partial(build, original=home.chat.koda)
         try:
             koda = chat.koda = await asyncio.to_thread(build)
-            chat.options = replace(chat.options, task=koda.task)  # Its name may be tidied.
+            chat.options = replace(
+                chat.options, task=koda.task
+            )  # The task's name may have been normalised.
             from anyio import CancelScope
 
             await chat.mounted.wait()

@@ -57,7 +57,7 @@ class Choose(Dialog[str]):
             self.dismiss(event.key)
 
     def on_listing_clicked(self, event: Listing.Clicked) -> None:
-        if self.is_active and event.clicks == 1:  # more are the tail of those that opened it
+        if self.is_active and event.clicks == 1:  # further clicks belong to those that opened it
             self.dismiss(self._choices[event.index].key)
 
 

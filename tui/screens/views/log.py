@@ -1,4 +1,4 @@
-"""/log: every connection out of koda or a sandbox."""
+"""/log: the network log of every connection out of koda or a sandbox."""
 
 import time
 from collections.abc import Iterator

@@ -285,7 +285,7 @@ class Connection:
         self._told = reasons
 
     async def _describe(self, error: Exception) -> str:
-        """The failure, the server's own last words, and what the sandbox has denied it."""
+        """The failure, the server's last output, and what the sandbox has denied it."""
         said = [self.tail.explained(one_line(secrets.redact(explain(error)), 300), self._began)]
         if self._process and self.is_sandboxed:
             stderr = self.tail.text(self._began)

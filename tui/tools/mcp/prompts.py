@@ -1,6 +1,6 @@
 """A server's prompts as slash commands, and its resources as `@` mentions.
 
-Only the user starts either, and each is shut until the grant lists it.
+Only the user starts either, and each is refused until the grant lists it.
 """
 
 import json

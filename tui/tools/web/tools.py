@@ -1,6 +1,6 @@
 """The two tools. Each asks for its hosts as it comes to them, since a redirect can add one.
 
-What does their work is imported at the first call, as most sessions make none.
+Their implementation is imported at the first call, as most sessions make none.
 """
 
 import re

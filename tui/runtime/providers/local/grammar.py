@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tui.runtime.protocol.messages import Json, ToolSpec
-from tui.runtime.providers.schemas import follow
+from tui.runtime.protocol.messages import Json, ToolSpec, follow_ref
 
 # Past these, a part of a tool's schema admits any value. The broker still checks the whole schema.
 MAX_DEPTH = 12
@@ -70,7 +69,7 @@ class _Simplifier:
     def _shape(self, schema: Json, depth: int) -> Json:
         match schema:
             case {"$ref": str(pointer)}:
-                return self.simplify(follow(self._root, pointer), depth)
+                return self.simplify(follow_ref(self._root, pointer), depth)
             case {"const": value} if _is_plain(value):
                 return {"enum": [value]}
             case {"enum": [_, *_] as values} if len(values) <= MAX_CHOICES and all(

@@ -109,7 +109,7 @@ class HeldCall(ExitStack):
                 waiting = False
 
     def _is_signalled(self) -> bool:
-        """Or gone. A held call that a signal has woken goes back to sleep, in state D."""
+        """Also true if the caller is gone. A held call that a signal woke sleeps in state D."""
         try:
             self._check_waiting()
             own, shared, blocked = (
@@ -127,7 +127,7 @@ class HeldCall(ExitStack):
         return kernel.call("ioctl", self.listener, _PUT_DESCRIPTOR, request)
 
     def own(self, descriptor: int) -> int:
-        """Close it later; and make sure that it came from the caller, not an heir to its pid."""
+        """Closes it later, and checks that the caller's pid has not been reused meanwhile."""
         self.callback(os.close, descriptor)
         self._check_waiting()
         return descriptor

@@ -67,7 +67,7 @@ class Ruleset:
 
 
 def behind_mounts(layers: Layers) -> Ruleset | None:
-    """A second wall, which also keeps sockets in readable folders shut."""
+    """Rules that back up the mounts, and also block sockets in readable folders."""
     if (version := abi()) < 2:  # the first version forbids every move between folders
         return None
     rules = Ruleset(version)
@@ -80,7 +80,7 @@ def behind_mounts(layers: Layers) -> Ruleset | None:
 
 
 def around_host(spec: Spec) -> Ruleset:
-    """The only wall, around the host's own file tree."""
+    """Rules for the Landlock tier, where nothing else limits access to the host's files."""
     if (version := abi()) < TRUNCATE_ABI:
         raise OSError("Landlock is off, or the kernel is older than 6.2")
     rules, layers = Ruleset(version), spec["layers"]

@@ -125,7 +125,7 @@ class Supervisor:
         return struct.pack("H", socket.AF_UNIX) + target.encode()
 
     def _bind(self, call: HeldCall) -> None:
-        """Binding lets nothing in or out. But a stand-in will be out of reach by `listen`."""
+        """Binding is harmless, but a replacement socket can no longer be reached at `listen`."""
         if not call.family():  # netlink, as when a program lists the network interfaces
             call.proceeds = True
             return

@@ -19,7 +19,7 @@ Layers = dict[str, Kind]  # by real path; the deepest layer over a path decides
 # "opens" adds each open. On the Landlock tier: "changes" is the network calls and every call that
 # changes a file, "files" adds each open of a file, and "paths" adds each look at a path.
 Supervised = Literal["nothing", "ports", "opens", "changes", "files", "paths"]
-BASELINE_FILE = "baseline-"  # in the scratch folder, for as long as a launch may need taking back
+BASELINE_FILE = "baseline-"  # in the scratch folder, while a launch's changes may need reverting
 IN_NAMESPACES, ON_HOST = b"n", b"h"  # requests to the fork server
 HEADER_BYTES = 4
 MAX_DESCRIPTORS = 4

@@ -123,7 +123,7 @@ class Planner:
         if tier == Tier.SEATBELT:  # There, the folder of a layer cannot be moved.
             for folder in view.pins:
                 view.layers.setdefault(folder, "write")
-        # Leave to read a secret file is not leave to commit it, so git ignores those too.
+        # A secret file that may be read must still not be committed, so git ignores it too.
         if (ignored := [*masks, *finder.granted]) and (
             launch.workspace != "absent" or launch.can_change_things
         ):

@@ -289,7 +289,7 @@ def steers_git(workspace: Workspace, path: Path) -> bool:
 
 
 def _completes_a_repository(path: Path) -> bool:
-    """Or its config could be written first, while it was still an ordinary file."""
+    """Whether it would make a bare repository, whose config could have been written earlier."""
     with suppress(OSError):
         if path.name in repos.SIGNS and not os.path.lexists(path):
             return repos.is_bare({*os.listdir(path.parent), path.name})
