@@ -9,6 +9,7 @@ import pytest
 from tests.support.files import UndoRig, picture, plant
 from tests.support.program import KODA, run_koda, scripted
 from tui.runtime.storage import session_file
+from tui.runtime.util.text import read_settings
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
@@ -19,7 +20,8 @@ async def test_after_a_signal_undo_can_be_finished_and_redone(workspace, project
     after = picture(project)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([KODA, "undo"], cwd=project, **pipes) as koda:
-        while (project / "d/0000").read_text() != "old" and koda.poll() is None:
+        # In a large undo each file is missing for a moment, which read_settings takes as empty.
+        while read_settings(project / "d/0000") != "old" and koda.poll() is None:
             time.sleep(0.001)
         koda.send_signal(number)
         assert not koda.communicate()[1]

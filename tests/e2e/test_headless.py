@@ -250,7 +250,7 @@ def unread():
 
 def test_a_reader_that_has_left_ends_the_run_quietly(project, model, unread):
     done = run_with(project, model, "--json", stdout=unread)
-    assert (done.returncode, done.stderr) == (1, b"No files changed\n")
+    assert (done.returncode, done.stderr) == (1, b"")
 
 
 def test_the_answer_comes_though_nobody_reads_the_progress(project, model, unread):

@@ -7,6 +7,7 @@ import pytest
 from tests.support.model import call, say
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.questions import Answer
+from tui.runtime.util import dirs
 
 ROLE = "---\ndescription: Fixes.\ntools: read_file\n---\nYou fix."
 
@@ -108,7 +109,7 @@ async def test_an_interrupted_reload_leaves_nothing_untrusted_in_force(koda, rol
     await agent.wait_for(events.QuestionAsked)
     agent.send(commands.Interrupt())
     await idle(agent)
-    assert "fixer" not in agent.toolbox.roles
+    assert "fixer" not in agent.toolbox.library.roles
 
 
 async def test_saving_your_own_settings_neither_drops_nor_trusts_the_projects(koda, project, role):
@@ -118,7 +119,7 @@ async def test_saving_your_own_settings_neither_drops_nor_trusts_the_projects(ko
     assert agent.store.config.context_window == 9000
     await agent.do(commands.Prompt("Go."))
     await agent.runtime.session.reload_tools()
-    assert "fixer" not in agent.toolbox.roles
+    assert "fixer" not in agent.toolbox.library.roles
     assert "wait for /reload" in agent.notices
 
 
@@ -131,10 +132,11 @@ async def test_a_saved_server_does_not_inherit_the_old_ones_key(koda, model, hom
 
 
 async def test_a_yes_stands_though_its_grant_cannot_be_saved(koda, model):
-    agent = await koda(project_config=False)
+    (dirs.private(dirs.state_dir()) / "approvals").write_text("not a folder")
+    agent = await koda()
     ending = await agent.call("web_fetch", "s", url=f"{model.url}/models")
     assert "scripted" in ending.result.text
-    assert "The grant is not saved" in agent.notices
+    assert "The answer is not saved" in agent.notices
 
 
 async def test_work_sent_while_a_reply_streams_waits_for_its_end(koda, model):
@@ -158,10 +160,11 @@ async def test_the_gauge_knows_the_window_before_the_first_reply_ends(koda, mode
     assert agent.all(events.StatusChanged)[-1].window == 9000
 
 
-async def test_a_subagent_is_not_said_to_lack_a_tool_that_nobody_has(koda):
+async def test_a_subagent_is_not_said_to_lack_a_tool_that_nobody_has(koda, role):
+    role.write_text(ROLE.replace("read_file", "read_file, skill, ask_user"))
     agent = await koda()
-    await agent.call("delegate", task="Look.", role="Reviewer")
-    assert agent.all(events.SubagentStarted)[0].withheld == ("run_command",)
+    await agent.call("delegate", task="Look.", role="Fixer")
+    assert agent.all(events.SubagentStarted)[0].withheld == ("ask_user",)
 
 
 async def test_a_new_session_ends_the_old_ones_jobs_even_with_no_model_to_go_on(koda, project):

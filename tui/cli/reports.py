@@ -37,8 +37,8 @@ def tools(options: Options, plan: bool, subagent: bool, agent: str | None, as_js
         return
     rows = [("TOOL", "SOURCE", "ASKS", "PLAN", "SUBAGENT", "TOKENS")]
     for entry in entries:
-        in_plan = "read only" if entry.narrowed_in_plan else "yes" if entry.plan else "no"
-        for_subagent = "yes" if entry.subagent else "no"
+        offered = "read only" if entry.narrowed_in_plan else "yes"
+        in_plan, for_subagent = (offered if has else "no" for has in (entry.plan, entry.subagent))
         rows.append(
             (entry.name, entry.source, entry.asks, in_plan, for_subagent, str(entry.tokens))
         )

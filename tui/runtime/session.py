@@ -107,6 +107,7 @@ class Session:
             mode,
             store.options.effort,
             Budget(store.options),
+            self.conversation.file.id,
             self.conversation.file.results,
             lambda: self.conversation.events,
         )
@@ -167,6 +168,7 @@ class Session:
             raise KodaError("There is no saved conversation to fork yet.")
         original = self.conversation.file
         self.conversation.file = await to_thread.run_sync(original.fork)
+        self.state.session_id = self.conversation.file.id
         original.close()
         back = f"koda --resume {original.id}"
         self._emit(events.Noticed(f"This is now a fork. The original stays as it was: {back}"))
@@ -194,7 +196,7 @@ class Session:
         await self.undo.stop_watching()  # A job's last changes belong to the old conversation.
         self.conversation.close()
         self.conversation = opened
-        self.state.saved_results = saved.file.results
+        self.state.session_id, self.state.saved_results = saved.file.id, saved.file.results
         self.state.drop_messages()
         self._facts.forget()
         self.broker.rules.forget()

@@ -74,6 +74,10 @@ def test_the_published_schema_is_the_generated_one():
             "[prices.input]\ninput = 1\nouput = 2",
             ":3: prices.input.ouput: no such field. Did you mean output?",
         ),
+        (
+            "[shell]\nmode = 'auto'",
+            ":2: shell.mode: this is a top-level setting. Move it above the first [table].",
+        ),
         ("[prices.m]\ninput = inf\noutput = 2", ":2: prices.m.input: should be a number."),
         ("[shell]\ntimeout_s = true", ":2: shell.timeout_s: should be a number."),
         ("model = " + "[" * 150 + "]" * 150, ':1: model: should be text, in "quotes".'),

@@ -4,13 +4,14 @@ import threading
 import anyio
 import pytest
 
+from tests.support.harness import PATIENCE_S
 from tests.support.model import call, calls, raw_call, say
+from tui.runtime.permissions import rules_files
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.messages import ToolCall
 from tui.runtime.protocol.questions import Answer
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.sandbox.view import secret_index
 from tui.runtime.undo.states import MAX_FILE_BYTES
 from tui.runtime.util import secrets
 from tui.runtime.workspace.workspace import Workspace
@@ -271,14 +272,14 @@ async def test_the_users_own_call_is_declined_in_their_own_terms(koda):
 def slow_scan(monkeypatch):
     """Holds up the judging of an edit, as a large workspace does."""
     begun, may_end = threading.Event(), threading.Event()
-    scan = secret_index.steers_git
+    scan = rules_files.steers_git
 
     def held(*arguments):
         begun.set()
         may_end.wait()
         return scan(*arguments)
 
-    monkeypatch.setattr(secret_index, "steers_git", held)
+    monkeypatch.setattr(rules_files, "steers_git", held)
     yield begun, may_end
     may_end.set()
 
@@ -290,7 +291,7 @@ async def test_leaving_auto_mode_holds_for_the_edit_being_judged(koda, model, pr
     await agent.wait_for(events.StatusChanged, lambda status: status.mode == "auto")
     model.script(call("write_file", **write("a")), say("OK."))
     agent.send(commands.Prompt("Go."))
-    await anyio.to_thread.run_sync(begun.wait)
+    await anyio.to_thread.run_sync(begun.wait, PATIENCE_S)
     agent.send(commands.SetMode("ask"))
     may_end.set()
     await agent.wait_for((events.QuestionAsked, events.TurnFinished))
@@ -302,7 +303,7 @@ async def test_an_interrupt_does_not_wait_for_an_edit_to_be_judged(koda, model, 
     agent = await koda()
     model.script(call("write_file", **write("a")))
     agent.send(commands.Prompt("Go."))
-    await anyio.to_thread.run_sync(begun.wait)
+    await anyio.to_thread.run_sync(begun.wait, PATIENCE_S)
     agent.send(commands.Interrupt())
     assert (await agent.wait_for(events.TurnFinished)).outcome == "interrupted"
     assert not may_end.is_set()

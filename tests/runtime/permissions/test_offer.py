@@ -39,12 +39,12 @@ async def test_each_position_gets_its_own_tools(koda, model):
     assert [e.name for e in entries if e.subagent] == subagent.tool_names
 
 
-async def test_the_first_request_is_small_and_its_prefix_stable(koda, model):
+async def test_the_first_request_is_small_and_its_prefix_stable(koda, model, project):
     agent = await koda()
     await agent.call("list_dir", path=".")
     await agent.prompt()
     first, *later = model.requests
-    assert first.size < 5_000
+    assert first.size - len(str(project)) < 5_000
     assert all((r.system, r.body["tools"]) == (first.system, first.body["tools"]) for r in later)
 
 

@@ -41,7 +41,8 @@ async def test_a_session_resumes_with_its_cards_and_diffs(koda, model):
 
     second = await koda(resume="last")
     assert past(second) == stored(first)
-    assert "+one" in second.runtime.session.conversation.events[-3].result.diff
+    (written,) = (event for event in past(second) if isinstance(event, events.CallFinished))
+    assert "+one" in written.result.diff
     await second.prompt("More.")
     assert model.requests[-1].messages[:-2] == model.requests[-2].messages
     assert file_of(second) == file_of(first)
@@ -80,7 +81,8 @@ async def test_torn_and_bad_lines_are_named_and_the_rest_is_kept(koda, model):
     await first.stop()
     lines = file_of(first).read_bytes().splitlines(keepends=True)
     lines[2] = b"\0\xff not an event\n"
-    file_of(first).write_bytes(b"".join(lines[:-3]) + lines[-3][:30])
+    torn = next(number for number, line in enumerate(lines) if b'"CallFinished"' in line)
+    file_of(first).write_bytes(b"".join(lines[:torn]) + lines[torn][:30])
 
     second = await koda(resume="last")
     assert "2 lines, from line 3" in second.notices
@@ -258,3 +260,21 @@ def test_a_name_outranks_a_piece_of_another_sessions_id(workspace, name):
         file.flush()
         file.close()
     assert session_file._find(workspace, name).id == "named"
+
+
+async def test_a_forks_saved_results_outlive_its_original(koda, workspace):
+    first = await koda()
+    await first.prompt("One.")
+    original, results = first.koda.session_id, file_of(first).with_suffix("")
+    results.mkdir(exist_ok=True)
+    (results / "long.txt").write_text("the rest")
+    await first.do(commands.Fork())
+    fork = first.koda.session_id
+    await first.stop()
+    session_file.delete(workspace, original)
+
+    second = await koda(resume=fork, attended=False)
+    assert "the rest" in (await second.call("read_file", path=f"{results}/long.txt")).result.text
+    await second.stop()
+    session_file.delete(workspace, fork)
+    assert not results.exists()

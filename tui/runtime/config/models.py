@@ -257,7 +257,7 @@ class McpServer(Table):
 
 
 class Grant(Granting):
-    """What one agent may do with one MCP server. An empty field is a shut door."""
+    """What one agent may do with one MCP server. An empty field grants nothing."""
 
     server: Name
     agent: Name = Field(MAIN, description='"main", or the name of a role.')
@@ -312,16 +312,16 @@ class Settings(Server):
     """The plain values at the top of the file."""
 
     model: Trimmed | None = Field(None, description="MODEL, PROVIDER:MODEL, local or FILE.gguf.")
-    base_url: Url | None = None
+    base_url: Url | None = Field(None, description="The address of your own model server.")
     effort: Annotated[Effort, AnyCase] | None = Field(None, description="How hard models think.")
-    max_output_tokens: Tokens | None = None
+    max_output_tokens: Tokens | None = Field(None, description="The limit on one reply.")
     guided: bool | None = Field(
         None, description="Lead the model through narrow steps. By default, only a small model."
     )
     mode: Annotated[Mode, AnyCase] | None = Field(
         None, description="The mode at the start. Only the user's own file can set it."
     )
-    theme: Annotated[str, AnyCase] | None = None
+    theme: Annotated[str, AnyCase] | None = Field(None, description="A name that /theme lists.")
     notify: Annotated[Literal["bell", "desktop", "off"], AnyCase] = Field(
         "bell", description="How koda calls for you."
     )

@@ -112,6 +112,8 @@ def describe(fault: Mapping[str, Any]) -> str:
     *parents, field = fault["loc"] or ("",)
     match fault["type"]:
         case "extra_forbidden":
+            if parents and field in Settings.model_fields:
+                return "this is a top-level setting. Move it above the first [table]."
             fields = _fields_at(parents)
             transposed = [name for name in fields if sorted(name) == sorted(field)]
             if nearest := transposed or get_close_matches(field, fields, 1, 0.5):

@@ -143,7 +143,7 @@ def _records(root: Path, workspace: Workspace) -> Iterator[list[str]]:
     main = _record(_in_main_tree(root, workspace))
     # A worktree's record lay at `_record(root)` before worktrees shared their trust.
     for record in dict.fromkeys([main, _record(root), *main.with_suffix(".trees").glob("*")]):
-        with suppress(FileNotFoundError):
+        with suppress(OSError):  # A record that can't be read gives no trust.
             yield record.read_text(errors="replace").split()
 
 

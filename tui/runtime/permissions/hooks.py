@@ -344,7 +344,7 @@ class Hooks:
         transcript = self._sandbox.tmp.base / "transcript.jsonl"  # out of the commands' reach
         self._transcript.update(transcript)
         common = {
-            "session_id": state.saved_results.name,
+            "session_id": state.session_id,
             "transcript_path": str(transcript),
             "cwd": str(self._store.workspace.root),
             "hook_event_name": event,

@@ -17,6 +17,7 @@ class SessionState:
     mode: Mode
     chosen_effort: Effort | None  # by --effort or /effort
     budget: Budget
+    session_id: str
     saved_results: Path  # the folder that holds the open conversation's long results
     past: Callable[[], Sequence[Stored]]  # the open conversation's events
     model: str = ""  # the top-level agent's, which decides between a tool and its replacement

@@ -91,10 +91,13 @@ def folder_of(workspace: Workspace) -> Path:
 class SessionFile:
     """Created by its first write, and locked from then on against any other koda."""
 
-    def __init__(self, workspace: Workspace, session_id: str | None = None) -> None:
+    def __init__(
+        self, workspace: Workspace, session_id: str | None = None, results: Path | None = None
+    ) -> None:
+        """A copy shares its original's `results`, since the copied events name files there."""
         self.id = session_id or f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         self.path = folder_of(workspace) / f"{self.id}.jsonl"
-        self.results = self.path.with_suffix("").resolve()
+        self.results = results or _results_of(self.path)
         self._folder = workspace.root
         self._unwritten = bytearray()
         self._images: dict[str, bytes] = {}  # not written yet, by file name
@@ -105,8 +108,7 @@ class SessionFile:
 
     def fork(self) -> "SessionFile":
         """A new session that starts as a copy of this one, which has been flushed."""
-        copy = SessionFile(Workspace(self._folder))
-        copy.results = self.results  # The copied events name files in this folder.
+        copy = SessionFile(Workspace(self._folder), results=self.results)
         for event in _read(self.path)[0]:
             copy.add(event)
         copy.flush()
@@ -143,6 +145,8 @@ class SessionFile:
         if size := os.fstat(descriptor).st_size:
             return b"" if os.pread(descriptor, 1, size - 1) == b"\n" else b"\n"
         header = {"format": FORMAT, "folder": str(self._folder), "created": int(time.time())}
+        if self.results.name != self.id:
+            header["results"] = self.results.name
         return json.dumps(header).encode() + b"\n"
 
     def sync(self) -> None:
@@ -258,8 +262,7 @@ def resume(workspace: Workspace, wanted: str) -> Resumed:
         raise
     if not busy:
         return Resumed(file, past, warnings)
-    copy = SessionFile(workspace)
-    copy.results = file.results  # The copied events name files in this folder.
+    copy = SessionFile(workspace, results=file.results)
     for event in past:
         copy.add(event)
     warnings.append(f"Session {file.id} is open in another koda, so this is a copy of it.")
@@ -295,10 +298,22 @@ def locate(session_id: str, workspace: Workspace | None) -> Path | None:
     return path and (workspace.root if workspace else _folder_in(path))
 
 
+def _in_header(path: Path, key: str) -> str:
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        with path.open("rb") as file:
+            value = json.loads(file.readline(2**16))[key]
+        return value if isinstance(value, str) else ""
+    return ""
+
+
 def _folder_in(path: Path) -> Path | None:
-    with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
-        return Path(json.loads(file.readline(2**16))["folder"])
-    return None
+    return Path(folder) if (folder := _in_header(path, "folder")) else None
+
+
+def _results_of(path: Path) -> Path:
+    """The folder that holds a session's long results."""
+    name = _in_header(path, "results")
+    return path.with_name(name if re.fullmatch(r"[\w-]+", name) else path.stem).resolve()
 
 
 def delete(workspace: Workspace, session_id: str) -> None:
@@ -310,4 +325,6 @@ def delete(workspace: Workspace, session_id: str) -> None:
         raise KodaError("That session is open. Close it or start a new one first.") from None
     finally:
         file.close()
-    shutil.rmtree(file.results, ignore_errors=True)
+    needed = {name for path in _saved(workspace) for name in (path.stem, _results_of(path).name)}
+    for name in {file.id, file.results.name} - needed:
+        shutil.rmtree(file.path.with_name(name), ignore_errors=True)
