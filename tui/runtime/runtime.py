@@ -164,7 +164,7 @@ class Runtime:
     async def _start(self, tasks: TaskGroup) -> None:
         async with anyio.create_task_group() as starting:
             starting.start_soon(self._sandbox.detect)
-            if self._store.options.needs_model:  # listing the tools opens nothing to anyone
+            if self._store.options.needs_model:  # Without a model, no file can be read.
                 starting.start_soon(import_client)
                 await startup.check_folder(self._store.workspace, self._bus)
             await startup.check_trust(self._store, self._service.install_steps, self._bus)
