@@ -119,7 +119,9 @@ def _claude_for(wish: str, in_use: str) -> str:
 
 
 def _model_settings(config: Config) -> object:
-    return config.model_dump(include={*OF_ONE_ENDPOINT, "provider", "prices", "max_output_tokens"})
+    """Not by `model_dump`, which would build the schema of every table before the first reply."""
+    names = (*OF_ONE_ENDPOINT, "provider", "prices", "max_output_tokens")
+    return [getattr(config, name) for name in names]
 
 
 class ModelChoice:
