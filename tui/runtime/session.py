@@ -39,6 +39,7 @@ from tui.runtime.protocol.results import GrantLine, as_told
 from tui.runtime.protocol.tool import Refusal, Tool, ToolSource
 from tui.runtime.providers.selection import ModelChoice, Preparable
 from tui.runtime.sandbox.sandbox import Sandbox
+from tui.runtime.sandbox.view.secret_index import linked_secrets
 from tui.runtime.storage import export, session_file
 from tui.runtime.undo.undo import Undo
 from tui.runtime.util.errors import ConfigError, KodaError, explain
@@ -47,6 +48,7 @@ from tui.runtime.util.text import one_line
 from tui.runtime.workspace.mentions import read_call
 
 MAX_TITLE_CHARS = 200
+_HEAD_START_S = 0.1  # The first prompt goes to the model before any scan competes with it.
 _LEAVE_UNSAVED = Question(
     "Leave this conversation unsaved?",
     (Choice(NO.key, "No, stay in it"), Choice(YES.key, "Yes, lose what is not saved")),
@@ -391,7 +393,7 @@ class Session:
         options = self._store.options
         if not self._warmed and (options.attended or options.yes or self.state.mode == "auto"):
             self._warmed = True
-            self._tasks.start_soon(self.undo.warm)
+            self._tasks.start_soon(self._warm_up)
         for path in prompt.files:
             found = await to_thread.run_sync(read_call, path, self._store.workspace.root)
             tool, arguments = found or ("read_file", {"path": path})
@@ -416,6 +418,13 @@ class Session:
                 self._emit(events.Noticed(kept))
             else:
                 self.loop, self.state.model = loop, provider.model
+
+    async def _warm_up(self) -> None:
+        """While the model thinks, does what the first read and the first command would wait for."""
+        await anyio.sleep(_HEAD_START_S)
+        with suppress(OSError):  # The call that needs the index reports any fault.
+            await to_thread.run_sync(linked_secrets, self._store.workspace, abandon_on_cancel=True)
+        await self.undo.warm()
 
     async def run_for_user(
         self, call: ToolCall, *, tell_model: bool = False, share: int = 1, own: Tool | None = None

@@ -171,3 +171,15 @@ async def test_kodas_that_start_together_share_a_store_and_each_undoes_its_own(p
         async with koda:
             assert await koda.wait() == 0, (await koda.stderr.receive()).decode()
     assert [file.read_text() for file in project.iterdir()] == ["0"] * 3
+
+
+@pytest.mark.parametrize("options", [{}, {"attended": False, "yes": True}], ids=["console", "-p"])
+async def test_the_first_checkpoint_is_taken_before_any_call_needs_it(koda, workspace, options):
+    plant(workspace.root, {"a": "kept"})
+    agent = await koda(**options)
+    await agent.prompt()
+    store = CheckpointStore(workspace)
+    with anyio.fail_after(60):
+        while not store.listing(""):
+            await anyio.sleep(0.02)
+    assert "a" in store.recall(store.listing(""))[1]

@@ -6,7 +6,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import anyio
 from anyio import to_thread
 
 from tui.runtime.protocol.events import Emit, Event, SessionOpened
@@ -18,7 +17,6 @@ from tui.runtime.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from tui.runtime.undo.checkpoints import Checkpoints
 
-_HEAD_START_S = 0.1  # The prompt goes to the model before the first scan competes with it.
 Files = Mapping[str, FileContent | None]
 ApproveUncovered = Callable[[tuple[str, ...]], Awaitable[bool]]
 """Gets the paths too large to cover. Raises to stop the call; True if it waited for the user."""
@@ -60,7 +58,6 @@ class Undo:
 
     async def warm(self) -> None:
         """Stores the workspace ahead of the first command, which reports any fault itself."""
-        await anyio.sleep(_HEAD_START_S)
         await (await self._loaded()).warm()
 
     @asynccontextmanager
