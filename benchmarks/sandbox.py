@@ -16,7 +16,7 @@ from tui.runtime.sandbox.sandbox import Sandbox
 from tui.runtime.workspace.workspace import Workspace
 
 RUNS = 60
-PAUSE_S = 0.03  # It keeps the work that one does after a command out of the other's time.
+PAUSE_S = 0.1  # It keeps the work that one does after a command out of the other's time.
 BUBBLEWRAP = """bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr
     --ro-bind /etc /etc --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64
     --proc /proc --dev /dev --tmpfs /tmp"""

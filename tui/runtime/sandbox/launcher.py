@@ -28,6 +28,7 @@ from tui.runtime.workspace.workspace import Workspace
 
 PROXY_PORT = 61080  # inside a network namespace; above the ports that Linux hands out by itself
 PROBE_PATIENCE_S = 20
+STANDBY_DELAY_S = 0.005  # The last command's result is delivered first.
 _SYSTEM_PATH = "/usr/bin:/bin:/run/current-system/sw/bin"
 # Changing a mode goes through the Landlock tier's supervisor, so this tries every part.
 _PROBE = Launch(
@@ -95,7 +96,9 @@ class Launcher:
                         self._standbys[launch.workspace] = self._fork(launch, tier, layout, True)
 
         if _is_usual(launch, tier) and not self._workspace.linked:
-            threading.Thread(target=work, daemon=True).start()
+            timer = threading.Timer(STANDBY_DELAY_S, work)
+            timer.daemon = True
+            timer.start()
 
     def close(self) -> None:
         """Blocking."""
