@@ -119,3 +119,11 @@ def test_a_word_that_is_no_subcommand(project, arguments, said):
     done = run_koda(project, *arguments)
     assert done.returncode == 2
     assert said in done.stderr
+
+
+def test_an_answer_that_a_hook_sent_back_is_not_printed(ask, model, project):
+    again = '[[hook]]\nevent = "Stop"\ncommand = "exit 2"\nsandbox = false\n'
+    (project / "koda.toml").write_text(again)
+    model.script(say('{"count": 3}'))
+    done = ask("--output-schema", "schema.json", "--trust")
+    assert (done.returncode, done.stdout, len(model.requests)) == (1, "", 4)

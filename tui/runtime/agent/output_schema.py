@@ -33,6 +33,8 @@ def load_schema(path: Path) -> Json:
         _check_references(schema)
     except SchemaError as error:
         raise ConfigError(f"{path} is not a valid JSON Schema. {_describe(error)}") from None
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{path} is not JSON: {error}.") from None
     except (OSError, ValueError, TypeError, RecursionError) as error:
         reason = explain(error) if isinstance(error, OSError) else error
         raise ConfigError(f"Can't use {path} as the output schema: {reason}") from None

@@ -305,7 +305,8 @@ async def offer_import(store: ConfigStore, bus: Bus, files: Sequence[SettingsFil
         elif answer := await bus.ask(await to_thread.run_sync(plan.question)):
             await to_thread.run_sync(plan.apply if answer.key == YES.key else plan.mark_offered)
             if answer.key == YES.key:
-                bus.emit(Noticed(plan.outcome))
+                rest = " `koda import` lists what did not carry over." * bool(plan.not_carried)
+                bus.emit(Noticed(plan.outcome + rest))
         else:
             text = f"Not in use until `koda import`: {plan.summary} of another agent."
             bus.emit(Noticed(text, "warning"))
