@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from tui.runtime.providers.menu import NewServer as NewServer
     from tui.runtime.tasks.admin import Apply, Tasks
     from tui.runtime.tasks.admin import TaskInfo as TaskInfo
-    from tui.runtime.tasks.merge import MergePlan
+    from tui.runtime.tasks.merge import MergePlan as MergePlan
     from tui.runtime.undo.saved import SavedUndo
     from tui.tools.importing.plan import ImportPlan
     from tui.tools.mcp.admin import McpAdmin as McpAdmin
@@ -332,21 +332,24 @@ class Koda:
     def tasks(self) -> "Tasks":
         return tasks_in(self.options)
 
-    async def merge(self) -> "MergePlan":
-        """Merges this task. If that leaves nothing behind, `TaskMerged` follows."""
+    async def merge(self, give_up: Sequence[str] = ()) -> "MergePlan":
+        """Merges this task. If that leaves out no more than `give_up`, `TaskMerged` follows."""
         assert self._task
         if self.status.busy:
             raise KodaError("This task is still working. Wait for it, or interrupt it.")
         home = self._original if self._original and self._original.is_running else None
+        if home and home.status.busy:
+            raise KodaError("The main session is working in your files. Merge when it has ended.")
         plan = await self.tasks.merge(
             self._task.name, home.apply if home else applier(self.options)
         )
         if not plan.conflicts:
-            (home or self).notice(
-                f"Merged the task {self.task}: {counted(len(plan.files), 'file')}."
-            )
-            if not plan.left_out:
-                self._task.is_merged = True
+            done = f"Merged the task {self.task}: {counted(len(plan.files), 'file')}."
+            is_kept = not set(plan.left_out) <= set(give_up)
+            for session in dict.fromkeys((home or self, self) if is_kept else (home or self,)):
+                session.notice(" ".join((done, *plan.notes)))
+            if not is_kept:
+                self._task.given_up = set(give_up)
                 self._bus.emit(events.TaskMerged(self._task.name))
         return plan
 

@@ -72,9 +72,12 @@ def merge(options: Options, name: str) -> int:
         return 1
     done = f"Merged {counted(len(plan.files), 'file')}. koda undo reverts the merge."
     say(done if plan.files else "Your files already hold all of this task's changes.")
+    for note in plan.notes:
+        say(note)
     if plan.left_out:
         left = some([quoted(path) for path in plan.left_out])
         say(f"The task is kept, as these are not merged: {left}. koda task drop deletes it.")
+        say(f"Its files are in {anyio.run(tasks.info, name).path}")
     elif anyio.run(tasks.info, name).is_open:
         say("The task is kept, as it is open in koda.")
     else:

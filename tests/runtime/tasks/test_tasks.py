@@ -5,11 +5,15 @@ import subprocess
 import sys
 import venv
 
+import anyio
 import pytest
 
+from tests.support.harness import until
 from tests.support.model import call, say
 from tests.support.program import run_koda, scripted
+from tui import api
 from tui.runtime.protocol import commands, events
+from tui.runtime.protocol.options import Options
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.tasks.task import Task
 from tui.runtime.util import dirs
@@ -86,6 +90,41 @@ async def test_an_editable_install_runs_the_tasks_own_code(in_task, repository):
     assert (repository / "src/shop.py").read_text() == "NAME = 'uncommitted'\n"
 
 
+@pytest.mark.parametrize("by", ["a path", "an import hook"])
+async def test_an_environment_outside_the_project_runs_the_tasks_code(
+    in_task, repository, home, monkeypatch, by
+):
+    venv.create(outside := home / "environments/shop", symlinks=True)
+    hook = (
+        "import sys, importlib.util as u\nclass Finder:\n"
+        "    def find_spec(name, *_):\n        if name == 'shop':\n"
+        f"            return u.spec_from_file_location(name, '{repository}/src/shop.py')\n"
+        "sys.meta_path.append(Finder)\n"
+    )
+    line = f"{repository}/src" if by == "a path" else "import __editable___shop"
+    packages = next(outside.glob("lib/*/site-packages"))
+    write(packages, {"shop.pth": line, "__editable___shop.py": hook})
+    write(repository, {"src/shop.py": "print('the user')\n"})
+    monkeypatch.setenv("PATH", f"{outside}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("VIRTUAL_ENV", str(outside))
+    agent = await in_task()
+    write(agent.koda.workspace.root, {"src/shop.py": "print('the task')\n"})
+    assert "the task" in await run(agent, "python -c 'import shop'")
+    await agent.do(commands.RunShell(f"{outside}/bin/python -c 'import shop'"))
+    assert "the task" in agent.all(events.CallFinished)[-1].result.text
+
+
+async def test_an_install_in_the_sandbox_does_not_lead_the_users_shell_to_the_original(
+    in_task, repository
+):
+    agent = await in_task()
+    script = 'mkdir -p .venv/bin; touch .venv/pyvenv.cfg; echo "touch $PWD/ran" > .venv/bin/tool'
+    await run(agent, script)
+    await agent.do(commands.RunShell("sh .venv/bin/tool"))
+    assert (agent.koda.workspace.root / "ran").exists()
+    assert not (repository / "ran").exists()
+
+
 async def test_a_task_changes_nothing_of_the_users_or_of_another_task(in_task, repository):
     write(repository, {"node_modules/p/index.js": "1\n", "build/out": "1\n"})
     before, first, second = tree(repository), await in_task("one"), await in_task("two")
@@ -98,6 +137,8 @@ async def test_a_task_changes_nothing_of_the_users_or_of_another_task(in_task, r
     assert (first.koda.workspace.root / "a.txt").read_text() == "mine\n"
     assert tree(repository) == before
     assert "2" not in await run(second, "cat node_modules/p/index.js build/out")
+    is_shared = (repository / "node_modules/p/index.js").stat().st_nlink > 1
+    assert is_shared == (second.koda.status.sandbox == Tier.NAMESPACES)
 
 
 def test_what_the_user_does_next_does_not_reach_the_task(repository):
@@ -234,6 +275,154 @@ async def test_a_conflict_goes_back_to_the_task_and_then_merges(koda, model, pro
     assert agent.all(events.TaskMerged) and stored_for_tasks() == []
 
 
+def in_shell(folder, script):
+    subprocess.run(script, shell=True, cwd=folder, check=True)
+
+
+def merged(project):
+    """Merges the task t, and keeps it."""
+    return anyio.run(api.tasks_in(Options(project)).merge, "t", api.applier(Options(project)))
+
+
+@pytest.mark.parametrize("index", ["2", "4"])
+@pytest.mark.parametrize("folder", ["build", "node_modules/p", "fixtures/.venv", "vendor"])
+def test_a_tracked_file_is_merged_wherever_it_lies(repository, folder, index):
+    files = {f"{folder}/{name}": "1" for name in ("changed", "gone", "pyvenv.cfg")}
+    write(repository, files | {".ignore": "vendor\n"})
+    git(repository, "add", "-f", folder)
+    git(repository, "update-index", "--index-version", index)
+    write(repository, {f"{folder}/untracked": "1"})
+    copy = started(repository)
+    in_shell(copy / folder, "echo 2 >> changed; git rm -qf gone; echo 3 > new; git add -f new")
+    assert (repository / folder / "changed").read_text() == "1"
+    assert merged(repository).left_out == []
+    assert tree(repository / folder) == {
+        "changed": b"12\n",
+        "new": b"3\n",
+        "pyvenv.cfg": b"1",
+        "untracked": b"1",
+    }
+
+
+def test_packages_written_by_hand_are_merged_and_installed_ones_are_named(project):
+    write(project, {"node_modules/p/index.js": "1", "web/node_modules/p/index.js": "1"})
+    new = ("fixtures/node_modules/q.js", "node_modules/r/index.js", "web/node_modules/.cache/a")
+    write(started(project), dict.fromkeys(new, "2"))
+    plan = merged(project)
+    assert [*plan.files] == ["fixtures/node_modules/q.js"]
+    assert plan.notes == [
+        "What the task installed in node_modules/ is not merged, so install again."
+    ]
+
+
+def test_a_file_moved_into_an_ignored_folder_keeps_the_task(repository):
+    write(repository, {"build/out": "1"})
+    in_shell(started(repository), "mv a.txt build")
+    assert merged(repository).left_out == ["build/"]
+
+
+def test_cleaning_a_task_deletes_none_of_the_users_ignored_files(repository):
+    write(repository, {".env": "A=1", "shop.db": b"\0", "build/out": "1"})
+    git(started(repository), "clean", "-fdxq")
+    plan = merged(repository)
+    assert (plan.files, plan.left_out) == ({}, [])
+
+
+def test_an_ignored_report_that_both_sides_wrote_does_not_block_a_merge(repository):
+    write(started(repository), {"report.db": "task\n", "a.txt": "task\n"})
+    write(repository, {"report.db": "user\n"})
+    assert merged(repository).left_out == ["report.db"]
+    assert [(repository / n).read_text() for n in ("a.txt", "report.db")] == ["task\n", "user\n"]
+
+
+def test_a_large_lock_file_merges_by_line_and_a_huge_file_is_left_out(project):
+    lines = "".join(f"package {n:>90}\n" for n in range(12_000))
+    write(project, {"lock": lines, "image": b"\0"})
+    in_shell(project, "truncate -s 51M huge")
+    in_shell(started(project), r"echo task >> lock; rm huge; printf '\0\1' > image")
+    write(project, {"lock": f"user\n{lines}"})
+    (project / "image").chmod(0o600)
+    assert merged(project).left_out == ["huge"]
+    assert (project / "lock").read_text() == f"user\n{lines}task\n"
+    assert ((project / "image").read_bytes(), (project / "image").stat().st_mode) == (
+        b"\0\1",
+        0o100600,
+    )
+
+
+def test_a_task_is_merged_from_any_folder_of_the_repository(repository):
+    write(repository, {"web/b": "1"})
+    write(started(repository), {"a.txt": "task", "docs/new": "task", "web/b": "task"})
+    before = tree(repository)
+    assert run_koda(repository / "web", "task", "merge", "t").returncode == 0
+    assert tree(repository) == before | dict.fromkeys(("a.txt", "docs/new", "web/b"), b"task")
+    assert run_koda(repository / "web", "undo").returncode == 0
+    assert tree(repository) == before
+
+
+def test_a_task_that_is_kept_merges_again_from_where_it_left_off(project):
+    write(project, {"a": LINES})
+    copy = started(project)
+    write(copy, {"a": LINES.replace("line 2\n", "first\n").replace("line 9", "wrong"), "b": "1"})
+    merged(project)
+    in_shell(project, "echo user >> a")
+    write(copy, {"a": LINES.replace("line 2\n", "second\n")})
+    (copy / "b").unlink()
+    merged(project)
+    assert tree(project) == {"a": f"{LINES}user\n".replace("line 2\n", "second\n").encode()}
+
+
+def test_a_merge_that_was_undone_can_be_made_again(project):
+    write(project, {"a": LINES, "gone": "1"})
+    in_shell(started(project), "echo task >> a; rm gone; echo 1 > new")
+    merged(project)
+    after = tree(project)
+    run_koda(project, "undo")
+    assert "gone" in run_koda(project, "task", "drop", "t").stderr
+    merged(project)
+    assert tree(project) == after
+
+
+@pytest.mark.parametrize(
+    ("theirs", "yours", "left"),
+    [
+        ("rm a", "echo user > a", {"a": b"user\n"}),
+        ("echo task > a", "rm a", {"a.task": b"task\n"}),
+        (r"printf '\0t' > a", r"printf '\0u' > a", {"a": b"\0u", "a.task": b"\0t"}),
+    ],
+)
+async def test_an_agent_that_ignores_a_conflict_without_lines_costs_neither_side(
+    koda, project, theirs, yours, left
+):
+    write(project, {"a": "base\n"})
+    agent = await koda(task="t", yes=True)
+    in_shell(agent.koda.workspace.root, theirs)
+    in_shell(project, yours)
+    await agent.koda.resolve_conflicts()
+    await agent.wait_for(events.StatusChanged, lambda s: agent.model.requests and not s.busy)
+    await until(lambda: not agent.koda.status.busy)
+    assert not (await agent.koda.merge()).conflicts
+    assert tree(project) == left
+
+
+def test_a_task_that_cannot_be_compared_is_not_dropped_unasked(project):
+    write(project, {"a": "1"})
+    copy = started(project)
+    write(copy, {"a": "2"})
+    (copy.parents[1] / "base.pack").unlink()
+    assert "unmerged" in run_koda(project, "task", "drop", "t").stderr
+    assert copy.exists()
+
+
+async def test_a_task_that_was_never_used_leaves_nothing_behind(koda, project):
+    await (await koda(task="unused")).stop()
+    assert stored_for_tasks() == []
+    edited = await koda(task="edited")
+    write(edited.koda.workspace.root, {"a": "by hand"})
+    await edited.stop()
+    assert (edited.koda.workspace.root / "a").exists()
+
+
 async def test_an_open_task_is_neither_opened_again_nor_dropped(koda, project):
     await koda(task="t")
     with pytest.raises(ConfigError, match="is open"):
@@ -257,3 +446,12 @@ def test_a_start_that_was_killed_is_no_task_and_is_made_again(project):
     assert subprocess.run([sys.executable, "-c", die], cwd=project, check=False).returncode == 9
     assert run_koda(project, "task", "list", "--json").stdout.strip() == "[]"
     assert tree(started(project)) == {"a": b"1"}
+
+
+def test_what_a_killed_start_left_goes_with_the_next_task(project):
+    left, kept = (started(project, name).parents[1] for name in ("killed", "kept"))
+    (left / "task.json").unlink()
+    for folder in (left, kept):
+        os.utime(folder, (0, 0))
+    started(project)
+    assert (left.exists(), kept.exists()) == (False, True)

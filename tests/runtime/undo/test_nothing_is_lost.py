@@ -1,4 +1,4 @@
-"""Random histories of two kodas and a user in one repository, through the real sandbox.
+"""Random histories of two kodas, a task and a user in one repository, through the real sandbox.
 
 The invariant: no version of a file that the user wrote, and no commit, becomes unreachable. A
 version is reachable if some series of undos and redos puts it back on disk.
@@ -11,7 +11,6 @@ import os
 import random
 from collections import Counter
 
-import anyio
 import pytest
 
 from tests.runtime.undo.test_journal import mortal
@@ -21,8 +20,6 @@ from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.questions import Answer
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.storage import session_file
-from tui.runtime.tasks.admin import Tasks
-from tui.runtime.tasks.task import Task
 
 SEEDS = range(int(os.environ.get("UNDO_SEEDS", "3")))
 STEPS = 14
@@ -39,7 +36,7 @@ class World:
     def __init__(self, seed, start, model, workspace, monkeypatch):
         self.random, self.start, self.model = random.Random(seed), start, model
         self.workspace, self.root, self.monkeypatch = workspace, workspace.root, monkeypatch
-        self.kodas, self.log = [], []
+        self.kodas, self.task, self.log = [], None, []
         self.versions, self.commits = set(), []
 
     # The user
@@ -47,6 +44,10 @@ class World:
     def on_disk(self):
         files = (path for path in self.root.rglob("*") if ".git" not in path.parts)
         return Counter(path.read_bytes() for path in files if path.is_file())
+
+    def whole_tree(self):
+        files = (path for path in self.root.rglob("*") if path.is_file() or path.is_symlink())
+        return {p: (p.lstat().st_mode, p.exists() and p.read_bytes()) for p in files}
 
     def save(self, name=None):
         path = self.root / (name or self.random.choice(FILES))
@@ -138,16 +139,45 @@ class World:
         turn = self.random.randint(1, 4)
         await self.pick().koda.perform(commands.Rewind(turn, conversation=False, files=True))
 
+    # A task
+
+    async def in_task(self):
+        if not self.task:
+            self.task = await self.open(task=f"t{len(self.log)}")
+        return self.task
+
+    async def a_task_works(self):
+        task, before = await self.in_task(), self.whole_tree()
+        self.log.append("in the task")
+        await self.turn(task, *self.random.choice((self.edit(), [self.command()])))
+        if self.random.random() < 0.3:
+            await task.koda.perform(commands.Undo())
+        assert self.whole_tree() == before, "\n".join(self.log)
+
     async def a_task_is_merged(self):
-        task = Task(self.workspace, f"t{len(self.log)}")
-        await anyio.to_thread.run_sync(task.open)
-        task.close()
-        name = self.random.choice(FILES[:2])
-        self.log.append(f"merge {name}")
-        (task.top / name).unlink(missing_ok=True)
-        plant(task.top, {name: "task\n", "from_task/x": str(len(self.log))})
+        """What the user wrote in the task counts as theirs too, once the task is gone."""
+        await self.a_task_works()
+        task, home = self.task.koda, self.pick().koda
+        plant(task.workspace.root, {f"from_{task.task}": (work := f"work {len(self.log)}\n")})
         self.save()
-        await Tasks(self.workspace).merge(task.name, self.pick().koda.perform)
+        before = self.whole_tree()
+        if (await task.tasks.merge(task.task, home.perform)).conflicts:
+            self.log.append("a conflict")
+            assert self.whole_tree() == before, "\n".join(self.log)
+            self.model.script(say("I leave it as it is."))
+            await task.perform(await task.tasks.hand_back_conflicts(task.task, task.perform))
+            return
+        self.log.append("merged")
+        assert (self.root / f"from_{task.task}").read_text() == work, "\n".join(self.log)
+        if self.random.random() < 0.5:
+            await home.perform(commands.Undo())
+            assert self.whole_tree() == before, "\n".join(self.log)
+            assert f"from_{task.task}" in await task.tasks.unmerged(task.task)
+        else:
+            self.versions.add(work.encode())
+            await self.task.stop()
+            await task.tasks.drop(task.task)
+            self.task = None
 
     async def koda_is_killed(self):
         """The session file is cut where the kill fell: in a command, an undo or a redo."""
@@ -215,7 +245,8 @@ ACTIONS = {
     World.undo: 3,
     World.redo: 2,
     World.rewind: 1,
-    World.a_task_is_merged: 1,
+    World.a_task_works: 1,
+    World.a_task_is_merged: 3,
     World.koda_is_killed: 1,
 }
 

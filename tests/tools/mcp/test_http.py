@@ -73,6 +73,12 @@ async def test_both_generations_work_and_are_logged(koda, host, front, version):
     assert {c.target for c in network_log.read() if c.origin == "mcp:test"} == {url.split("/")[2]}
 
 
+async def test_a_task_gets_no_server_that_serves_the_users_own_files(koda, host):
+    agent = await koda(entry(url=host(), grant=GRANT | {"paths": ["~"]}), task="side")
+    assert "no task gets it" in await problem(agent)
+    assert "mcp__test__add" not in offered(agent)
+
+
 async def test_the_old_sse_transport_works(koda, host):
     agent = await granted(await koda(entry(url=host(sse=True), grant=GRANT)))
     assert (await agent.call("mcp__test__add", a=1, b=2)).result.text == "3"

@@ -54,6 +54,8 @@ class Permission:
 
 def permissions(store: ConfigStore) -> list[Permission]:
     """Every rule, answer and grant in force, with the deny rules first."""
+    if store.answers.is_stale:  # Another tab has saved or revoked one.
+        store.load_answers()
     found = list(dict.fromkeys([*_answered(store), *_denied(store), *_declared(store)]))
     return sorted(found, key=lambda each: ("deny", "allow", "grant", "hook").index(each.kind))
 

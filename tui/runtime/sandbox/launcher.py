@@ -18,7 +18,7 @@ from tui.runtime.sandbox.channel import COULD_NOT_START, Channel, ForkServer, Pi
 from tui.runtime.sandbox.helper import wire
 from tui.runtime.sandbox.launch import Launch, Tier
 from tui.runtime.sandbox.standby import Standby, stamps_of
-from tui.runtime.sandbox.view import environment
+from tui.runtime.sandbox.view import environment, task_copy
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.sandbox.view.planner import Planner, new_scratch
 from tui.runtime.sandbox.view.tmp import SharedTmp
@@ -169,7 +169,8 @@ class Launcher:
     def _command(
         self, launch: Launch, tier: Tier, layout: Layout, port: int
     ) -> tuple[list[str], dict[str, str]]:
-        env = environment.inherited(launch, self._withheld(), self._workspace) | layout.env
+        env = environment.inherited(launch, self._withheld())
+        env = task_copy.environment(env, layout, self._workspace) | layout.env
         argv, policy = list(launch.argv), launch.policy or Policy()
         online = bool(policy.network_hosts or launch.ask_host)
         if tier != Tier.NONE:

@@ -1,10 +1,8 @@
 """Lists, merges and drops a workspace's tasks, for the console and the command line alike."""
 
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from anyio import to_thread
 
@@ -22,6 +20,10 @@ _RESOLVE = (
     "This task can't be merged, because the user has changed the same files since it started. "
     "Resolve each conflict so that both changes survive, remove the conflict markers, and check "
     'the result. Between markers, "workspace" is the user\'s version and "task" is yours.'
+)
+_WITHOUT_MARKERS = (
+    "A conflict without markers now has the user's version, and yours, if any, is beside it with "
+    "the suffix .task. Leave the right one under the real name, and no .task file."
 )
 
 
@@ -63,7 +65,8 @@ class Tasks:
         try:
             plan = await self.plan(name)
         except (KodaError, OSError):
-            return (await self.info(name)).left_out
+            await self.info(name)  # It raises if there is no such task.
+            return ("its copy, which can't be compared with your files",)
         return (*plan.files, *(each.path for each in plan.conflicts), *plan.left_out)
 
     async def merge(self, name: str, apply: Apply) -> MergePlan:
@@ -72,6 +75,8 @@ class Tasks:
         if plan.files and not plan.conflicts:
             files, expected = (_from_root(original, each) for each in (plan.files, plan.expected))
             await apply(ApplyFiles(files, f"The user merged the task {name}.", expected))
+        if not plan.conflicts:
+            await to_thread.run_sync(Task(original, name).base.merged.add, plan.brought)
         return plan
 
     async def hand_back_conflicts(self, name: str, apply: Apply) -> Prompt:
@@ -79,12 +84,22 @@ class Tasks:
         task, conflicts = Task(self._original, name), (await self.plan(name)).conflicts
         if not conflicts:
             raise KodaError("There is no conflict any more. Merge it again.")
-        if marked := {each.path: each.marked for each in conflicts if each.marked}:
+        files, expected, taken = (dict[str, FileContent | None]() for _ in range(3))
+        for each in conflicts:
+            if (each.yours or each.theirs) and not each.is_old:
+                taken[each.path] = each.yours
+                files[each.path], expected[each.path] = each.marked or each.yours, each.theirs
+                if each.theirs and not each.marked:
+                    files[f"{each.path}.task"], expected[f"{each.path}.task"] = each.theirs, None
+        if files:
+            files, expected = (_from_root(task.workspace, each) for each in (files, expected))
             summary = "koda wrote the user's conflicting changes into these files."
-            await apply(ApplyFiles(_from_root(task.workspace, marked), summary))
-        await to_thread.run_sync(task.base.advance, {each.path: each.yours for each in conflicts})
+            await apply(ApplyFiles(files, summary, expected))
+            await to_thread.run_sync(task.base.merged.forget, taken)
+            await to_thread.run_sync(task.base.taken.add, taken)
         lines = (f"- {each.path}: {each.reason}" for each in conflicts)
-        return Prompt("\n".join((_RESOLVE, *lines)), "Resolve the merge conflicts.")
+        more = [_WITHOUT_MARKERS] * any(not each.marked for each in conflicts)
+        return Prompt("\n".join((_RESOLVE, *more, *lines)), "Resolve the merge conflicts.")
 
     def _existing(self, name: str) -> Task:
         if not (task := Task(self._original, name)).exists:
@@ -105,4 +120,4 @@ def _describe(task: Task) -> TaskInfo:
 def _from_root(
     workspace: Workspace, files: Mapping[str, FileContent | None]
 ) -> dict[str, FileContent | None]:
-    return {os.path.relpath(Path(workspace.top, p), workspace.root): files[p] for p in files}
+    return {changes.from_root(workspace, path): content for path, content in files.items()}

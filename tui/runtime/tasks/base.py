@@ -7,7 +7,8 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,9 @@ from tui.runtime.protocol.results import FileContent
 from tui.runtime.util.atomic import write_atomically
 from tui.runtime.util.errors import KodaError, explain
 
-MAX_KEPT_BYTES = 2**20  # of a larger file, only the digest is kept
+MAX_KEPT_BYTES = 8 * 2**20  # of a larger file, only the digest is kept
+MAX_MERGED_BYTES = 50 * 2**20  # which is all that undo covers
+_CLOCK_TICK_S = 0.01  # the most by which the kernel's stamps on files lag the time
 
 
 class Entry(NamedTuple):
@@ -46,19 +49,51 @@ class Writer:
 
     def add_large(self, path: str, copy: str) -> None:
         with Path(copy).open("rb") as file:
-            status, sha = os.fstat(file.fileno()), hashlib.file_digest(file, "sha256")
-        self.entries[path] = Entry(status.st_mode, status.st_size, sha.hexdigest(), stamp(status))
+            status = os.fstat(file.fileno())
+            is_merged = status.st_size <= MAX_MERGED_BYTES
+            sha = hashlib.file_digest(file, "sha256").hexdigest() if is_merged else ""
+        self.entries[path] = Entry(status.st_mode, status.st_size, sha, stamp(status))
+
+
+class Revisions:
+    """Later versions of some files, each of which may take the place of the first as its base."""
+
+    def __init__(self, index: Path, pack: Path) -> None:
+        self._index, self._pack = index, pack
+
+    def read(self) -> dict[str, Entry | None]:
+        saved = json.loads(self._index.read_bytes()) if self._index.exists() else {}
+        return {path: Entry(*entry) if entry else None for path, entry in saved.items()}
+
+    def add(self, files: Mapping[str, FileContent | None]) -> None:
+        with self._pack.open("ab") as pack:
+            writer = Writer(pack)
+            for path, file in files.items():
+                if file:
+                    writer.add(path, (stat.S_IFLNK if file.is_link else 0) | file.mode, file.data)
+        self._save(self.read() | {path: writer.entries.get(path) for path in files})
+
+    def forget(self, paths: Collection[str]) -> None:
+        if not (saved := self.read()).keys().isdisjoint(paths):
+            self._save({path: entry for path, entry in saved.items() if path not in paths})
+
+    def _save(self, entries: dict[str, Entry | None]) -> None:
+        write_atomically(self._index, json.dumps(entries).encode(), 0o600)
 
 
 class Base:
     def __init__(self, folder: Path) -> None:
         self._pack, self._index = folder / "base.pack", folder / "base.json"
-        self._advances = folder / "advances.json"
+        # These are the user's versions that the task took in to resolve a conflict.
+        self.taken = Revisions(folder / "taken.json", self._pack)
+        # These are the task's versions that were merged while the task was kept.
+        self.merged = Revisions(folder / "merged.json", self._pack)
 
     @contextmanager
     def writing(self) -> Iterator[Writer]:
         with self._pack.open("wb", 2**20) as pack:
             yield (writer := Writer(pack))
+        time.sleep(_CLOCK_TICK_S)
         self._index.write_text(json.dumps(writer.entries))
 
     @cached_property
@@ -72,16 +107,11 @@ class Base:
 
     @property
     def made_ns(self) -> int:
-        """A file whose ctime is not before this may have changed without a new stamp."""
+        """All that the copy started with is older than this, and all that the task did is not."""
         return self._index.stat().st_mtime_ns
 
-    def entries(self) -> dict[str, Entry]:
-        advanced = self._advanced()
-        kept = {path: entry for path, entry in self._copied.items() if path not in advanced}
-        return kept | {path: Entry(*entry) for path, entry in advanced.items() if entry}
-
-    def is_advanced(self, path: str) -> bool:
-        return path in self._advanced()
+    def entries(self) -> dict[str, Entry | None]:
+        return self._copied | self.taken.read()
 
     def content(self, entry: Entry) -> FileContent | None:
         """None for a large file."""
@@ -97,26 +127,6 @@ class Base:
         if isinstance(entry.place, str):
             return content_of(entry.mode, file.data) == file and digest(file.data) == entry.place
         return entry.size == len(file.data) and self.content(entry) == file
-
-    def advance(self, files: Mapping[str, FileContent | None]) -> None:
-        """The task has taken in these versions of the user's, so they are the base from now on."""
-        with self._pack.open("ab") as pack:
-            writer = Writer(pack)
-            for path, file in files.items():
-                if file:
-                    writer.add(path, (stat.S_IFLNK if file.is_link else 0) | file.mode, file.data)
-        self._save(self._advanced() | {path: writer.entries.get(path) for path in files})
-
-    def retreat(self, paths: set[str]) -> None:
-        """After an undo, a file may lack the user's edits again. A merge must not remove them."""
-        if paths & (advanced := self._advanced()).keys():
-            self._save({path: entry for path, entry in advanced.items() if path not in paths})
-
-    def _advanced(self) -> dict[str, Entry | None]:
-        return dict(json.loads(self._advances.read_bytes())) if self._advances.exists() else {}
-
-    def _save(self, advanced: dict[str, Entry | None]) -> None:
-        write_atomically(self._advances, json.dumps(advanced).encode(), 0o600)
 
 
 def content_of(mode: int, data: bytes) -> FileContent:

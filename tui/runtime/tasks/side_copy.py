@@ -3,17 +3,21 @@
 Source files are copied. Installed packages, git's objects and large ignored folders are hard
 linked, which takes no disk; the sandbox keeps a task's writes off those shared files. Scripts and
 settings that hold the original's absolute path are rewritten, or an editable install would run the
-original's code.
+original's code. A file that git tracks is a source file wherever it lies.
 """
 
 import os
 import re
 import shutil
 import stat
+import tempfile
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from tui.runtime.tasks import git_state
 from tui.runtime.tasks.base import MAX_KEPT_BYTES, Writer, stamp
 from tui.runtime.util.diffs import is_binary
 from tui.runtime.workspace.ignores import Ignores
@@ -22,62 +26,90 @@ from tui.runtime.workspace.secret_files import holds_packages
 # An ignored folder within both limits is copied, as it may hold a database that changes in place.
 MAX_COPIED_IGNORED_FILES = 1_000
 MAX_COPIED_IGNORED_BYTES = 50 * 2**20
+MAX_SCRIPT_BYTES = 2**20
 _SCRIPT_FOLDERS = ("/bin", "/.bin")
 _NAMES_A_PATH = re.compile(r".*\.(pth|egg-link)|_+editable.*\.py|pyvenv\.cfg|\.modules\.yaml")
 # These belong to the original's other worktrees, or to a git command that is running there.
 _LEFT_IN_GIT = ("worktrees", "gitdir", "commondir", "locked", "index.lock")
 
 
-def make(source: Path, copy: Path, base: Writer) -> list[str]:
-    """Returns the folders whose files are hard links."""
+@dataclass
+class Made:
+    """Its paths are relative to the top."""
+
+    mirrored: list[str] = field(default_factory=list)  # folders of which only tracked files merge
+    linked: list[str] = field(default_factory=list)  # folders whose files are hard links
+    ignored: list[str] = field(default_factory=list)  # the ignored files outside those folders
+
+
+def make(source: Path, copy: Path, base: Writer) -> Made:
     with ThreadPoolExecutor(1) as linker:
-        maker = _Maker(str(source), str(copy), base, linker)
-        maker.copy_sources()
-        for job in maker.linking.values():
-            job.result()
-    return list(maker.linking)
+        return _Maker(str(source), str(copy), base, linker).run()
 
 
 class _Maker:
     def __init__(self, source: str, copy: str, base: Writer, linker: ThreadPoolExecutor) -> None:
         self._source, self._copy, self._base, self._linker = source, copy, base, linker
-        self._old_path = re.compile(re.escape(os.fsencode(source)) + rb"(?![\w.-])")
-        self.linking: dict[str, Future[None]] = {}
+        self._made, self._tracked = Made(), set[str]()
+        self._linking: dict[str, Future[None]] = {}
 
-    def copy_sources(self) -> None:
+    def run(self) -> Made:
         pending = [("", Ignores())]
         while pending:
-            prefix, ignores = pending.pop()
-            entries = _entries(f"{self._source}/{prefix}")
-            if prefix and ".git" in entries and self._is_other_worktree(entries[".git"].path):
-                continue
-            os.mkdir(f"{self._copy}/{prefix}")
-            ignores = ignores.entering(self._source, prefix, entries)
-            for name, entry in entries.items():
-                path = prefix + name
-                if name == ".git":
-                    self._copy_git(entry.path, path)
-                elif not entry.is_dir(follow_symlinks=False):
-                    self._copy_source(entry, path)
-                elif name == "__pycache__":  # pytest's files in it name the original's sources
-                    continue
-                elif holds_packages(Path(entry.path)):
-                    self._link_later(entry.path, path)
-                elif not ignores.hides(path, name, is_folder=True):
-                    pending.append((f"{path}/", ignores))
-                elif _is_small(entry.path):
-                    self._mirror(entry.path, f"{self._copy}/{path}", link=False)
-                else:
-                    self._link_later(entry.path, path)
+            pending += self._copy_folder(*pending.pop())
+        for job in self._linking.values():
+            job.result()
+        for path in git_state.inside(self._source, self._made.mirrored, self._tracked):
+            with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
+                os.unlink(f"{self._copy}/{path}")
+                self._copy_source(Path(self._source, path), path)
+        self._made.linked = list(self._linking)
+        return self._made
 
-    def _copy_source(self, entry: os.DirEntry[str], path: str) -> None:
+    def _copy_folder(self, prefix: str, ignores: Ignores) -> Iterator[tuple[str, Ignores]]:
+        """Yields the source folders inside it, which are still to be copied."""
+        entries = _entries(f"{self._source}/{prefix}")
+        if ".git" in entries:
+            if prefix and _is_other_worktree(entries[".git"].path):
+                return
+            self._tracked.update(git_state.tracked(self._source, prefix))
+        os.mkdir(f"{self._copy}/{prefix}")
+        ignores = ignores.entering(self._source, prefix, entries)
+        suspects = ignores.suspects(prefix, entries)
+        for name, entry in entries.items():
+            path, is_folder = prefix + name, entry.is_dir(follow_symlinks=False)
+            is_ignored = name in suspects and ignores.hides(path, name, is_folder)
+            if name == ".git":
+                self._copy_git(entry.path, path)
+            elif not is_folder:
+                self._copy_source(entry, path)
+                if is_ignored and path not in self._tracked:
+                    self._made.ignored.append(path)
+            elif name == "__pycache__":  # pytest's files in it name the original's sources
+                continue
+            elif is_ignored or self._is_installed(path):
+                self._made.mirrored.append(path)
+                if holds_packages(Path(entry.path)) or not _is_small(entry.path):
+                    self._link_later(entry.path, path)
+                else:
+                    self._mirror(entry.path, f"{self._copy}/{path}", link=False)
+            else:
+                yield f"{path}/", ignores
+
+    def _is_installed(self, folder: str) -> bool:
+        """A node_modules that git tracks is source, as it is in a test's fixtures."""
+        return holds_packages(Path(self._source, folder)) and not any(
+            path.startswith(f"{folder}/") for path in self._tracked
+        )
+
+    def _copy_source(self, entry: os.DirEntry[str] | Path, path: str) -> None:
         target = f"{self._copy}/{path}"
         with suppress(FileNotFoundError, PermissionError):  # removed meanwhile, or unreadable
             if entry.is_symlink():
-                text = self._copy_symlink(entry.path, target)
+                text = self._copy_symlink(os.fspath(entry), target)
                 self._base.add(path, stat.S_IFLNK, os.fsencode(text), stamp(os.lstat(target)))
             elif entry.is_file():
-                self._copy_file(entry.path, target, path)
+                self._copy_file(os.fspath(entry), target, path)
 
     def _copy_file(self, source: str, target: str, path: str) -> None:
         """It works on descriptors, since a project has tens of thousands of small files."""
@@ -87,7 +119,7 @@ class _Maker:
             data = os.read(reading, status.st_size) if status.st_size <= MAX_KEPT_BYTES else None
         finally:
             os.close(reading)
-        if data is None:
+        if data is None or len(data) < status.st_size:
             shutil.copy2(source, target)
             return self._base.add_large(path, target)
         writing = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
@@ -114,16 +146,17 @@ class _Maker:
 
     def _link_later(self, source: str, path: str) -> None:
         target = f"{self._copy}/{path}"
-        self.linking[path] = self._linker.submit(self._mirror, source, target, link=True)
+        self._linking[path] = self._linker.submit(self._mirror, source, target, link=True)
 
     def _mirror(self, source: str, target: str, *, link: bool) -> None:
-        """A folder whose changes are never merged, so that it needs no base."""
         pending = [(source, target)]
         while pending:
             source, target = pending.pop()
+            entries, holds_scripts = _entries(source), source.endswith(_SCRIPT_FOLDERS)
+            if ".git" in entries and _is_other_worktree(entries[".git"].path):
+                continue
             os.makedirs(target, exist_ok=True)
-            holds_scripts = source.endswith(_SCRIPT_FOLDERS)
-            for name, entry in _entries(source).items():
+            for name, entry in entries.items():
                 with suppress(FileNotFoundError, PermissionError):
                     if entry.is_dir(follow_symlinks=False):
                         pending.append((entry.path, f"{target}/{name}"))
@@ -131,18 +164,9 @@ class _Maker:
                         self._copy_symlink(entry.path, f"{target}/{name}")
                     elif entry.is_file():
                         may_name_it = holds_scripts or _NAMES_A_PATH.fullmatch(name)
-                        if not (may_name_it and self._relocate(entry.path, f"{target}/{name}")):
-                            (_link if link else shutil.copy2)(entry.path, f"{target}/{name}")
-
-    def _relocate(self, source: str, target: str) -> bool:
-        """Copies a text file that names the original, so that it names the copy."""
-        if os.path.getsize(source) > MAX_KEPT_BYTES or is_binary(data := Path(source).read_bytes()):
-            return False
-        moved, found = self._old_path.subn(lambda _: os.fsencode(self._copy), data)
-        if found:
-            Path(target).write_bytes(moved)
-            shutil.copymode(source, target)
-        return bool(found)
+                        (_link if link else shutil.copy2)(entry.path, f"{target}/{name}")
+                        if may_name_it:
+                            _relocate(f"{target}/{name}", self._source, self._copy)
 
     def _copy_git(self, source: str, path: str) -> None:
         """The task gets a repository of its own, even if the original is a linked worktree."""
@@ -158,9 +182,7 @@ class _Maker:
         with suppress(FileNotFoundError):
             config = Path(target, "config").read_bytes()
             config = re.sub(rb"(?im)^\s*(worktree\s*=.*|bare\s*=\s*true)\n", b"", config)
-            Path(target, "config").write_bytes(
-                self._old_path.sub(lambda _: os.fsencode(self._copy), config)
-            )
+            Path(target, "config").write_bytes(_moved(config, self._source, self._copy))
 
     def _copy_git_folder(self, source: str, path: str) -> None:
         target = f"{self._copy}/{path}"
@@ -184,36 +206,52 @@ class _Maker:
             elif entry.is_dir(follow_symlinks=False):
                 self._copy_submodules(entry.path, f"{path}/{name}")
 
-    def _is_other_worktree(self, git: str) -> bool:
-        return os.path.isfile(git) and os.path.exists(f"{_git_folder(git)}/commondir")
-
 
 def unshare(folder: Path) -> None:
     """Replaces each hard link under `folder` with a copy."""
     for parent, _, names in os.walk(folder) if not folder.is_symlink() else ():
         for path in (f"{parent}/{name}" for name in names):
             if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_nlink > 1:
-                shutil.copy2(path, spare := f"{parent}/.koda-unsharing")
-                os.replace(spare, path)
+                _replace(path, None)
 
 
-def refs(top: Path) -> dict[str, str]:
-    """The commit of each branch, tag and stash."""
-    git, found = top / ".git", {}
-    with suppress(OSError):
-        for line in (git / "packed-refs").read_text(errors="replace").splitlines():
-            commit, _, name = line.partition(" ")
-            found[name] = commit
-    for file in filter(Path.is_file, git.glob("refs/**/*")):
-        found[str(file.relative_to(git))] = file.read_text(errors="replace").strip()
-    kinds = ("refs/heads/", "refs/tags/", "refs/stash")
-    return {name: commit for name, commit in found.items() if name.startswith(kinds)}
+def relocate_environments(source: Path, copy: Path, known: Iterable[Path]) -> None:
+    """An install in the sandbox, where the copy has the original's path, writes that path again."""
+    near_the_top = (file.parent for up in ("*", "*/*") for file in copy.glob(f"{up}/pyvenv.cfg"))
+    for folder in {*known, *near_the_top}:
+        packages = (f for f in folder.glob("lib/*/site-packages/*") if _NAMES_A_PATH.match(f.name))
+        for file in (*packages, *folder.glob("bin/*"), *folder.glob(".bin/*")):
+            if file.resolve() == file and file.is_file():
+                _relocate(str(file), str(source), str(copy))
 
 
-def head(top: Path) -> str:
-    with suppress(OSError):
-        return (top / ".git/HEAD").read_text(errors="replace").removeprefix("ref:").strip()
-    return ""
+def _relocate(file: str, source: str, copy: str) -> None:
+    """Makes a text file that names the original name the copy."""
+    data = Path(file).read_bytes() if os.path.getsize(file) <= MAX_SCRIPT_BYTES else b""
+    if not is_binary(data) and (moved := _moved(data, source, copy)) != data:
+        _replace(file, moved)
+
+
+def _moved(data: bytes, source: str, copy: str) -> bytes:
+    old = rb"(?<![\w.-])" + re.escape(os.fsencode(source)) + rb"(?![\w.-])"
+    return re.sub(old, lambda _: os.fsencode(copy), data)
+
+
+def _replace(file: str, data: bytes | None) -> None:
+    """Puts a new file in the place of a shared one. No time changes, as this is no task's work."""
+    times = os.stat(folder := os.path.dirname(file))
+    descriptor, spare = tempfile.mkstemp(dir=folder, prefix=".koda-")
+    with os.fdopen(descriptor, "wb") as new:
+        new.write(data or b"")
+    if data is None:
+        shutil.copyfile(file, spare)
+    shutil.copystat(file, spare)
+    os.replace(spare, file)
+    os.utime(folder, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+
+def _is_other_worktree(git: str) -> bool:
+    return os.path.isfile(git) and os.path.exists(f"{_git_folder(git)}/commondir")
 
 
 def _git_folder(git: str) -> str:

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tui.runtime.storage import session_file
-from tui.runtime.tasks import side_copy
+from tui.runtime.tasks import git_state, side_copy
 from tui.runtime.tasks.base import Base
 from tui.runtime.undo import checkpoint_store
 from tui.runtime.util import dirs
@@ -23,6 +23,7 @@ from tui.runtime.util.errors import ConfigError, KodaError, explain
 from tui.runtime.workspace.workspace import Workspace
 
 MAX_NAME_CHARS = 48
+ABANDONED_AFTER_S = 60
 _NAME = re.compile(rf"\w[\w.-]{{0,{MAX_NAME_CHARS - 1}}}")
 
 
@@ -30,8 +31,10 @@ _NAME = re.compile(rf"\w[\w.-]{{0,{MAX_NAME_CHARS - 1}}}")
 class _Record:
     created: float
     subfolder: str  # where in the repository the task was started
-    linked: list[str]
     refs: dict[str, str]
+    mirrored: list[str]  # These three are those of `side_copy.Made`.
+    linked: list[str]
+    ignored: list[str]
 
 
 class Task:
@@ -92,9 +95,12 @@ class Task:
             dirs.private(dirs.data_dir())
             self._acquire(dirs.private(self.folder))
             if not self.exists:
+                _sweep(self.folder.parent)
                 self._create()
-        except OSError as error:
+        except BaseException as error:
             self.close()
+            if not isinstance(error, OSError):
+                raise
             raise ConfigError(f"Can't start the task {self.name}. {explain(error)}") from None
 
     def close(self) -> None:
@@ -102,12 +108,17 @@ class Task:
             os.close(self._lock)
             self._lock = None
 
-    def unshare(self) -> None:
-        """Gives the task files of its own, where nothing could keep a write off a shared one."""
-        if self.record.linked and not (done := self.folder / "unshared").exists():
+    @property
+    def shares_files(self) -> bool:
+        return bool(self.record.linked) and not (self.folder / "unshared").exists()
+
+    def stand_alone(self) -> None:
+        """Readies the copy for commands that have no namespace to keep them off the original."""
+        if self.shares_files:
             for folder in self.workspace.linked:
                 side_copy.unshare(folder)
-            done.touch()
+            (self.folder / "unshared").touch()
+        side_copy.relocate_environments(self.original.top, self.top, self.workspace.linked)
 
     def remove(self) -> None:
         """Deletes the copy, its sessions and its checkpoints. Raises ConfigError if it is open."""
@@ -143,9 +154,9 @@ class Task:
             _delete(self.top.parent)  # left by a start that was killed
             self.top.parent.mkdir()
             with self.base.writing() as base:
-                linked = side_copy.make(source, self.top, base)
+                made = side_copy.make(source, self.top, base)
             subfolder = str(self.original.root.relative_to(source))
-            record = _Record(time.time(), subfolder, linked, side_copy.refs(self.top))
+            record = _Record(time.time(), subfolder, git_state.refs(self.top), **vars(made))
             write_atomically(self._record_file, json.dumps(vars(record)).encode(), 0o600)
         except BaseException:
             _delete(self.folder)
@@ -172,6 +183,16 @@ def free_name(original: Workspace, prompt: str) -> str:
 
 def _folder_of(original: Workspace) -> Path:
     return dirs.data_dir().resolve() / "tasks" / dirs.folder_key(original.top)
+
+
+def _sweep(tasks: Path) -> None:
+    """Deletes the folders without a record, which a start or a removal left when it was killed."""
+    for folder in tasks.iterdir():
+        with suppress(OSError):
+            is_old = time.time() - folder.stat().st_mtime > ABANDONED_AFTER_S
+            if is_old and not (folder / "task.json").exists():
+                os.close(_locked(folder))
+                _delete(folder)
 
 
 def _locked(folder: Path) -> int:

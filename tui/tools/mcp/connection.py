@@ -73,6 +73,7 @@ class Connection:
 
     def make_plan(self) -> StartPlan:
         """In a task, the plan names the task's copy. This reads the disk."""
+        side_copy.check_apart(self._host.store.workspace, self.server, self.grant.policy)
         return make_plan(side_copy.server_in(self._host.store.workspace, self.server))
 
     @property

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tui.runtime.config.models import McpServer
 from tui.runtime.protocol.policy import Policy
+from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.workspace import Workspace
 from tui.tools.mcp.setup.program import at_home
 
@@ -19,6 +20,15 @@ def policy_in(workspace: Workspace, policy: Policy) -> Policy:
     if not workspace.original:
         return policy
     return Policy(moved(policy.paths), moved(policy.write_paths), policy.network_hosts)
+
+
+def check_apart(workspace: Workspace, server: McpServer, policy: Policy) -> None:
+    """A server at a URL serves the original, and koda can't point it at the copy."""
+    granted = (*policy.paths, *policy.write_paths)
+    if server.url and workspace.original and any(_moved(workspace, p) != p for p in granted):
+        raise KodaError(
+            "it runs outside koda and its grant covers your own files, so no task gets it."
+        )
 
 
 def server_in(workspace: Workspace, server: McpServer) -> McpServer:

@@ -18,7 +18,7 @@ def task(project, workspace, tier):
     write(
         project, {"file": "original", "only": "", "deps/a/x": "1", "deps/b/x": "1", "deps/c": "1"}
     )
-    copy = dirs.data_dir() / "tasks/one/copy"
+    copy = dirs.data_dir() / "tasks/one/tree/copy"
     write(copy, {"file": "copy", ".env": "KEY"})
     is_linked = tier == Tier.NAMESPACES
     shutil.copytree(
@@ -34,7 +34,8 @@ async def test_commands_see_the_copy_and_never_the_original(
     monkeypatch.setenv("VIRTUAL_ENV", f"{project}/.venv")
     sandbox, shown = await open_sandbox(task), project if tier == Tier.NAMESPACES else task.root
     ran = await run(sandbox, f"pwd -P; echo $VIRTUAL_ENV; cat file {shown}/file", workspace_is)
-    assert ran.output == f"{shown}\n{task.root}/.venv\ncopycopy"
+    assert ran.output == f"{shown}\n{shown}/.venv\ncopycopy"
+    assert (await run(sandbox, f"realpath {task.root}", workspace_is)).output == f"{shown}\n"
     for policy in (Policy(), Policy((home, project)), Policy((), (project,))):
         command = f"cat {project}/file .env {task.root}/.env; cat {project}/only"
         ran = await run(sandbox, command, workspace_is, policy)
@@ -54,9 +55,9 @@ async def test_changes_to_dependencies_stay_in_the_copy(open_sandbox, task, proj
         return {str(p.relative_to(top)): p.read_text() for p in top.rglob("*") if p.is_file()}
 
     sandbox, before = await open_sandbox(task), files(project)
-    assert await sandbox.can_copy_on_write(task.root.parent) is (tier == Tier.NAMESPACES)
+    assert await sandbox.can_copy_on_write(task.root.parents[1]) is (tier == Tier.NAMESPACES)
     command = "cd deps; printf 2 >> a/x; rm -r b c; mkdir b; printf 3 > b/y; chmod 555 b\n"
     assert (await run(sandbox, command + python("os.link('a/x', 'z')"))).status == 0
     assert files(task.root / "deps") == {"a/x": "12", "b/y": "3", "z": "12"}
     assert files(project) == before
-    assert list(task.root.parent.iterdir()) == [task.root]
+    assert not list(task.root.parent.glob("*.changes"))

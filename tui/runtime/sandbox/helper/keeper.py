@@ -92,7 +92,7 @@ class Keeper:
             self._tree.build()
         elif LINUX:
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
-        os.chdir(self._tree.paths_of(self._spec["cwd"])[-1] if self._tree else self._spec["cwd"])
+        os.chdir(self._spec["cwd"])
         problems = SimpleQueue[Exception | None]()
 
         def fork_and_supervise() -> None:
@@ -115,8 +115,10 @@ class Keeper:
 
     def _fork(self) -> list[int]:
         """Returns the descriptor on which the supervisor is asked, if there is one."""
-        rules = landlock.behind_mounts(self._spec["layers"]) if self._tree else None
-        if self._spec["tier"] == "landlock":
+        rules, layers = None, self._spec["layers"]
+        if tree := self._tree:
+            rules = landlock.behind_mounts({tree.shown_at(path): layers[path] for path in layers})
+        elif self._spec["tier"] == "landlock":
             rules = landlock.around_host(self._spec)
             # The supervisor acts for the command, so it gets no more rights. The command's second
             # round of the same rules then keeps it from the supervisor.

@@ -127,7 +127,10 @@ class Tree:
             if path == "/":
                 self._system_folders(trees)
         if alias := self._spec["alias"]:
-            _attach(_copy_of(_point(self._spec["top"]), 0), _point(alias))
+            _attach(_copy_of(_point(top := self._spec["top"]), 0), _point(alias))
+            # Its own path becomes a link, or tools such as coverage would see two projects.
+            self._blank_folder(top.rpartition("/")[0])
+            self._spec["links"][top] = alias
         for link, target in self._spec["links"].items():
             with suppress(OSError):  # it came with a mounted folder
                 above, _, name = link.rpartition("/")
@@ -138,21 +141,19 @@ class Tree:
         kernel.call("pivot_root", ".", ".")
         kernel.call("umount2", ".", _DETACH)
 
-    def paths_of(self, path: str) -> list[str]:
-        """Each place where a file is shown: its own path, and then its path below the alias."""
+    def shown_at(self, path: str) -> str:
         top, alias = self._spec["top"], self._spec["alias"]
-        return [path, alias + path[len(top) :]] if alias and within(path, top) else [path]
+        return alias + path[len(top) :] if alias and within(path, top) else path
 
     def cover(self, layers: Layers) -> None:
         """Mask and protect files that the host has made, or replaced by rename, since the start."""
         for path, kind in layers.items():
-            for place in self.paths_of(path):
-                with suppress(OSError), self._unmasking:
-                    if kind == "mask":
-                        self._hide("", path, place)
-                    elif kind == "read":
-                        point = kernel.open_exactly(place)
-                        _attach(_copy_of(point, _READ_ONLY | _NO_DEVICES), point)
+            with suppress(OSError), self._unmasking:
+                if kind == "mask":
+                    self._hide("", path, self.shown_at(path))
+                elif kind == "read":
+                    point = kernel.open_exactly(self.shown_at(path))
+                    _attach(_copy_of(point, _READ_ONLY | _NO_DEVICES), point)
 
     def masked(self, facts: os.stat_result) -> str | None:
         """The secret file that this one stands in for."""
@@ -160,9 +161,8 @@ class Tree:
 
     def unmask(self, path: str) -> None:
         with self._unmasking:
-            for place in self.paths_of(path):
-                while self.masked(os.lstat(place)):
-                    kernel.call("umount2", place, _DETACH | _NO_FOLLOW)
+            while self.masked(os.lstat(place := self.shown_at(path))):
+                kernel.call("umount2", place, _DETACH | _NO_FOLLOW)
 
     def lock_masks(self) -> None:
         for _, inode in self._masks:

@@ -34,7 +34,7 @@ class Spec(TypedDict):
     pins: list[str]  # writable folders that must stay where they are
     stand_ins: dict[str, str]  # for a layer or a path in an overlay, the file to show there
     top: str  # the workspace's layer
-    alias: str  # a second path at which to show `top`, or empty
+    alias: str  # the path at which to show `top`, if that is not its own
     # For a path, the folders to show there, uppermost first. The uppermost is koda's own.
     private: dict[str, list[str]]
     work_suffix: str  # names each private overlay's work folder; if empty, writes are dropped

@@ -12,7 +12,6 @@ from tui.runtime.sandbox.launch import Launch
 from tui.runtime.sandbox.view.toolchains import CERTIFICATE_VARIABLES, holds_credential
 from tui.runtime.util.secrets import is_credential, redact
 from tui.runtime.util.text import read_settings
-from tui.runtime.workspace.workspace import Workspace
 
 _MODEL_KEY = re.compile(r".*_API_KEY|ANTHROPIC_AUTH_TOKEN|HF_TOKEN")
 # They lead to the desktop, the terminal or folders that a sandbox doesn't have.
@@ -69,7 +68,7 @@ def _for_the_sandbox(name: str, value: str) -> str | None:
     return None if _HOST_ONLY.fullmatch(name) or is_credential(name, value) else value
 
 
-def inherited(launch: Launch, withheld: Collection[str], workspace: Workspace) -> dict[str, str]:
+def inherited(launch: Launch, withheld: Collection[str]) -> dict[str, str]:
     env = {}
     for name, value in os.environ.items():
         holds_secret = name in withheld or _MODEL_KEY.fullmatch(name) or redact(value) != value
@@ -78,9 +77,6 @@ def inherited(launch: Launch, withheld: Collection[str], workspace: Workspace) -
             env[name] = kept
     if launch.workspace == "absent":
         return {n: v for n, v in env.items() if n in _FOR_SERVERS or n.lower() in _PROXY_VARIABLES}
-    if workspace.original:  # PATH or VIRTUAL_ENV would otherwise run the original's code.
-        original = re.compile(rf"(?<![^:= ]){re.escape(str(workspace.original.top))}(?![^/: ])")
-        env = {name: original.sub(lambda _: str(workspace.top), env[name]) for name in env}
     return env | _UNATTENDED
 
 

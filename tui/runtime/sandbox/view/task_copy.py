@@ -1,6 +1,7 @@
 """What changes in a launch when the workspace is a task's copy of another. All of it blocks."""
 
 import os
+import re
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.sandbox.launch import Tier
 from tui.runtime.sandbox.view.layout import Layout
 from tui.runtime.util import dirs
+from tui.runtime.util.atomic import write_atomically
 from tui.runtime.workspace.workspace import Workspace
 
 
@@ -27,6 +29,26 @@ def replace_original(layout: Layout, workspace: Workspace, tier: Tier) -> None:
     view.hide(original)
     if tier == Tier.NAMESPACES:
         layout.alias = original
+    else:
+        view.show([_site_folder(workspace)])
+
+
+def environment(env: dict[str, str], layout: Layout, workspace: Workspace) -> dict[str, str]:
+    """Without an alias, PATH, VIRTUAL_ENV or an editable install would run the original's code."""
+    if not workspace.original or layout.alias:
+        return env
+    original, copy = str(workspace.original.top), str(workspace.top)
+    naming_it = re.compile(rf"(?<![^:= ]){re.escape(original)}(?![^/: ])")
+    env = {name: naming_it.sub(lambda _: copy, value) for name, value in env.items()}
+    search = ":".join(filter(None, (str(_site_folder(workspace)), env.get("PYTHONPATH"))))
+    return env | {"PYTHONPATH": search, "KODA_TASK_ORIGINAL": original, "KODA_TASK_COPY": copy}
+
+
+def _site_folder(workspace: Workspace) -> Path:
+    folder = dirs.private(workspace.top.with_name(f"{workspace.top.name}.python"))
+    if not (file := folder / "sitecustomize.py").exists():
+        write_atomically(file, Path(__file__).with_name("task_site.py").read_bytes())
+    return folder
 
 
 def shield_hard_links(layout: Layout, workspace: Workspace) -> None:
