@@ -98,9 +98,9 @@ async def test_the_first_screen_names_a_repository_above_the_folder_and_its_bran
     (project / "web").mkdir()
     ui = await console(folder=project / "web")
     await ui.see("The project is the repository")
-    await ui.see("⎇ fix/tax")
+    await ui.see("(fix/tax)")
     await ui.submit("!git switch -q -c other")
-    await ui.see("⎇ other")
+    await ui.see("(other)")
 
 
 async def test_quitting_warns_once_that_it_ends_a_job(console, model):

@@ -39,6 +39,15 @@ STORIES = {
         "refused",
         "~/Private/diary.md is outside the grant.",
     ),
+    "tasks": (
+        "? waiting",
+        "print(subtotal)",
+        "Dropped the change at line 6 of src/cart.py.",
+        "Name the 2.",
+        "Merge round-tax?",
+        "Merge default-rate?",
+        "Changes in this session: 1 file",
+    ),
 }
 
 

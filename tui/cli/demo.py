@@ -10,7 +10,8 @@ import click
 from tui.runtime.protocol.options import Options
 from tui.runtime.util.errors import ConfigError
 
-TOUR_NAMES = ("custom-tools", "plan-mode", "mcp")  # here, so that --help needs no Textual
+# They are named here so that --help needs no Textual.
+TOUR_NAMES = ("custom-tools", "plan-mode", "mcp", "tasks")
 
 
 @click.command()

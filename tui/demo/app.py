@@ -12,6 +12,7 @@ from textual.message import Message
 from tui.api import Koda
 from tui.app import KodaApp
 from tui.console import run_console
+from tui.demo.banner import Banner
 from tui.demo.guide import Guide
 from tui.demo.scratch import scratch_project
 from tui.demo.tours import TOURS
@@ -52,13 +53,14 @@ class DemoApp(KodaApp, inherit_bindings=False):
         self.tabs.rewrite = self._show_event
         self.guide = Guide(self, speed)
         self._tours = tours
+        self.chat.compose_add_child(Banner(""))  # Mounted later, it would miss the first frame.
 
     def on_mount(self) -> None:
-        self.guide.show_banner()
         self.screen_change_signal.subscribe(self, lambda _: self.guide.show_banner(), True)
         self.run_worker(self._play())
 
     async def _play(self) -> None:
+        await self.guide.hold(0)  # A caption before the first frame would be drawn by itself.
         for index, name in enumerate(self._tours):
             if index:
                 await self.guide.start_afresh()

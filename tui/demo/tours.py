@@ -9,6 +9,11 @@ from tui.runtime.protocol.commands import Reload
 _TASK = "Find where tax is worked out, and who calls it."
 _RUNNING = "2 of 2 tools"
 _DIARY = "~/Private/diary.md"
+_ROUND, _DEFAULT, _COMMENT = "Round tax", "Default rate", "Name the 2."
+_REVIEW = (
+    "I reviewed the changes. Address each of these comments.\n\n"
+    f"src/tax.py:3\n> return round(amount * (1 + rate), 2)\n{_COMMENT}"
+)
 
 
 async def custom_tools(guide: Guide) -> None:
@@ -156,8 +161,88 @@ def _try_the_diary() -> Script:
     yield say("I can't: that file is outside the grant, and only you can widen it.")
 
 
+async def tasks(guide: Guide) -> None:
+    guide.caption("/task works in a copy of your files, in a tab of its own.")
+    await guide.see(guide.model.model)
+    await guide.hold(1)
+    guide.model.scripts |= {_ROUND: _round_the_tax(), _DEFAULT: _default_the_rate()}
+    guide.model.scripts[_REVIEW] = _name_the_digits()
+    await guide.enter(f"/task {_ROUND}")
+    await guide.question()
+    await guide.press("alt+1")
+    await guide.enter(f"/task {_DEFAULT}")
+    await guide.question()
+    guide.caption("Each question waits in its own tab. Alt+W goes to the next.")
+    await guide.hold(1.5)
+    await guide.answer("y")
+    await guide.press("alt+w")
+    await guide.question()
+    await guide.answer("a")
+    await guide.until(lambda: guide.chat.tab_state == "done", "the task to end")
+
+    guide.caption("/diff is the review. d drops a hunk, and c comments on a line.")
+    await guide.enter("/diff")
+    await guide.see("print(subtotal)")
+    await guide.hold(1.8)
+    await guide.press("d")
+    await guide.see("1 file")
+    await guide.press("down", "c")
+    await guide.see("Comment on")
+    await guide.enter(_COMMENT)
+    await guide.see("send 1 comment")
+    await guide.hold(1)
+    await guide.press("enter")
+    await guide.see("It is named now.")
+    await guide.until(lambda: not guide.chat.busy, "the task to end")
+
+    guide.caption("m merges a task. Both changed tax.py, and both changes survive.")
+    await _merge(guide)
+    await guide.press("alt+2")
+    await _merge(guide)
+    await guide.enter("/diff")
+    await guide.see("rate: float = 0.2")
+    await guide.see("ndigits=2")
+    await guide.hold(2.5)
+
+
+async def _merge(guide: Guide) -> None:
+    await guide.enter("/diff")
+    await guide.see("drop hunk")
+    await guide.press("m")
+    await guide.see("Merge, and delete")
+    await guide.hold(1)
+    await guide.press("y")
+    await guide.until(lambda: not guide.chat.options.task, "the main session")
+
+
+def _round_the_tax() -> Script:
+    taxed, summed = "amount * (1 + rate)", "sum(prices)\n"
+    results = yield say(
+        "",
+        call("edit_file", path="src/tax.py", old=taxed, new=f"round({taxed}, 2)"),
+        call("edit_file", path="src/cart.py", old=summed, new=f"{summed}    print(subtotal)\n"),
+    )
+    for result in results:
+        found("^Changed", result)
+    yield say("Tax is rounded to cents.")
+
+
+def _default_the_rate() -> Script:
+    edit = call("edit_file", path="src/tax.py", old="rate: float", new="rate: float = 0.2")
+    (result,) = yield say("", edit)
+    found("^Changed", result)
+    yield say("The rate is 20% unless given.")
+
+
+def _name_the_digits() -> Script:
+    (result,) = yield say("", call("edit_file", path="src/tax.py", old=", 2)", new=", ndigits=2)"))
+    found("^Changed", result)
+    yield say("It is named now.")
+
+
 TOURS: dict[str, Callable[[Guide], Awaitable[None]]] = {
     "custom-tools": custom_tools,
     "plan-mode": plan_mode,
     "mcp": mcp,
+    "tasks": tasks,
 }

@@ -56,10 +56,10 @@ def _names(tools: tuple[str, ...]) -> str:
     return ", ".join(one_line(name, 80) for name in tools) or "none"
 
 
-def _folded(title: Content, withheld: tuple[str, ...], width: int) -> Content:
-    """The title is cut first, so that the row still names the tools that were withheld."""
+def _folded(title: Content, withheld: tuple[str, ...], width: int, kept: int = 0) -> Content:
+    """The title is cut first, down to `kept` cells, so that the withheld tools are still named."""
     note = Content.styled(f" · Not given: {_names(withheld)}" if withheld else "", MUTED)
-    return title.truncate(max(width - note.cell_length, width // 3), ellipsis=True) + note
+    return title.truncate(max(width - note.cell_length, width // 3, kept), ellipsis=True) + note
 
 
 class _ToolLists(Rows):
@@ -124,7 +124,7 @@ class _Folded(Rows, can_focus=True):
             title = Content(f"… {counted(len(rest), 'more subagent')}: {tally}")
             lists = dict.fromkeys(subagent.started.withheld for subagent in rest)
             withheld = dict.fromkeys(name for names in lists for name in names)
-            rows.append(_folded(title, tuple(withheld), width))
+            rows.append(_folded(title, tuple(withheld), width, width * 2 // 3))
         return rows
 
 

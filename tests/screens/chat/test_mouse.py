@@ -4,7 +4,7 @@ import asyncio
 
 from textual import events
 
-from tests.support.model import say
+from tests.support.model import call, calls, say
 from tests.support.views import closed, opened
 from tui.runtime.protocol.questions import NO, YES, Answer, Question
 from tui.screens.dialogs.forms import Choose, FormScreen
@@ -179,17 +179,15 @@ async def test_text_dragged_over_in_a_dialog_is_copied(console):
     await ui.until(lambda: ui.app.clipboard == "about number", "the copy")
 
 
-async def test_a_click_on_a_changed_file_does_not_scroll_past_its_start(console, monkeypatch):
-    ui = await console()
-    added = "".join(f"+line {n}.\n" for n in range(99))
-
-    async def diff():
-        return "".join(f"--- a/{n}\n+++ b/{n}\n@@ -0,0 +1,99 @@\n{added}" for n in ("one", "two"))
-
-    monkeypatch.setattr(ui.runtime, "diff", diff)
-    await opened(ui, "/diff", "line 0.")
+async def test_a_click_on_a_changed_file_does_not_scroll_past_its_start(console, model):
+    lines = "".join(f"line {n}.\n" for n in range(99))
+    writes = (call("write_file", path=name, content=lines) for name in ("one", "two"))
+    model.script(calls(*writes), say("Done."))
+    ui = await console(yes=True)
+    await ui.turn()
+    await opened(ui, "/diff", "Changes in this session")
     await click(ui, "two")
-    await ui.until(lambda: ui.app.screen.current.value == 1)
+    await ui.see("two  2 of 2")
     await ui.see("line 0.")
     await wheel(ui, "line 5.", 3)
     await ui.gone("line 0.")

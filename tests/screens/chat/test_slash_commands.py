@@ -135,7 +135,7 @@ def test_the_manual_lists_every_command_and_key():
     manual = (Path(__file__).parents[3] / "docs" / "keys.md").read_text()
     for command in slash_commands.COMMANDS:
         assert f"`/{command.name}" in manual
-    for name in ACTIONS:
+    for name in ACTIONS.keys() - {f"tab_{n}" for n in range(2, 10)}:
         assert f"| {Keys().label(name, most=3)} | {ACTIONS[name].summary} | `{name}` |" in manual
     for name in pane_bindings():
         assert "copy_code" in name or f"`{name}`" in manual

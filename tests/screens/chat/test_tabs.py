@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.model import call, calls, say
 from tui.runtime.protocol import events
+from tui.runtime.util.errors import KodaError
+from tui.screens.chat import approval_keys
 from tui.widgets.keys import Keys
 from tui.widgets.strip import Rows
 from tui.widgets.strips.tabs import LOOKS, TabLabel, TabRow
@@ -45,8 +47,12 @@ async def test_each_tab_keeps_its_draft_mode_place_and_dialog(console, model):
 
 
 async def test_another_tabs_question_takes_no_keys_and_says_whose_it_is(
-    console, model, project, snapshot
+    console, model, project, snapshot, monkeypatch
 ):
+    async def on_every_tier(*_):  # The note about other tiers has a path that differs in each run.
+        return True
+
+    monkeypatch.setattr("tui.runtime.sandbox.sandbox.Sandbox.can_copy_on_write", on_every_tier)
     model.script(calls(EDIT, text="Writing.", hold=(go := threading.Event())), say("Written."))
     ui = await console(size=(80, 24))
     task = await start_task(ui, "Write it")
@@ -59,12 +65,27 @@ async def test_another_tabs_question_takes_no_keys_and_says_whose_it_is(
     await ui.press("alt+w")
     await ui.armed()
     await ui.matches(snapshot, "in its own tab")
-    await ui.press("alt+1", "y", "alt+2")
-    assert not task.asker.choices.armed  # It is read again before it takes an answer.
+    with monkeypatch.context() as slowly:
+        slowly.setattr(approval_keys, "PAUSE_S", 600)
+        await ui.press("alt+1", "y", "alt+2")
+        assert not task.asker.choices.armed  # It is read again before it takes an answer.
+    await ui.press("alt+1", "alt+2")
     await ui.answer("y")
     await ui.finished()
     assert (task.koda.workspace.root / "a.txt").exists()
     assert not (project / "a.txt").exists()
+
+
+async def test_an_approval_saved_in_a_task_is_listed_in_the_main_session(console, model):
+    model.script(call("run_command", command="touch a", access="write"), say("Done."))
+    ui = await console()
+    await start_task(ui, "Touch it")
+    await ui.answer("s")
+    await ui.finished()
+    await ui.press("alt+1")
+    await ui.submit("/permissions")
+    await ui.see("Ctrl+X revoke")
+    assert "touch" in ui.text.partition("Permissions")[2]
 
 
 async def test_a_hidden_tab_draws_nothing_and_catches_up(console, model, monkeypatch):
@@ -102,6 +123,18 @@ async def test_merging_closes_the_tab(console, model, project):
     assert "1 main" not in ui.text
 
 
+async def test_a_merge_waits_for_the_main_session(console, model, project):
+    model.script(EDIT, say("Done."), say("Slowly.", hold=(go := threading.Event())))
+    ui = await console(yes=True)
+    task = await finish_task(ui, "Write it")
+    await ui.press("alt+1")
+    await ui.submit("Go on")
+    await ui.see("Slowly.")
+    with pytest.raises(KodaError, match="The main session is working"):
+        await task.koda.merge()
+    go.set()
+
+
 async def test_merging_the_only_tab_returns_to_the_project(console, model, project):
     model.script(EDIT, say("Done."))
     ui = await console(yes=True, task="solo")
@@ -117,8 +150,11 @@ async def test_tasks_are_listed_reopened_and_dropped_after_a_question(console, m
     model.script(EDIT, say("It is written."))
     ui = await console(yes=True, size=(80, 24))
     await finish_task(ui, "Write it")
-    await ui.app.tabs.close_task("write-it")
+    await ui.press("alt+1")
     await ui.submit("/task")
+    await ui.see("• done")
+    await ui.see("Files changed")
+    await ui.press("ctrl+x")
     await ui.see("closed")
     await ui.matches(snapshot, "list")
     await ui.press("enter")
@@ -140,6 +176,7 @@ async def test_a_task_that_cannot_start_gives_its_prompt_back(console, project):
     await ui.see("The task fix-it could not start.")
     assert ui.draft == "/task Fix it"
     assert not ui.all(events.PromptSubmitted)
+    assert not await ui.koda.tasks.list()
 
 
 async def test_quitting_warns_of_a_turn_in_another_tab(console, model):

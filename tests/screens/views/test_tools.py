@@ -63,7 +63,9 @@ def sandboxed(ui):
 
 
 async def test_every_tool_is_listed_with_who_gets_it(console, snapshot):
-    ui = await opened(sandboxed(await console(CONFIG)), "/tools", "by the broker alone")
+    ui = await opened(
+        sandboxed(await console(CONFIG)), "/tools", "refuses a call to any other tool"
+    )
     assert row(ui, "grep_todos")[:7] == ["grep_todos", "custom", "no", "✓", "–", "–", "70"]
     assert row(ui, "format")[:6] == ["format", "custom", "yes", "✓", "–", "–"]
     assert row(ui, "read_file").count("✓") == 3
@@ -76,7 +78,7 @@ async def test_plan_mode_shows_what_it_withholds_and_tries_nothing(small, snapsh
     await ui.see("Plan mode withholds grep_todos")
     await ui.matches(snapshot)
     await ui.type("run_command")
-    await ui.until(lambda: row(ui, "built-in")[3:6] == ["✓", "read", "–"])
+    await ui.until(lambda: row(ui, "built-in")[3:6] == ["✓", "read", "✓"])
 
 
 async def test_a_custom_tool_is_tried_with_no_model(small, model, snapshot):

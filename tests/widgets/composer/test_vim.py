@@ -80,3 +80,12 @@ async def test_the_setting_turns_it_on_and_the_hints_name_the_mode(console, mode
     assert "fix the bug" in model.requests[0].user_texts[-1]
     await ui.type("dw")
     assert ui.draft == "dw"
+
+
+@pytest.mark.parametrize(("keys", "typed"), [(["ctrl+c"], "says"), (["d", "d"], "/sessions")])
+async def test_a_new_draft_is_typed_as_text(console, keys, typed):
+    ui = await console("vim = true")
+    await ui.type("one")
+    await ui.press("escape", *keys)
+    await ui.type(typed)
+    assert ui.draft == typed

@@ -52,7 +52,7 @@ def test_counts_are_short():
 def test_the_branch_the_jobs_and_the_effort_fit_in_80_columns():
     around = Surroundings("~/work/shop", "fix/tax", jobs=2)
     row = drawn(78, around, role="main", model="gpt-6", effort="high")
-    assert all(part in row for part in ("gpt-6 high", "⎇ fix/tax", "2 jobs"))
+    assert all(part in row for part in ("gpt-6 high", "(fix/tax)", "2 jobs"))
 
 
 def test_with_yes_the_bar_says_at_every_width_that_calls_run_unasked():

@@ -1,7 +1,9 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tui.runtime.util.diffs import unified
+from tui.widgets.transcript.code import highlight_part
 from tui.widgets.transcript.diff import parse_diff
 from tui.widgets.transcript.rows import plain
 
@@ -41,3 +43,19 @@ def test_what_is_not_a_diff_is_still_shown():
         "Binary file a.png changed",
         "--- alone",
     ]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'the end.\n    """\n    return 1',
+        'the end."""\n    return 1',
+        'def f():\n    """\n    Text.\n    """\n    return 1',
+        'text = """\n"""\nreturn 1',
+        '    """Text."""\n    return 1',
+    ],
+)
+def test_code_after_a_docstring_is_coloured_as_code_wherever_the_hunk_starts(code):
+    lines = highlight_part(code, "py")
+    assert len(lines) == code.count("\n") + 1
+    assert ("return", "keyword") in lines[-1]

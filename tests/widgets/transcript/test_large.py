@@ -173,7 +173,7 @@ async def test_past_the_limit_the_rest_is_named_and_can_be_copied(kind):
     said = reply(text) if kind == "text" else reply("", reasoning=text)
     async with showing(said, events.Noticed("After")) as app:
         app.transcript.focus()
-        await app.pilot.press("left", "c", "enter")
+        await app.pilot.press("c", "enter")
         await app.laid_out()
         await app.pilot.press("end")
         assert "1,234 more characters" in app.text

@@ -16,6 +16,7 @@ from tui.screens.chat.tabs import Tabs
 from tui.screens.dialogs.key_queue import Input, TypeAhead
 from tui.terminal.key_parser import Burst
 from tui.widgets.keys import COMPOSER, TABS, character_of
+from tui.widgets.strips.hints import Hints
 
 CARRY_OUT = "Carry out the plan."
 _LEAVE_A_PANE = ("interrupt", "browse", "cancel")
@@ -72,6 +73,8 @@ class Keyboard:
 
     async def _over_a_dialog(self, event: Input) -> bool:
         app = self._app
+        for hints in app.screen.query(Hints):
+            hints.calm()
         if isinstance(event, Burst):
             # Every text field takes a paste. No dialog has a use for so many keys of its own.
             self.typeahead.put_first([events.Paste(event.text)])
@@ -170,7 +173,7 @@ class Keyboard:
         if not chat.composing:
             chat.focus_composer()
         elif chat.composer.text:
-            chat.composer.put("")
+            chat.composer.clear()
         elif chat.can_interrupt and not chat.interrupted:
             chat.send(Interrupt())
             chat.interrupted = chat.busy

@@ -10,6 +10,7 @@ from textual import events as ui
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
+from textual.errors import NoWidget
 from textual.screen import Screen, ScreenResultCallbackType
 from textual.widget import Widget
 
@@ -380,7 +381,10 @@ class ChatScreen(BaseScreen[None], inherit_bindings=False):
 
     def _wheel(self, event: ui.MouseEvent, direction: int) -> None:
         """Over the composer and the rows around it, which have nothing of their own to scroll."""
-        under = event.widget
+        try:
+            under, _ = self.get_widget_at(*event.screen_offset)
+        except NoWidget:  # A terminal can report a place off the screen.
+            return
         if isinstance(under, Menu):
             under.move(direction)
         elif isinstance(under, Rows):

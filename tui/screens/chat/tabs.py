@@ -156,7 +156,7 @@ class Tabs:
         self.start()
 
     async def close_task(self, name: str) -> None:
-        if not (tab := self._find(name)):
+        if self._app.is_exiting or not (tab := self._find(name)):
             return
         if len(self._tabs) == 1:  # koda was started with --task, so it returns to the project.
             self._open(replace(self._options, task=None, prompt="", resume=None))
@@ -205,9 +205,9 @@ class Tabs:
             if chat.koda.prompts() and chat.koda.is_unsaved:
                 whose = f"The conversation in {chat.tab_label}" if chat.tab_label else ""
                 lines.append(f"{whose or 'This conversation'} could not be saved in full.")
-            elif task := chat.options.task:
+            elif (task := chat.options.task) and chat.koda.workspace.root.exists():
                 lines.append(f"To resume the task {task}: koda --task {shlex.quote(task)}")
-            elif chat.koda.prompts():
+            elif chat.koda.prompts() and not task:
                 lines.append(f"To resume this conversation: koda --resume {chat.koda.session_id}")
         return lines
 

@@ -22,6 +22,7 @@ from tui.widgets.listing import Listing
 from tui.widgets.strip import MUTED, Rows, clicked_row
 
 T = TypeVar("T")
+MAX_ABOUT_CHARS = 600
 
 
 class Choose(Dialog[str]):
@@ -39,7 +40,7 @@ class Choose(Dialog[str]):
 
     def body(self) -> ComposeResult:
         if self.app.size.height >= SHORT_SCREEN:
-            yield Static(Content(one_line(self._about)))
+            yield Static(Content(one_line(self._about, MAX_ABOUT_CHARS)))
         yield self._list
 
     def on_mount(self) -> None:

@@ -1,14 +1,17 @@
 """/task with no prompt: the project's tasks, to reopen or drop."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from textual.app import App
 from textual.binding import Binding
 from textual.content import Content
 
 from tui.runtime.protocol.questions import Choice
 from tui.runtime.util.errors import KodaError, explain
 from tui.runtime.util.naming import some
+from tui.runtime.workspace.workspace import shorten_home
 from tui.screens.dialogs.forms import Choose
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, facts, lines
@@ -24,10 +27,15 @@ if TYPE_CHECKING:
 class TasksScreen(Table[str]):
     """Dismisses with the name of the task to open."""
 
-    BINDINGS = [Binding("ctrl+d", "drop", show=False, priority=True)]
+    BINDINGS = [
+        Binding("ctrl+d", "drop", show=False, priority=True),
+        Binding("ctrl+x", "close_tab", show=False, priority=True),
+    ]
 
     def __init__(self, chat: Chat) -> None:
-        super().__init__("Tasks", [("Enter", "open"), ("Ctrl+D", "drop")])
+        super().__init__(
+            "Tasks", [("Enter", "open"), ("Ctrl+X", "close its tab"), ("Ctrl+D", "drop")]
+        )
         self._koda, self._tabs, self._show = chat.koda, chat.tabs, chat.show
         self._tasks: dict[str, TaskInfo] = {}
         self.empty = "Reading the tasks…"
@@ -62,7 +70,20 @@ class TasksScreen(Table[str]):
         pairs = [("prompt", info.prompt or "none yet")]
         if info.left_out:
             pairs.append(("a merge leaves out", some(info.left_out)))
+            pairs.append(("they are in", shorten_home(Path(info.path))))
         return lines(facts(pairs, self.room))
+
+    def action_close_tab(self) -> None:
+        async def close(app: App[object], name: str) -> None:
+            await self._tabs.close_task(name)
+            if self in app.screen_stack:
+                await self._load()
+
+        states = {label.task: label.state for label in self._tabs.labels}
+        if self.current and states.get(self.current.value) in ("working", "waiting"):
+            self.notify("That task is still working. Interrupt it first.", severity="warning")
+        elif self.current:
+            self.app.run_worker(close(self.app, self.current.value))
 
     def action_drop(self) -> None:
         if self.current:

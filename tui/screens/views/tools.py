@@ -106,12 +106,10 @@ class ToolsScreen(Table[str]):
         if self._koda.status.mode == "auto":
             text = "In auto mode, edits and commands that /undo covers do not ask."
             rows += paragraph(text, self.room, "$text-warning")
-        by = (
-            "a decoding grammar and by the broker"
-            if self._koda.is_constrained
-            else "the broker alone"
-        )
-        return rows + paragraph(f"This model is held to its tools by {by}.", self.room, MUTED)
+        note = "koda refuses a call to any other tool."
+        if self._koda.is_constrained:
+            note += " A decoding grammar keeps this model from even writing one."
+        return rows + paragraph(note, self.room, MUTED)
 
     def _troubles(self) -> Iterator[str]:
         for server in self._koda.mcp.servers() if self._koda.config.mcp_server else ():

@@ -73,6 +73,11 @@ class Composer(Rows, can_focus=True):
         self.draft.load(PromptDraft(text) if isinstance(text, str) else text)
         self.close_menu()
 
+    def clear(self) -> None:
+        """What is typed next starts a new draft, so vim goes back to insert mode."""
+        self.vim = self.vim and Vim()
+        self.put("")
+
     def put_back(self, entries: Iterable[PromptDraft]) -> None:
         """Before whatever has been typed since."""
         self.close_menu()

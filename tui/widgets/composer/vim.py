@@ -42,6 +42,8 @@ class Vim:
                 draft.move(max(draft.left(), draft.line_start()))
             self.normal, self._pending = True, ""
             return None
+        if not draft.text and not self._pending and character in ("/", "!", "@"):
+            self.normal = False  # These begin a command or a mention, and mean nothing to vim here.
         if not self.normal or action or not character:
             self._pending = ""
             return ("left" if self.normal and action == "backspace" else action), character

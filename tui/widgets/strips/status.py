@@ -86,7 +86,7 @@ class StatusBar(Rows):
             left.insert(0, Content.styled(one_line(status.role), "$text-secondary"))
         places = [one_line(folder)] if brevity < 4 else []
         if around.branch and brevity < 5:
-            places.append(f"⎇ {one_line(around.branch, 24 if brevity else 60)}")
+            places.append(f"({one_line(around.branch, 24 if brevity else 60)})")
         if places:
             left.append(Content.styled(" ".join(places), MUTED))
         right = []

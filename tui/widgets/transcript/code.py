@@ -1,9 +1,10 @@
 """Source code as highlighted rows."""
 
+import re
 from functools import cache, lru_cache
 from typing import Any
 
-from tui.widgets.transcript.rows import Row, Span, Spans, wrap
+from tui.widgets.transcript.rows import Row, Span, Spans, lines_of, wrap
 
 # Past these, code is shown whole but without colours: lexing would hold up the keyboard.
 HIGHLIGHT_LIMIT = 60_000
@@ -75,6 +76,16 @@ def highlight(code: str, language: str) -> Spans:
         return ((code, ""),)
     text, style = spans.pop()
     return (*spans, (text[:-1], style))
+
+
+def highlight_part(code: str, language: str) -> list[Spans]:
+    """The lines of a hunk. One that starts inside a docstring would be coloured inside out."""
+    first = re.search(r'(?m)^(.*?)"""(.*)$', code)
+    closes = first and not first[2].strip() and not re.search(r"[=(,:\[]\s*[a-zA-Z]?$", first[1])
+    # Alone on a line below a colon, the quotes open a docstring.
+    if not (first and closes) or code[: first.start()].rstrip().endswith(":"):
+        return list(lines_of(highlight(code, language)))
+    return list(lines_of(highlight(f'"""\n{code}', language)))[1:]
 
 
 def code_rows(code: str, language: str, width: int, lead: Spans = (), fill: str = "") -> list[Row]:

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tui.widgets.transcript.code import HIGHLIGHT_LIMIT, highlight
-from tui.widgets.transcript.rows import Row, Span, Spans, lines_of, wrap
+from tui.widgets.transcript.code import HIGHLIGHT_LIMIT, highlight_part
+from tui.widgets.transcript.rows import Row, Span, Spans, wrap
 
 _HUNK = re.compile(r"@@ -(\d{1,12})(?:,(\d{1,12}))? \+(\d{1,12})(?:,(\d{1,12}))? @@")
 _LOOKS = {"+": ("success", "added"), "-": ("error", "removed"), " ": ("muted", "")}
@@ -63,7 +63,7 @@ class FileDiff:
             for other in "+-":
                 side = [index for index in hunk if lines[index].sign != other]
                 code = "\n".join(lines[index].text for index in side)
-                for index, spans in zip(side, lines_of(highlight(code, language)), strict=False):
+                for index, spans in zip(side, highlight_part(code, language), strict=False):
                     coloured[index] = spans
         return coloured
 

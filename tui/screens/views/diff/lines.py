@@ -12,9 +12,9 @@ from tui.runtime.util import hunks
 from tui.runtime.util.diffs import is_binary
 from tui.runtime.util.secrets import redact
 from tui.widgets.transcript.blocks import Block
-from tui.widgets.transcript.code import highlight
+from tui.widgets.transcript.code import highlight_part
 from tui.widgets.transcript.pane import BlockPane, Line
-from tui.widgets.transcript.rows import Row, Spans, cells, lines_of, restyle, wrap
+from tui.widgets.transcript.rows import Row, Spans, cells, restyle, wrap
 from tui.widgets.transcript.viewport import Place
 
 COLOURED_TOGETHER = 100  # lines of a hunk; lexing more at once would hold up the keyboard
@@ -29,11 +29,14 @@ _WITHHELD = {
 class FileReview:
     """Building it blocks."""
 
-    def __init__(self, versions: FileVersions) -> None:
-        self.versions, self.path = versions, versions.path
+    def __init__(self, versions: FileVersions, conflict: str = "") -> None:
+        """With the reason for a `conflict`, it leaves out the hunks that would merge."""
+        self.versions, self.path, self._conflict = versions, versions.path, conflict
         self.before, self.after = (data or b"" for data in versions.data)
         self.is_text = not (versions.withheld or is_binary(self.before) or is_binary(self.after))
         self.hunks = hunks.hunks(self.before, self.after) if self.is_text else []
+        if conflict:
+            self.hunks = [*filter(_has_markers, self.hunks)] or self.hunks
         signs = [line.sign for hunk in self.hunks for line in hunk.lines]
         self.added, self.removed = signs.count("+"), signs.count("-")
         self.digits = len(str(max(self.before.count(b"\n"), self.after.count(b"\n")) + 1))
@@ -42,7 +45,7 @@ class FileReview:
         blocks: list[Block] = [Remark(text) for text in self._remarks()]
         for hunk in self.hunks:
             if hunk is not self.hunks[0]:
-                blocks.append(Remark("⋮".rjust(self.digits)))
+                blocks.append(Gap("⋮".rjust(self.digits)))
             code = _Code(self, hunk)
             pairs = code.pairs if side_by_side else ((n,) for n in range(len(hunk.lines)))
             blocks += (Lines(code, each) for each in pairs)
@@ -50,7 +53,9 @@ class FileReview:
 
     def _remarks(self) -> Iterator[str]:
         before, after = self.versions.before, self.versions.after
-        if not after:
+        if self._conflict:
+            yield f"Conflict: {self._conflict}."
+        elif not after:
             yield "Deleted."
         if any(side and side.is_link for side in (before, after)):
             yield "A symbolic link."
@@ -58,6 +63,10 @@ class FileReview:
             yield f"The mode changed from {before.mode:o} to {after.mode:o}."
         if not self.is_text:
             yield _WITHHELD.get(self.versions.withheld, "A binary file.")
+
+
+def _has_markers(hunk: hunks.Hunk) -> bool:
+    return any(line.data.startswith((b"<<<<<<< ", b">>>>>>> ")) for line in hunk.lines)
 
 
 class _Code:
@@ -107,8 +116,8 @@ class _Code:
         part = range(start, min(start + COLOURED_TOGETHER, len(lines)))
         for other in "+-":
             side = [index for index in part if lines[index].sign != other]
-            coloured = highlight("\n".join(map(self.text, side)), language)
-            self._coloured.update(zip(side, lines_of(coloured), strict=False))
+            coloured = highlight_part("\n".join(map(self.text, side)), language)
+            self._coloured.update(zip(side, coloured, strict=False))
 
 
 class Remark(Block):
@@ -125,6 +134,10 @@ class Remark(Block):
         return wrap([(self._text, "muted italic")], width)
 
 
+class Gap(Remark):
+    """It stands between two hunks."""
+
+
 class Lines(Block):
     """One line of a hunk, or two side by side."""
 
@@ -134,6 +147,8 @@ class Lines(Block):
         self._code, self._indexes = code, indexes
         self._last = next(index for index in reversed(indexes) if index is not None)
         self.hunk, self.line = code.hunk, code.hunk.lines[self._last]
+        self.was_removed = self.line.sign == "-"
+        self.number = self.line.old if self.was_removed else self.line.new
         self.comment = ""
 
     @property
@@ -149,7 +164,7 @@ class Lines(Block):
 
     def lay_out(self, width: int) -> list[Row]:
         if len(self._indexes) == 1:
-            rows = self._column(self._last, width, is_old=self.line.sign == "-")
+            rows = self._column(self._last, width, is_old=self.was_removed)
         else:
             (old, new), half = self._indexes, (width - 1) // 2
             halves = self._column(old, half, is_old=True), self._column(new, half, is_old=False)
@@ -195,8 +210,10 @@ class CursorPane(BlockPane, can_focus=False):
         return block if isinstance(block, Lines) else None
 
     def go_to(self, index: int) -> None:
-        """Scrolls no further than it takes to show that line."""
-        self.at = max(min(index, len(self.blocks) - 1), 0)
+        """Scrolls no further than it takes to show that line. It passes over a gap's mark."""
+        before, self.at = self.at, max(min(index, len(self.blocks) - 1), 0)
+        if self.blocks and isinstance(self.blocks[self.at], Gap):
+            self.at += 1 if self.at >= before else -1
         self.draw()
         if self.blocks and self.size:
             viewport, start = self.viewport, Place(self.at, 0)

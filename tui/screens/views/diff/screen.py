@@ -1,7 +1,10 @@
 """The review screen: files on one side, their hunks on the other, and the keys that act on them."""
 
+import os
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from anyio import to_thread
 from textual.app import ComposeResult
@@ -22,19 +25,22 @@ from tui.runtime.util.secrets import redact
 from tui.runtime.util.text import one_line
 from tui.screens.dialogs.dialog import MOVES, Dialog
 from tui.screens.dialogs.forms import Choose
+from tui.screens.views.diff.comments import Comments
 from tui.screens.views.diff.lines import CursorPane, FileReview, Lines, Remark
 from tui.widgets.listing import Listing
 from tui.widgets.strip import MUTED
 
+if TYPE_CHECKING:
+    from tui.api import MergePlan
+
 SIDE_BY_SIDE_FROM = 150  # columns
 FILE_LIST_FROM = 60
 _SCOPES: dict[Scope, tuple[str, str]] = {
-    "task": ("this task", "This task has changed no file."),
+    "task": ("the task {}", "This task has changed no file."),
     "session": ("this session", "The agent has changed no file, or all of it has been undone."),
     "turn": ("the last turn", "The last turn changed no file."),
     "tree": ("the working tree", "The working tree is the same as the last commit."),
 }
-Where = tuple[str, bool, int]  # a path, whether the line was removed, and its number
 
 
 class _AskForLine(Dialog[str]):
@@ -89,10 +95,11 @@ class DiffScreen(Dialog[None]):
         self._koda, self._put_back = koda, put_back
         self._scopes = [scope for scope in _SCOPES if scope != "task" or koda.task]
         self._files: list[FileReview] = []
-        self._comments: dict[Where, tuple[str, str]] = {}  # the line's text, and the comment
+        self._comments = Comments()
         self._conflicts: dict[str, str] = {}  # while they are shown: each path's reason
-        self._drops = 0
-        self._is_acting = self._is_wide = False
+        self._drops = 0  # how many of the latest changes to the files are this screen's drops
+        self._actions: deque[Callable[[], Awaitable[None]]] = deque()
+        self._is_performing = self._is_wide = False
         self._list, self._path, self._pane = Listing(self._row), Static(id="path"), CursorPane()
         self._pane.replace([Remark("Comparing…")])
 
@@ -100,6 +107,7 @@ class DiffScreen(Dialog[None]):
         yield Horizontal(self._list, Vertical(self._path, self._pane))
 
     def on_mount(self) -> None:
+        self._tab = self.app.current_mode  # A question opens there, even after a change of tab.
         self._act(self._load)
 
     def on_resize(self) -> None:
@@ -110,28 +118,35 @@ class DiffScreen(Dialog[None]):
                 self._show_file(self._list.at, self._line_number)
 
     def apply(self, event: events.Event) -> None:
-        if isinstance(event, events.TurnFinished):
+        """A turn may be under way, or another tab may merge a task into these files."""
+        if self._is_performing:
+            return
+        if isinstance(event, events.FilesChanged | events.FilesRestored) and event.changes:
+            self._drops = 0  # An undo would now revert that change, and not a drop.
+        if isinstance(event, events.TurnFinished | events.FilesRestored):
             self._act(self._load)
 
     def _act(self, action: Callable[[], Awaitable[None]]) -> None:
-        """One at a time, or a repeated key would act on lines that are no longer there."""
+        """Actions run in turn, so a key that is typed ahead is not lost. None waits twice."""
 
         async def run() -> None:
-            try:
-                await action()
-            except (KodaError, OSError) as error:
-                self.notify(explain(error), severity="error")
-            finally:
-                self._is_acting = False
+            while self._actions:
+                try:
+                    await self._actions[0]()
+                except (KodaError, OSError) as error:
+                    self.notify(explain(error), severity="error")
+                self._actions.popleft()
 
-        if not self._is_acting:
-            self._is_acting = True
-            self.run_worker(run())
+        if action not in [*self._actions][1:]:
+            self._actions.append(action)
+            if len(self._actions) == 1:
+                self.run_worker(run())
 
     # Showing
 
     async def _load(self) -> None:
         name, empty = _SCOPES[self._scopes[0]]
+        name = name.format(self._koda.task)
         try:
             versions = await self._koda.changes(self._scopes[0])
         except (KodaError, OSError) as error:
@@ -140,7 +155,10 @@ class DiffScreen(Dialog[None]):
         await self._show(versions, f"Changes in {name}", empty)
 
     async def _show(self, versions: list[FileVersions], title: str, empty: str = "") -> None:
-        files = await to_thread.run_sync(lambda: [FileReview(each) for each in versions])
+        reviews = (FileReview(each, self._conflicts.get(each.path, "")) for each in versions)
+        files = await to_thread.run_sync(lambda: list(reviews))
+        if not self._conflicts:
+            await to_thread.run_sync(self._comments.follow, files)
         was, line = self._file.path if self._file else "", self._line_number
         self._files, paths = files, [file.path for file in files]
         added, removed = sum(f.added for f in files), sum(f.removed for f in files)
@@ -160,14 +178,14 @@ class DiffScreen(Dialog[None]):
         """The cursor goes to the first changed line from `line_number` on."""
         self._list.go_to(index)
         file = self._files[self._list.at]
-        about = self._conflicts.get(file.path) or f"{self._list.at + 1} of {len(self._files)}"
+        about = f"{self._list.at + 1} of {len(self._files)}"
         self._path.update(
             Content.assemble((one_line(file.path, 500), "bold"), (f"  {about}", MUTED))
         )
         blocks = file.blocks(side_by_side=self._is_wide)
         lines = [(n, block) for n, block in enumerate(blocks) if isinstance(block, Lines)]
         for _, block in lines if self._comments else ():
-            block.comment = self._comments.get(_where(file, block), ("", ""))[1]
+            block.comment = self._comments.on(file, block)
         changed = [(n, block.line.new) for n, block in lines if block.line.sign != " "]
         first = changed[0][0] if changed else 0
         self._pane.replace(blocks)
@@ -226,6 +244,8 @@ class DiffScreen(Dialog[None]):
             self._show_file(self._list.at, file.hunks[index].new.start + 1)
         else:
             self.action_file(step)
+            if step < 0 and (hunks_there := self._files[self._list.at].hunks):
+                self._show_file(self._list.at, hunks_there[-1].new.start + 1)
 
     def on_listing_clicked(self, event: Listing.Clicked) -> None:
         self._show_file(event.index)
@@ -263,21 +283,28 @@ class DiffScreen(Dialog[None]):
 
     def action_drop_hunk(self) -> None:
         file, current = self._file, self._pane.current
-        if not (file and current and file.versions.before and file.versions.after):
+        before, after = (file.versions.before, file.versions.after) if file else (None, None)
+        if not (file and file.hunks and before and after) or before.is_link or after.is_link:
             return self.action_drop_file()
+        if not current:  # The cursor is on the remark about the mode.
+            return self._drop(file, replace(after, mode=before.mode), f"the mode of {file.path}")
         data = hunks.without(current.hunk, file.before, file.after)
         what = f"the change at line {current.hunk.new.start + 1} of {file.path}"
-        return self._drop(file, replace(file.versions.after, data=data), what)
+        return self._drop(file, replace(after, data=data), what)
 
     def action_drop_file(self) -> None:
         if file := self._file:
             self._drop(file, file.versions.before, f"the changes to {file.path}")
 
     def _drop(self, file: FileReview, content: FileContent | None, what: str) -> None:
+        path = file.path
+        if path.startswith("../"):  # Undo names a file above the workspace by its full path.
+            path = os.path.normpath(self._koda.workspace.root / path)
+
         async def drop() -> None:
             if file.versions.withheld and not (content and content.digest):
                 raise KodaError("This change can't be dropped here. Use /undo, or git.")
-            files, expected = {file.path: content}, {file.path: file.versions.after}
+            files, expected = {path: content}, {path: file.versions.after}
             try:
                 await self._perform(
                     commands.ApplyFiles(files, f"The user dropped {what}.", expected)
@@ -287,92 +314,92 @@ class DiffScreen(Dialog[None]):
             finally:
                 await self._load()
 
-        if not self._conflicts:
+        # During another action, the lines on the screen may no longer be those of the file.
+        if not (self._conflicts or self._actions):
             self._act(drop)
 
     def action_undo(self) -> None:
         async def undo() -> None:
-            await self._perform(commands.Undo())
-            self._drops -= 1
-            await self._load()
+            if self._drops:
+                await self._perform(commands.Undo())
+                self._drops -= 1
+                await self._load()
 
-        if self._drops:
-            self._act(undo)
+        self._act(undo)
 
     async def _perform(self, command: commands.Command) -> None:
-        if error := (await self._koda.perform(command)).error:
-            raise KodaError(error)
+        self._is_performing = not self._koda.status.busy  # If it is busy, the command is refused.
+        try:
+            if error := (await self._koda.perform(command)).error:
+                raise KodaError(error)
+        finally:
+            self._is_performing = False
 
     def action_comment(self) -> None:
         if self._conflicts or not ((file := self._file) and (block := self._pane.current)):
             return
-        where = _where(file, block)
 
         def keep(text: str | None) -> None:
             block.comment = block.comment if text is None else text
-            self._comments[where] = (block.text, block.comment)
-            if not block.comment:
-                del self._comments[where]
+            self._comments.set(file, block, block.comment)
             block.changed()
             self._pane.go_to(self._pane.at)
             self._show_hints()
 
-        title = f"Comment on {file.path}:{where[2]}"
+        title = f"Comment on {file.path}:{block.number}"
         self.app.push_screen(_AskForLine(title, block.comment), keep)
-
-    def _review(self) -> str:
-        parts = ["I reviewed the changes. Address each of these comments."]
-        for (path, was_removed, number), (line, comment) in sorted(self._comments.items()):
-            place = f"{path}, removed line {number}" if was_removed else f"{path}:{number}"
-            parts.append(f"{place}\n> {one_line(line, 200)}\n{comment}")
-        return "\n\n".join(parts)
 
     def action_send(self) -> None:
         async def resolve() -> None:
             await self._koda.resolve_conflicts()
             self.action_close()
 
-        if self._conflicts:
+        if self._conflicts and not self._actions:
             self._act(resolve)
         elif self._comments:
-            self._koda.send(commands.Prompt(self._review()))
+            self._koda.send(commands.Prompt(self._comments.as_prompt()))
             self.dismiss(None)
 
     def action_close(self) -> None:
         if self._comments:
-            self._put_back(self._review())
+            self._put_back(self._comments.as_prompt())
         self.dismiss(None)
 
     # Merging
 
     def action_merge(self) -> None:
-        async def merge() -> None:
-            plan = await self._koda.tasks.plan(self._koda.task or "")
-            if plan.conflicts:
-                self._conflicts = {each.path: each.reason for each in plan.conflicts}
-                title = f"Not merged: {counted(len(plan.conflicts), 'conflict')}"
-                await self._show([each.versions for each in plan.conflicts], title)
-                return
-            about = (
-                f"It changes {counted(len(plan.files), 'file')} of yours; /undo there reverts it."
-            )
-            if plan.left_out:
-                about = f"The task is kept, as these are not merged: {some(plan.left_out)}. {about}"
-            choices = (Choice("n", "No, not yet"), Choice("y", "Yes, merge it"))
-            question = Choose(f"Merge {self._koda.task}?", about, choices)
-            if await self.app.push_screen_wait(question) == "y":
-                await self._koda.merge()
-                if self.is_active:
-                    self.dismiss(None)
-
         if not self._koda.task:
             self.notify("Only a task is merged. This session's changes are in your files already.")
         elif self._comments:
             self.notify("Send your comments first, with Enter.", severity="warning")
+        elif self._koda.status.busy:
+            self.notify("This task is still working. Wait, or interrupt it.", severity="warning")
         else:
-            self._act(merge)
+            self._act(self._merge)
+
+    async def _merge(self) -> None:
+        name = self._koda.task or ""
+        plan = await self._koda.tasks.plan(name)
+        if not plan.conflicts:
+            answer = await self.app.push_screen_wait(_merge_question(name, plan), mode=self._tab)
+            if answer not in ("y", "d"):
+                return
+            # Your files may have changed while the question was open, so it can still conflict.
+            plan = await self._koda.merge(give_up=plan.left_out if answer == "d" else ())
+        if plan.conflicts:
+            self._conflicts = {each.path: each.reason for each in plan.conflicts}
+            title = f"{name} is not merged: {counted(len(plan.conflicts), 'conflict')}"
+            await self._show([each.versions for each in plan.conflicts], title)
+        elif self.is_active:
+            self.dismiss(None)
 
 
-def _where(file: FileReview, block: Lines) -> Where:
-    was_removed = block.line.sign == "-"
-    return file.path, was_removed, block.line.old if was_removed else block.line.new
+def _merge_question(name: str, plan: "MergePlan") -> Choose:
+    files = counted(len(plan.files), "file")
+    about = [f"It changes {files} of yours, and /undo in the main session reverts that."]
+    choices = [Choice("n", "No, not yet"), Choice("y", "Merge, and delete the task")]
+    if plan.left_out:
+        about.insert(0, f"Not merged: {some(plan.left_out)}.")
+        choices[1] = Choice("y", "Merge, and keep the task")
+        choices.append(Choice("d", "Merge, and delete the task with what is not merged"))
+    return Choose(f"Merge {name}?", " ".join(about + plan.notes), choices)
