@@ -53,7 +53,10 @@ if __name__ == "__main__":
             "planning a merge": (seconds(plan_merge, task), None),
         }
         other = Task(Workspace(root), "other")
-        rows["task, on other tiers"] = (seconds(other.open) + seconds(other.stand_alone), other.folder)
+        rows["task, on other tiers"] = (
+            seconds(other.open) + seconds(other.stand_alone),
+            other.folder,
+        )
         for label, (time_s, folder) in rows.items():
             disk = f"{own_megabytes(root, folder):6} MB" if folder else ""
             print(f"{size:>7,} files  {label:<21} {time_s:6.2f} s {disk}")

@@ -202,3 +202,24 @@ async def test_auto_mode_in_a_narrow_terminal(console, snapshot):
     ui.runtime.session.set_mode("auto")
     await ui.turn("Tidy up")
     await ui.matches(snapshot)
+
+
+async def test_a_failed_check_a_job_and_a_warning_before_quitting(
+    console, model, project, snapshot
+):
+    (project / ".git").mkdir()
+    (project / ".git/HEAD").write_text("ref: refs/heads/fix/tax\n")
+    ui = await console(size=(80, 24), yes=True)
+    model.script(call("run_command", command="sleep 600", access="read", background=True))
+    await ui.turn()
+    past = [
+        events.PromptSubmitted(1, "Round the tax"),
+        events.TurnSummarized("Changed calc.py · pytest failed after the last edit", passed=False),
+        events.TurnFinished("done"),
+        events.Noticed("Renamed to Tax."),
+    ]
+    # The job's card has a time in it, so the picture is of a conversation without that card.
+    ui.chat.transcript.apply(events.SessionOpened("id", tuple(past)))
+    await ui.press("ctrl+c")
+    await ui.see("Quitting ends 1 running job")
+    await ui.matches(snapshot)

@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from tests.support.model import call, calls, say
+from tests.support.views import closed
 from tui.runtime.protocol import events
 from tui.runtime.util.errors import KodaError
 from tui.screens.chat import approval_keys
@@ -187,6 +188,18 @@ async def test_quitting_warns_of_a_turn_in_another_tab(console, model):
     await ui.press("alt+1", "ctrl+d")
     await ui.see("Quitting ends 1 working session (speak).")
     go.set()
+
+
+async def test_the_row_shows_every_state(console, snapshot):
+    ui = await console()
+    await ui.submit("/task")
+    await ui.see("No tasks.")
+    await ui.matches(snapshot, "no tasks")
+    await ui.press("escape")
+    await closed(ui)
+    names = (None, "tax", "docs", "login", "lint", "cart", "api", "css")
+    ui.chat.tab_row.show([TabLabel(n, s, not n) for n, s in zip(names, LOOKS, strict=True)])
+    await ui.matches(snapshot, "row")
 
 
 @pytest.mark.parametrize("count", [2, 9, 30])

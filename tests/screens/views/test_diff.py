@@ -141,9 +141,12 @@ async def test_comments_go_to_the_agent_as_one_prompt(change, model, snapshot):
     )
 
 
-async def test_closing_keeps_the_comments_as_a_draft(change):
-    ui = await change(*FIX)
-    await ui.type("cLater\r")
+async def test_closing_keeps_the_comments_as_a_draft(change, snapshot):
+    ui = await change(*FIX, size=(80, 24))
+    await ui.type("cLater")
+    await ui.see("Later")
+    await ui.matches(snapshot)
+    await ui.press("enter")
     await ui.see("send 1 comment")
     await ui.press("escape")
     await closed(ui)
@@ -228,9 +231,10 @@ async def test_a_long_diff_scrolls_and_is_copied_whole(change):
     await ui.until(lambda: "+line 49" in ui.app.clipboard, "the copy")
 
 
-async def test_changes_that_have_no_lines_are_described(change):
+async def test_changes_that_have_no_lines_are_described(change, snapshot):
     ui = await change(call("run_command", command=r"printf '\0' > a; chmod +x calc.py"))
     await ui.see("A binary file.")
+    await ui.matches(snapshot)
     await ui.press("tab")
     await ui.see("The mode changed from 644 to 755.")
 

@@ -14,6 +14,7 @@ from tui.runtime.tasks.base import MAX_MERGED_BYTES, Entry, content_of, stamp
 from tui.runtime.tasks.task import Task
 from tui.runtime.util.diffs import is_binary
 from tui.runtime.util.three_way import merge_lines
+from tui.runtime.workspace.git_files import head_of
 from tui.runtime.workspace.ignores import Ignores
 from tui.runtime.workspace.secret_files import holds_packages, is_secret
 from tui.runtime.workspace.workspace import Workspace
@@ -194,7 +195,7 @@ class _Comparison:
     def _compare_refs(self) -> None:
         """The files of the branch that is checked out are merged, so it is no leftover."""
         before, refs = self._record.refs, git_state.refs(self._task.top)
-        tip = refs.pop(git_state.head(self._task.top), None)
+        tip = refs.pop(f"refs/heads/{head_of(self._task.top)[0]}", None)
         self._found.has_commits = bool(tip) and tip not in before.values()
         self._found.left_out += [name for name in refs if refs[name] != before.get(name)]
 

@@ -3,26 +3,24 @@
 Running git would also run whatever programs the repository's settings name.
 """
 
+import hashlib
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
-from tui.runtime.sandbox.git.index_copies import MAX_INDEX_BYTES, entries
-from tui.runtime.sandbox.git.repos import Repository
-from tui.runtime.util.text import read_settings
+from tui.runtime.sandbox.git.index_copies import MAX_INDEX_BYTES
+from tui.runtime.workspace.git_files import git_folder, hash_algorithm, index_entries
 
 
 def tracked(top: str, prefix: str) -> list[str]:
     """The paths in the index of the repository at `prefix`, "" or "a/b/", from `top`."""
-    repository = Repository(f"{top}/{prefix}.git")
-    is_sha256 = re.search(r"(?i)objectformat *= *sha256", read_settings(repository.configs[0]))
-    paths: list[str] = []
-    for index in (repository.own / "index", *repository.own.glob("sharedindex.*")):
+    git, paths = git_folder(Path(top, prefix)), list[str]()
+    hash_bytes = hashlib.new(hash_algorithm(git)).digest_size
+    for index in (git / "index", *git.glob("sharedindex.*")):
         with suppress(OSError, ValueError):
             if index.is_file() and index.stat().st_size <= MAX_INDEX_BYTES:
-                found = entries(index.read_bytes(), 32 if is_sha256 else 20)
-                paths += (prefix + os.fsdecode(name) for name, _ in found)
+                entries = index_entries(index.read_bytes(), hash_bytes)
+                paths += (prefix + os.fsdecode(name) for name, _ in entries)
     return paths
 
 
@@ -43,11 +41,6 @@ def refs(top: Path) -> dict[str, str]:
         found[str(file.relative_to(git))] = _text(file)
     kinds = ("refs/heads/", "refs/tags/", "refs/stash")
     return {name: commit for name, commit in found.items() if name.startswith(kinds)}
-
-
-def head(top: Path) -> str:
-    """The branch that is checked out, or else the commit."""
-    return _text(top / ".git/HEAD").removeprefix("ref:").strip()
 
 
 def _text(file: Path) -> str:

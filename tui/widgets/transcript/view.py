@@ -90,7 +90,9 @@ class Transcript(BlockPane):
         streamed = isinstance(event, _STREAMED)
         if streamed and self._frame_timer:
             return
-        if streamed and (wait := self._next_frame - time.monotonic()) > 0:
+        if self._frame_timer and isinstance(event, events.ReplyFinished):
+            self._draw_frame()  # The last words do not wait for the work that ends a turn.
+        elif streamed and (wait := self._next_frame - time.monotonic()) > 0:
             # Textual's timer would cost a task and two messages for each frame.
             self._frame_timer = asyncio.get_running_loop().call_later(wait, self._frame_is_due)
         else:
