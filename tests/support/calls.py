@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from tui.runtime.protocol.agents import Agent
 from tui.runtime.protocol.events import CallFinished
 from tui.runtime.protocol.tool import CallContext
-from tui.tools.files import FILE_TOOLS
+from tui.tools.files.tools import FILE_TOOLS
 
 
 async def _nobody(*_):

@@ -15,7 +15,7 @@ from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.questions import Question
 from tui.runtime.protocol.results import ToolResult
-from tui.runtime.util.text import one_line, visible
+from tui.runtime.util.text import fenced, one_line, visible
 from tui.runtime.workspace.workspace import Workspace
 
 MAX_LIVE_CHARS = 8_000  # each update replaces a call's content, so only the end of it is sent
@@ -214,9 +214,8 @@ def _picture(image: Image) -> schema.ImageContentBlock:
 
 def _code(text: str, language: str = "") -> Any:
     """Editors render Markdown, so foreign text goes in a fence that it can't close."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return schema.ContentToolCallContent(
-        content=schema.TextContentBlock(text=f"{fence}{language}\n{visible(text)}\n{fence}")
+        content=schema.TextContentBlock(text=fenced(visible(text), language))
     )
 
 

@@ -16,7 +16,7 @@ from tui.runtime.protocol.events import ConfigChanged, Event
 from tui.runtime.protocol.tool import Tool
 from tui.runtime.sandbox.sandbox import Sandbox
 from tui.tools.agent_tools import ASK_USER, TODO, delegate_tool
-from tui.tools.files import FILE_TOOLS
+from tui.tools.files.tools import FILE_TOOLS
 from tui.tools.importing.sources import unoffered_files
 from tui.tools.instructions.library import Library
 from tui.tools.instructions.skills import skill_tool

@@ -14,7 +14,7 @@ from tui.runtime.protocol import events
 from tui.runtime.protocol.messages import AssistantMessage, ToolCall, ToolSpec
 from tui.runtime.protocol.tool import Tool
 from tui.tools.agent_tools import TODO
-from tui.tools.files import FILE_TOOLS
+from tui.tools.files.tools import FILE_TOOLS
 from tui.tools.search.tools import SEARCH_TOOLS
 
 PROPERTIES = {

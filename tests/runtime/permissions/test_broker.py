@@ -272,14 +272,14 @@ async def test_the_users_own_call_is_declined_in_their_own_terms(koda):
 def slow_scan(monkeypatch):
     """Holds up the judging of an edit, as a large workspace does."""
     begun, may_end = threading.Event(), threading.Event()
-    scan = rules_files.steers_git
+    scan = rules_files.controls_git
 
     def held(*arguments):
         begun.set()
         may_end.wait()
         return scan(*arguments)
 
-    monkeypatch.setattr(rules_files, "steers_git", held)
+    monkeypatch.setattr(rules_files, "controls_git", held)
     yield begun, may_end
     may_end.set()
 

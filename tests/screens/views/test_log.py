@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.views import HOSTILE, SPELT, in_every_look, opened, row, survives_a_tiny_terminal
 from tui.runtime.util import dirs, network_log
-from tui.runtime.util.network_log import Connection
+from tui.runtime.util.network_log import LogEntry
 
 NOON = 1_893_499_200
 DAY = [
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("utc")
 
 
 def write(entries):
-    made = (Connection(NOON + 7 * n, *entry) for n, entry in enumerate(entries))
+    made = (LogEntry(NOON + 7 * n, *entry) for n, entry in enumerate(entries))
     text = "".join(json.dumps(asdict(entry)) + "\n" for entry in made)
     (dirs.private(dirs.state_dir()) / "connections.jsonl").write_text(text)
 

@@ -15,7 +15,8 @@ from tui.runtime.protocol.effects import ReadsPath
 from tui.runtime.protocol.questions import Answer
 from tui.runtime.protocol.tool import Refusal, ToolError
 from tui.runtime.workspace.workspace import Workspace
-from tui.tools.files import FILE_TOOLS, changes, edits
+from tui.tools.files import changes, edits
+from tui.tools.files.tools import FILE_TOOLS
 
 READ, LIST, WRITE, EDIT, _ = FILE_TOOLS
 BOM = b"\xef\xbb\xbf"

@@ -11,7 +11,7 @@ from pypdf.generic import DictionaryObject, NameObject, StreamObject
 from tests.support.calls import run_tool
 from tests.support.files import plant
 from tui.runtime.protocol.tool import ToolError
-from tui.tools.files import FILE_TOOLS
+from tui.tools.files.tools import FILE_TOOLS
 
 READ, LIST, WRITE, EDIT, _ = FILE_TOOLS
 PLOT = {"output_type": "display_data", "metadata": {}, "data": {"image/png": "QUJD" * 50_000}}

@@ -8,7 +8,8 @@ from tests.support.model import call, say
 from tui.runtime.protocol import commands, events
 from tui.runtime.protocol.tool import ToolError
 from tui.runtime.util.secrets import remember
-from tui.tools.files import FILE_TOOLS, edits
+from tui.tools.files import edits
+from tui.tools.files.tools import FILE_TOOLS
 
 READ, LIST, WRITE, EDIT, _ = FILE_TOOLS
 

@@ -8,7 +8,8 @@ from tests.support.calls import context_for, run_tool
 from tests.support.files import file_size_limit, picture, plant
 from tui.runtime.protocol import commands
 from tui.runtime.protocol.tool import ToolError
-from tui.tools.files import FILE_TOOLS, patches
+from tui.tools.files import patches
+from tui.tools.files.tools import FILE_TOOLS
 
 PATCH = FILE_TOOLS[-1]
 FILES = {"cart.py": b"def total(items):\r\n    return 1\r\n", "old.py": "gone\n"}

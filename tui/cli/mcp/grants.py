@@ -83,7 +83,7 @@ async def grant(
                 f"{name} has not listed {listed}. `koda mcp tools {name}` lists anew."
             )
     say(f"Saved in {admin.file_of(await admin.grant(new, scope) or scope)}.")
-    if new.is_shut:
+    if new.is_empty:
         say(f"It starts once a tool is granted. `koda mcp tools {name}` lists them.")
     elif listing and listing.withheld(new.tools):
         say(f"Some are withheld until you run: koda mcp accept {name}")

@@ -65,7 +65,7 @@ _MESSAGE = re.compile(
 _MESSAGE_STAND_IN = "koda-commit-message"
 
 
-class Rule(NamedTuple):
+class CommandRule(NamedTuple):
     text: str  # words quoted for the shell, assignments in front included; or a whole script
     kind: Literal["prefix", "command", "script"]  # any arguments, these words, or this very text
 
@@ -77,19 +77,19 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class _Part:
-    rule: Rule  # the one that "always" would add for it
+    rule: CommandRule  # the one that "always" would add for it
     text: str  # all of its words
     moves: bool  # it changes the working folder
 
 
-def propose(script: str) -> tuple[Rule, ...]:
+def propose(script: str) -> tuple[CommandRule, ...]:
     """One rule for each command in it. If those can't say what it does, one for its very text."""
     parts = _parts(script)
     rules = dict.fromkeys(part.rule for part in parts)
     if not parts or len(rules) > MAX_RULES or any(map(_depends_on_folder(parts), parts)):
-        return (Rule(script, "script"),)
+        return (CommandRule(script, "script"),)
     for texts in _GO_TOGETHER:
-        pair = dict.fromkeys(Rule(text, "prefix") for text in texts)
+        pair = dict.fromkeys(CommandRule(text, "prefix") for text in texts)
         rules |= {} if rules.keys().isdisjoint(pair) else pair
     return tuple(rules)
 
@@ -142,7 +142,7 @@ def _parts(script: str) -> list[_Part]:
         if (rule := _rule_for(command)) is None:
             return []
         text = " ".join([*_assignments(command), *map(_spelling, command.words)])
-        if _MESSAGE_STAND_IN in text and rule != Rule("git commit", "prefix"):
+        if _MESSAGE_STAND_IN in text and rule != CommandRule("git commit", "prefix"):
             return []
         moves = any(call[0].text in ("cd", "pushd") for call in invocations(command.words))
         parts.append(_Part(rule, text, moves))
@@ -200,7 +200,7 @@ def _spelling(word: Word) -> str:
     return source(word.node) if expands else shlex.quote(word.text)
 
 
-def _rule_for(command: SimpleCommand) -> Rule | None:
+def _rule_for(command: SimpleCommand) -> CommandRule | None:
     words = command.words
     if not words or any(
         inner[0].program in ("xargs", "eval", "alias", "hash", "trap") or code_in(inner).from_stdin
@@ -209,7 +209,7 @@ def _rule_for(command: SimpleCommand) -> Rule | None:
         return None  # what it runs is decided elsewhere, or it changes what other commands run
     kept = 0 if any(_CHANGES_THE_JOB.match(word.text) for word in words) else _job_length(words)
     text = " ".join([*_assignments(command), *map(_spelling, words[: kept or None])])
-    return Rule(text, "prefix" if kept else "command")
+    return CommandRule(text, "prefix" if kept else "command")
 
 
 def _job_length(words: Sequence[Word]) -> int:

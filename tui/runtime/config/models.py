@@ -269,7 +269,7 @@ class Grant(Granting):
     )
 
     @property
-    def is_shut(self) -> bool:
+    def is_empty(self) -> bool:
         """Whether it gives no reason to start the server."""
         return not (self.tools or self.prompts or self.resources)
 

@@ -13,7 +13,7 @@ from anyio.abc import ByteReceiveStream, ByteSendStream
 from tui.runtime.config.models import Hook
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.deny import DenyRules, project_dir
-from tui.runtime.permissions.hook_protocol import BLOCKING_STATUS, Reply, read_reply
+from tui.runtime.permissions.hook_protocol import BLOCKING_STATUS, HookReply, read_reply
 from tui.runtime.protocol.bus import Bus
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.policy import Policy
@@ -73,7 +73,7 @@ async def run_hook(
     hosts: HostAnswers,
     *,
     may_write: bool,
-) -> Reply:
+) -> HookReply:
     seconds = hook.timeout_s or _SHORTER_TIMEOUTS_S.get(hook.event, DEFAULT_TIMEOUT_S)
     stdout, stderr, status = bytearray(), bytearray(), None
     clock = UserClock()
@@ -98,14 +98,14 @@ async def run_hook(
                     await process.stop()
             report = await process.report(stderr.decode(errors="replace"))
     except (KodaError, OSError) as error:
-        return Reply(failure=f"could not start: {explain(error)}")
+        return HookReply(failure=f"could not start: {explain(error)}")
     if status is None:
-        return Reply(failure=f"timed out after {seconds:g} s")
+        return HookReply(failure=f"timed out after {seconds:g} s")
     said = stderr.decode(errors="replace")
     # When uv can't download a script's packages, it exits with the status that means "refused".
     unreached = (d.target.rsplit(":", 1)[0] for d in report.denials if d.field == "network_hosts")
     if status == BLOCKING_STATUS and any(f"://{host}" in said for host in unreached):
-        reply = Reply(failure=f"could not start: {one_line(said, 300)}")
+        reply = HookReply(failure=f"could not start: {one_line(said, 300)}")
     else:
         reply = read_reply(status, stdout.decode(errors="replace"), said)
     if not report.denials:

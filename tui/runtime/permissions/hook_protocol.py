@@ -116,7 +116,7 @@ def tool_response(use: ToolUse, result: ToolResult, text: str) -> Json:
 
 
 @dataclass(frozen=True)
-class Reply:
+class HookReply:
     """What one run of a hook said. An empty text means that it did not say that."""
 
     failure: str = ""  # how it failed to give an answer
@@ -130,10 +130,10 @@ class Reply:
     updated_output: str | None = None
 
 
-def read_reply(status: int, stdout: str, stderr: str) -> Reply:
+def read_reply(status: int, stdout: str, stderr: str) -> HookReply:
     """`permissionDecision: "allow"` is read as no objection, because a hook can't approve."""
     stdout, stderr = stdout.lstrip("\ufeff").strip(), stderr.strip()
-    reply = Reply(output=_text(stdout) if status == 0 else "")
+    reply = HookReply(output=_text(stdout) if status == 0 else "")
     if stdout.startswith("{"):
         try:
             reply = _from_json(json.loads(stdout))
@@ -150,7 +150,7 @@ def read_reply(status: int, stdout: str, stderr: str) -> Reply:
 _NO_REASON = "It gave no reason."
 
 
-def _from_json(fields: Json) -> Reply:
+def _from_json(fields: Json) -> HookReply:
     specific = _table(fields.get("hookSpecificOutput"))
     request = _table(specific.get("decision"))
     said = (fields.get("decision"), specific.get("permissionDecision"), request.get("behavior"))
@@ -165,7 +165,7 @@ def _from_json(fields: Json) -> Reply:
     if isinstance(output, dict):
         output = output.get("stdout", output.get("output", output))
     updated = specific.get("updatedInput")
-    return Reply(
+    return HookReply(
         block=reason if decisions & {"block", "deny"} else "",
         ask=reason if decisions & {"ask", "defer"} else "",
         context=_text(specific.get("additionalContext")),

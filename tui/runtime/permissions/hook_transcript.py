@@ -13,7 +13,7 @@ from tui.runtime.workspace.workspace import Workspace
 _SPOKEN = (events.PromptSubmitted, events.ReplyFinished, events.CallFinished, events.CallRefused)
 
 
-class Transcript:
+class HookTranscript:
     """Nothing is written until a hook runs, and then only what is new."""
 
     def __init__(self, workspace: Workspace) -> None:

@@ -19,8 +19,8 @@ from tui.runtime.config.models import Hook, HookEvent
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions import hook_protocol as protocol
 from tui.runtime.permissions.deny import fits_rule
-from tui.runtime.permissions.hook_protocol import Reply, ToolUse
-from tui.runtime.permissions.hook_transcript import Transcript
+from tui.runtime.permissions.hook_protocol import HookReply, ToolUse
+from tui.runtime.permissions.hook_transcript import HookTranscript
 from tui.runtime.permissions.state import SessionState
 from tui.runtime.protocol import events
 from tui.runtime.protocol.agents import Agent
@@ -74,7 +74,7 @@ class Verdict:
 @dataclass(frozen=True)
 class _Run:
     hook: Hook
-    reply: Reply
+    reply: HookReply
     use: ToolUse | None
 
     @property
@@ -93,7 +93,7 @@ class Hooks:
         self._last_change = ""  # what the hooks after the latest call changed, in words
         self._idle: anyio.CancelScope | None = None
         self._one_checkpoint = anyio.Lock()  # parallel calls must not record one change twice
-        self._transcript, self._one_update = Transcript(store.workspace), anyio.Lock()
+        self._transcript, self._one_update = HookTranscript(store.workspace), anyio.Lock()
         bus.subscribe(self._transcript.apply)
 
     # Around a call
@@ -316,7 +316,7 @@ class Hooks:
                             group.start_soon(run, (number, index), *each)
         except KodaError as error:  # no checkpoint could be saved, so none of them has run
             hook, use, _ = next(filter(None, rounds))[0]
-            runs[0, 0] = _Run(hook, Reply(failure=f"could not start: {error}"), use)
+            runs[0, 0] = _Run(hook, HookReply(failure=f"could not start: {error}"), use)
         ordered = [runs[place] for place in sorted(runs)]
         self._report(event, agent, ordered)
         changed = f"A {event} hook changed {some(changes)}. Read a file again before you edit it."

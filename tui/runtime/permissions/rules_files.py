@@ -15,7 +15,7 @@ from tui.runtime.protocol.effects import (
 )
 from tui.runtime.protocol.tool import Refusal
 from tui.runtime.sandbox.sandbox import Sandbox
-from tui.runtime.sandbox.view.secret_index import linked_secrets, steers_git
+from tui.runtime.sandbox.view.secret_index import controls_git, linked_secrets
 from tui.runtime.util import dirs
 from tui.runtime.util.naming import quoted
 from tui.runtime.workspace.secret_files import is_secret
@@ -103,7 +103,11 @@ class FileRules:
         in_repository = path.is_relative_to(workspace.top)
         if self.is_scratch(path) and not in_repository:
             return None
-        if workspace.is_protected(path) or self._is_kodas_own(path) or steers_git(workspace, path):
+        if (
+            workspace.is_protected(path)
+            or self._is_kodas_own(path)
+            or controls_git(workspace, path)
+        ):
             return "decides what koda or git may run, so every change to it asks."
         if path in guarding_files(self._store):
             return "holds deny rules or is run by a hook, so every change to it asks."

@@ -45,9 +45,7 @@ class Setting:
 class Permission:
     kind: Literal["deny", "allow", "grant", "hook"]
     text: str
-    source: (
-        Literal["session", "project"] | Path
-    )  # how long an answer lasts, or the file that holds the rule
+    source: Literal["session", "project"] | Path  # how long it lasts, or its file
     handle: Rule | GrantLine | Setting | None = None  # what to remove to revoke it
     advice: str = ""  # how to change it, if it has no handle
 

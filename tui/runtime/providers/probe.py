@@ -35,7 +35,7 @@ OWN_PAGES = ("/props", "/api/v1/models", "/api/version", GATEWAY_PAGE)
 
 
 @dataclass(frozen=True)
-class Report:
+class ModelReport:
     facts: Json = field(default_factory=dict)  # fields of Quirks, where the server stated them
     server: Literal["ollama", "llama.cpp", "litellm", ""] = ""
     upstream: str = ""  # the model behind a gateway's alias, as PROVIDER/MODEL
@@ -63,7 +63,7 @@ async def _models(transport: Transport, timeout_s: float) -> list[Json]:
     return [entry for entry in entries if isinstance(entry.get("id"), str)]
 
 
-async def survey(transport: Transport, model: str) -> Report:
+async def probe_model(transport: Transport, model: str) -> ModelReport:
     endpoint = transport.endpoint
     if endpoint.api == "ollama":
         return await _ollama(transport, model)
@@ -89,13 +89,13 @@ async def survey(transport: Transport, model: str) -> Report:
             images=_flag(_dig(props, "modalities", "vision")),
             effort_style="llama.cpp",
         )
-        return Report(facts, "llama.cpp", parameters=_size(_dig(entry, "meta", "n_params")))
+        return ModelReport(facts, "llama.cpp", parameters=_size(_dig(entry, "meta", "n_params")))
     for one in _entries(pages.get(GATEWAY_PAGE), "data"):
         if one.get("model_name") == model and "litellm_params" in one:
             info = one.get("model_info")
             facts |= _listed_facts(info if isinstance(info, dict) else {})
             named = _dig(info, "base_model") or _dig(one, "litellm_params", "model")
-            return Report(facts, "litellm", str(named or ""))
+            return ModelReport(facts, "litellm", str(named or ""))
     for one in _entries(pages.get("/api/v1/models"), "models"):  # LM Studio
         for loaded in _entries(one, "loaded_instances"):
             if model in (one.get("key"), loaded.get("id")):
@@ -103,7 +103,7 @@ async def survey(transport: Transport, model: str) -> Report:
                     window=_size(_dig(loaded, "config", "context_length")),
                     images=_flag(_dig(one, "capabilities", "vision")),
                 )
-    return Report(facts)
+    return ModelReport(facts)
 
 
 def _listed_facts(entry: Json) -> Json:
@@ -138,7 +138,7 @@ def _listed_facts(entry: Json) -> Json:
     return facts
 
 
-async def _ollama(transport: Transport, model: str) -> Report:
+async def _ollama(transport: Transport, model: str) -> ModelReport:
     """The context to ask for is the user's setting, else ample, and never over the model's own."""
     shown = await transport.page("/api/show", SURVEY_S, {"model": model})
     sizes: list[Any] = [OLLAMA_CONTEXT]
@@ -155,7 +155,7 @@ async def _ollama(transport: Transport, model: str) -> Report:
         facts |= {"images": "vision" in can, "efforts": levels if "thinking" in can else ()}
     is_ollama = transport.endpoint.api == "ollama" or "model_info" in shown
     parameters = _size(_dig(shown, "model_info", "general.parameter_count"))
-    return Report(facts, "ollama" if is_ollama else "", parameters=parameters)
+    return ModelReport(facts, "ollama" if is_ollama else "", parameters=parameters)
 
 
 def _dig(value: Any, *keys: str) -> Any:

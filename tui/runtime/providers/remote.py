@@ -19,7 +19,7 @@ from tui.runtime.providers.dialects.ollama import Ollama
 from tui.runtime.providers.dialects.responses import Responses
 from tui.runtime.providers.endpoints import Endpoint
 from tui.runtime.providers.failures import Rejection, Transient
-from tui.runtime.providers.probe import Report, locate, survey
+from tui.runtime.providers.probe import ModelReport, locate, probe_model
 from tui.runtime.providers.quirks import Quirks
 from tui.runtime.providers.repair import free_id, has_new_images
 from tui.runtime.providers.reply_buffer import ReplyBuffer, joined
@@ -52,11 +52,11 @@ class RemoteProvider:
         self.model, self.endpoint = model, endpoint
         self._price, self._max_output_tokens = price, max_output_tokens
         self._transport = Transport(endpoint)
-        self._report = Report()
+        self._report = ModelReport()
         self._dialect = self._first_dialect()
         self._window = endpoint.context_window
-        self._surveyed = self._answered = False
-        self._surveying = anyio.Lock()
+        self._probed = self._answered = False
+        self._probing = anyio.Lock()
         self._issued: set[str] = set()
 
     @property
@@ -73,10 +73,10 @@ class RemoteProvider:
         await self._transport.aclose()
 
     async def context_window(self) -> int | None:
-        if not self._surveyed:
-            async with self._surveying:
-                if not self._surveyed:
-                    await self._survey()
+        if not self._probed:
+            async with self._probing:
+                if not self._probed:
+                    await self._probe()
         return self._window or self._dialect.quirks.window
 
     async def complete(
@@ -119,7 +119,7 @@ class RemoteProvider:
         if refused:  # an adjustment is kept only once it has worked
             self._dialect = dialect
         if not self._answered:  # LM Studio tells a model's context only once it is loaded
-            self._answered, self._surveyed = True, bool(self._window) or self.endpoint.hosted
+            self._answered, self._probed = True, bool(self._window) or self.endpoint.hosted
         used = draft.usage.input_tokens + draft.usage.output_tokens if draft.usage else 0
         if draft.stop == "length" and window and used >= window * FULL_SHARE:
             raise ContextOverflow("The model's context filled up as it wrote.", window)
@@ -159,18 +159,18 @@ class RemoteProvider:
         origin = f"{api} {self.endpoint.address} {self.model}"
         return kind(self.model, known, origin, self.endpoint.extra_body)
 
-    async def _survey(self) -> None:
+    async def _probe(self) -> None:
         if self.endpoint.other_urls:
             self._transport.endpoint = self.endpoint = (await locate(self.endpoint))[0]
         if not (self._window and self.endpoint.service):
-            report = await survey(self._transport, self.model)
+            report = await probe_model(self._transport, self.model)
             stated = report.facts.get("window")
             self._window = stated if report.server == "ollama" else self._window or stated
             if report != self._report and (report.server == "ollama" or not self._answered):
                 self._report = report
                 self._dialect = self._first_dialect()
         # A server of one's own may not have been started yet.
-        self._surveyed = self._transport.reached or self.endpoint.hosted
+        self._probed = self._transport.reached or self.endpoint.hosted
 
     # Learning from a rejection
 

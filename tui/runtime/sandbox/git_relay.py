@@ -21,7 +21,7 @@ from anyio import to_thread
 from anyio.abc import TaskGroup
 
 from tui.runtime.sandbox.git import repos, settings
-from tui.runtime.sandbox.git.keys import Keys, Request
+from tui.runtime.sandbox.git.keys import GitKeys, KeyRequest
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.sandbox.host_files import own_folders, trace
 from tui.runtime.sandbox.launch import Launch
@@ -60,7 +60,7 @@ async def relaying(
 
 def _prepare(
     launch: Launch, layout: Layout, workspace: Workspace, folder: Path, listener: socket.socket
-) -> Keys:
+) -> GitKeys:
     (shown := folder / "bin").mkdir()
     shutil.copyfile(Path(__file__).parent / "git" / "shim.py", shown / "shim.py")
     python = os.path.realpath(sys.executable)
@@ -87,7 +87,7 @@ def _prepare(
             chosen[f"remote.{name}.uploadpack"] = shlex.quote(f"{shown}/upload-pack")
     layout.env["GIT_CONFIG_PARAMETERS"] = repos.config_parameters(chosen, layout.env)
     layout.env |= {"GIT_SSH_COMMAND": shlex.quote(f"{shown}/ssh"), "GIT_SSH_VARIANT": "ssh"}
-    return Keys(launch, workspace.root, folder, writable, remotes)
+    return GitKeys(launch, workspace.root, folder, writable, remotes)
 
 
 def _bind(listener: socket.socket, folder: Path) -> None:
@@ -122,14 +122,14 @@ def _remotes_on_disk(workspace: Workspace, writable: list[str]) -> Iterator[tupl
                 yield name, real
 
 
-async def _accept(listener: socket.socket, keys: Keys, tasks: TaskGroup) -> None:
+async def _accept(listener: socket.socket, keys: GitKeys, tasks: TaskGroup) -> None:
     while True:
         await anyio.wait_readable(listener)
         with suppress(OSError):
             tasks.start_soon(_serve, listener.accept()[0], keys)
 
 
-async def _serve(shim: socket.socket, keys: Keys) -> None:
+async def _serve(shim: socket.socket, keys: GitKeys) -> None:
     with shim, ExitStack() as cleanup, suppress(OSError):
         shim.setblocking(False)
         await anyio.wait_readable(shim)
@@ -138,7 +138,7 @@ async def _serve(shim: socket.socket, keys: Keys) -> None:
             os.set_inheritable(stream, False)
             cleanup.callback(os.close, stream)
         try:
-            reply = await keys.use(Request.model_validate_json(await _line(shim)), streams)
+            reply = await keys.use(KeyRequest.model_validate_json(await _line(shim)), streams)
         except (KodaError, OSError, ValueError) as error:
             reply = (1, "", f"koda: {explain(error)}\n")
         unsent = json.dumps(reply).encode()

@@ -101,7 +101,7 @@ class Launches:
             self._workspace,
             writable=layout.writable_roots(),
             repositories=layout.repositories,
-            steering=layout.steering,
+            git_controls=layout.git_controls,
             held=layout.held(),
             background=launch.background,
         )

@@ -42,13 +42,13 @@ def _sections(past: Iterable[events.Stored]) -> Iterator[str]:
             case events.CallFinished() | events.CallRefused() if call := opened.get(event.call_id):
                 yield f"### {one_line(call.tool)}"
                 if call.summary:
-                    yield fenced(call.summary)
+                    yield fenced(call.summary.rstrip())
                 if isinstance(event, events.CallRefused):
                     yield fenced(f"Refused. {event.reason}")
                 elif event.result.diff:
-                    yield fenced(event.result.diff, "diff")
+                    yield fenced(event.result.diff.rstrip(), "diff")
                 else:
-                    yield fenced(as_told(event.result))
+                    yield fenced(as_told(event.result).rstrip())
             case events.Noticed():
                 yield f"> {one_line(event.text, 1000)}"
 

@@ -19,6 +19,8 @@ from tui.runtime.storage import session_file
 from tui.runtime.undo.states import REASONS, may_have_lost_files
 
 BACKGROUND = "background-"  # starts the call id of an interval in which a job ran
+# The first format's exact words for the reasons that decide anything, whatever REASONS says now.
+_FIRST_REASONS = {"a large ignored folder": "bulky", "past the size limit for a workspace": "limit"}
 _FIRST_FORMAT = re.compile(r"(.*) was (created|changed|deleted) \((.*)\)")
 
 
@@ -153,7 +155,7 @@ class TurnChanges:
 
 def _upgraded(event: FilesChanged) -> FilesChanged:
     """The first session format described what is not covered only in sentences."""
-    keys = {words: key for key, words in REASONS.items()}
+    keys = {words: key for key, words in REASONS.items()} | _FIRST_REASONS
     uncovered = tuple(
         Uncovered(found[1], cast(Any, found[2]), keys.get(found[3], found[3]))
         for found in map(_FIRST_FORMAT.fullmatch, event.uncovered)

@@ -11,9 +11,9 @@ def quoted(path: str) -> str:
     return path if path.isprintable() else json.dumps(path)
 
 
-def some(items: Sequence[str]) -> str:
-    more = f" and {len(items) - MAX_NAMED:,} more" if len(items) > MAX_NAMED else ""
-    return ", ".join(items[:MAX_NAMED]) + more
+def some(items: Sequence[str], limit: int = MAX_NAMED) -> str:
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

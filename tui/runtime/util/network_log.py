@@ -16,7 +16,7 @@ ROTATE_AT_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
-class Connection:
+class LogEntry:
     time: float
     origin: str  # "model", "run_command", "tool:NAME", "mcp:SERVER", "web_fetch", "download"
     target: str  # host:port; "*" for a process that ran with no sandbox to watch it
@@ -35,7 +35,7 @@ def address(host: str, port: int) -> str:
 
 def record(origin: str, target: str, *, allowed: bool = True, note: str = "") -> None:
     """Append one line. A full or read-only disk must not stop the work; `koda doctor` tells."""
-    entry = Connection(time.time(), origin, redact(target), allowed, redact(note))
+    entry = LogEntry(time.time(), origin, redact(target), allowed, redact(note))
     older, current = _files(dirs.state_dir())
     with suppress(OSError):
         if not current.exists():
@@ -49,10 +49,10 @@ def record(origin: str, target: str, *, allowed: bool = True, note: str = "") ->
             os.close(descriptor)
 
 
-def read(*, newest_first: bool = False) -> Iterator[Connection]:
+def read(*, newest_first: bool = False) -> Iterator[LogEntry]:
     step = -1 if newest_first else 1
     for path in _files(dirs.state_dir())[::step]:
         with suppress(FileNotFoundError):
             for line in path.read_bytes().splitlines()[::step]:
                 with suppress(ValueError, TypeError):  # a line torn by a crash
-                    yield Connection(**json.loads(line))
+                    yield LogEntry(**json.loads(line))

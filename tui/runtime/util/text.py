@@ -49,7 +49,7 @@ def one_line(text: str, limit: int = 200) -> str:
 def fenced(text: str, language: str = "") -> str:
     """A Markdown code block that nothing in the text can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def head_and_tail(text: str, limit: int) -> tuple[str, str, int]:

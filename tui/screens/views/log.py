@@ -12,7 +12,7 @@ from textual.content import Content
 from tui.runtime.util import network_log
 from tui.runtime.util.errors import explain
 from tui.runtime.util.naming import counted
-from tui.runtime.util.network_log import Connection
+from tui.runtime.util.network_log import LogEntry
 from tui.screens.dialogs.picker import Item
 from tui.screens.dialogs.table import REST, Table, cell, columns, lines, paragraph
 from tui.widgets.strip import MUTED
@@ -27,24 +27,24 @@ def _minute(number: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(number * 60))
 
 
-def _when(entry: Connection) -> str:
+def _when(entry: LogEntry) -> str:
     minute, second = divmod(int(entry.time), 60)
     return f"{_minute(minute)}:{second:02}"
 
 
-def _verdict(entry: Connection) -> tuple[str, str]:
+def _verdict(entry: LogEntry) -> tuple[str, str]:
     if not entry.allowed:
         return "⊘ refused", "bold $text-error"
     return ("! unwatched", "$text-warning") if entry.target == _UNWATCHED else ("allowed", MUTED)
 
 
-def _read() -> Iterator[Item[Connection]]:
+def _read() -> Iterator[Item[LogEntry]]:
     for entry in network_log.read(newest_first=True):
         words = f"{_when(entry)} {_verdict(entry)[0]} {entry.origin} {entry.target} {entry.note}"
         yield Item(entry, keywords=words)
 
 
-class LogScreen(Table[Connection]):
+class LogScreen(Table[LogEntry]):
     DEFAULT_CSS = "LogScreen #detail { height: 4; } LogScreen.-short #detail { max-height: 2; }"
     BINDINGS = [
         Binding("tab", "only_refused", show=False),
@@ -53,8 +53,8 @@ class LogScreen(Table[Connection]):
 
     def __init__(self) -> None:
         super().__init__("Connections", [])
-        self._all: list[Item[Connection]] = []
-        self._refused: list[Item[Connection]] = []
+        self._all: list[Item[LogEntry]] = []
+        self._refused: list[Item[LogEntry]] = []
         self._reading = self._only_refused = False
 
     def on_mount(self) -> None:
@@ -81,7 +81,7 @@ class LogScreen(Table[Connection]):
         self._reading = False
         self._show(every, empty)
 
-    def _show(self, items: list[Item[Connection]], empty: str) -> None:
+    def _show(self, items: list[Item[LogEntry]], empty: str) -> None:
         self._all, self.empty = items, empty
         self._refused = [item for item in items if not item.value.allowed]
         self.redraw()
@@ -96,10 +96,10 @@ class LogScreen(Table[Connection]):
             "Target": REST,
         }
 
-    def rows(self) -> list[Item[Connection]]:
+    def rows(self) -> list[Item[LogEntry]]:
         return self._refused if self._only_refused else self._all
 
-    def row(self, item: Item[Connection]) -> Content:
+    def row(self, item: Item[LogEntry]) -> Content:
         """Its cells are made here, as the log may hold hundreds of thousands."""
         entry, widths = item.value, self.widths
         target = cell(entry.target, "" if entry.allowed else "$text-error")
@@ -108,16 +108,16 @@ class LogScreen(Table[Connection]):
         when = cell(_when(entry)[-widths[0] :], MUTED)
         return columns((when, cell(*_verdict(entry)), cell(entry.origin), target), widths)
 
-    def detail(self, item: Item[Connection]) -> Content:
+    def detail(self, item: Item[LogEntry]) -> Content:
         entry = item.value
         target = "anywhere: it ran with no sandbox" if entry.target == _UNWATCHED else entry.target
         rows = paragraph(f"{_when(entry)}  {entry.origin} → {target}", self.room)
         return lines(rows + paragraph(entry.note, self.room, MUTED))
 
-    def choose(self, item: Item[Connection]) -> None:
+    def choose(self, item: Item[LogEntry]) -> None:
         """There is nothing to do with one."""
 
-    def _fill(self, keep: Connection | None = None) -> None:
+    def _fill(self, keep: LogEntry | None = None) -> None:
         super()._fill(keep)
         found, total = len(self._listed), len(self._all)
         if self._reading or not total:

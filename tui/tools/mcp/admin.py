@@ -203,7 +203,7 @@ class McpAdmin:
 
         Returns None after a no. Raises KodaError with the first attempt's failure.
         """
-        question, attempts = await to_thread.run_sync(self._survey, grant)
+        question, attempts = await to_thread.run_sync(self._listing_plans, grant)
         if not await confirm(self._ask, question):
             return None
         starting()
@@ -300,7 +300,7 @@ class McpAdmin:
             "write_paths": entry.write_paths,
         }
 
-    def _survey(self, grant: Grant) -> tuple[Question, list[StartPlan]]:
+    def _listing_plans(self, grant: Grant) -> tuple[Question, list[StartPlan]]:
         workspace = self._store.workspace
         server = side_copy.server_in(workspace, self.server(grant.server).entry)
         policy, plan = side_copy.policy_in(workspace, grant.policy), make_plan(server)

@@ -77,7 +77,7 @@ class Servers:
         entries = manifest.servers(self._store)  # which also learns their secrets
         if not self._tasks:
             return
-        grants = {g.server: g for g in config.grant if g.agent == self.role and not g.is_shut}
+        grants = {g.server: g for g in config.grant if g.agent == self.role and not g.is_empty}
         before = dict(self.connections)
         self.connections.clear()
         for server in (each for each in entries if each.name in grants):

@@ -8,8 +8,8 @@ from pydantic import Field
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.tool import Action, CallContext
 from tui.tools.define import Arguments, builtin
-from tui.tools.files import READS
 from tui.tools.files.paths import reach
+from tui.tools.files.tools import READS
 
 MAX_PATTERN_CHARS = 4000
 MAX_CONTEXT_LINES = 50

@@ -12,6 +12,7 @@ from tui.runtime.protocol.results import GrantLine, ToolResult
 from tui.runtime.protocol.tool import CallContext
 from tui.runtime.sandbox.launch import Denial, Report
 from tui.runtime.util import dirs
+from tui.runtime.util.naming import some
 from tui.runtime.util.text import one_line
 from tui.runtime.workspace.workspace import shorten_home
 from tui.tools.shell.capture import Capture
@@ -135,5 +136,4 @@ def _notes(command: Command, report: Report, only_searches: bool) -> Iterator[st
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
-    return ", ".join(one_line(name) for name in names[:MAX_NAMED]) + more
+    return some([one_line(name) for name in names], MAX_NAMED)

@@ -75,7 +75,7 @@ STEERING = {
 
 
 @pytest.mark.parametrize("name", STEERING)
-async def test_what_steers_git_is_reverted_unless_accepted(sandbox, project, name):
+async def test_what_controls_git_is_reverted_unless_accepted(sandbox, project, name):
     make_repository(project)
     path, diffs = project / name, []
     ran = await run(

@@ -103,4 +103,4 @@ def test_the_files_that_git_obeys_are_known_by_any_name(workspace, project, name
     git(project, "config", "core.hooksPath", "tools/hooks")
     git(project, "config", "include.path", "../shared.gitconfig")
     git(project, "init", "-q", "--bare", "deep/store")
-    assert secret_index.steers_git(workspace, project / name) is steers
+    assert secret_index.controls_git(workspace, project / name) is steers

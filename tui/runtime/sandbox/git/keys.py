@@ -38,7 +38,7 @@ _CHOOSES_A_KEY = re.compile(r"ssh( -i [\w~/][\w.@~/-]*| -o IdentitiesOnly=yes| -
 _HOST = re.compile(r"\w[\w.-]*(:\d{1,5})?", re.ASCII)
 
 
-class Request(BaseModel, frozen=True):
+class KeyRequest(BaseModel, frozen=True):
     program: Literal["gpg", "ssh-keygen", "ssh", "credential", "receive-pack", "upload-pack"]
     arguments: list[str]
     data: str  # bytes, as Latin-1
@@ -46,7 +46,7 @@ class Request(BaseModel, frozen=True):
     protocol: str
 
 
-class Keys:
+class GitKeys:
     def __init__(
         self,
         launch: Launch,
@@ -69,7 +69,7 @@ class Keys:
         self._env = {name: value for name, value in os.environ.items() if name != "GPG_TTY"}
         self._env |= {"PATH": os.pathsep.join(folders) or os.defpath, "GIT_TERMINAL_PROMPT": "0"}
 
-    async def use(self, request: Request, streams: Sequence[int]) -> Reply:
+    async def use(self, request: KeyRequest, streams: Sequence[int]) -> Reply:
         match request.program:
             case "gpg" | "ssh-keygen":
                 return await self._sign(request)
@@ -92,7 +92,7 @@ class Keys:
         ) as process:
             return await process.wait(), "", ""
 
-    async def _sign(self, request: Request) -> Reply:
+    async def _sign(self, request: KeyRequest) -> Reply:
         key, data = request.key, request.data.encode("latin-1")
         if not _COMMIT_OR_TAG.match(request.data) or not key.isprintable():
             raise KodaError("Only a commit or a tag can be signed from the sandbox.")
@@ -112,7 +112,7 @@ class Keys:
             signature = b"" if status else await file.with_suffix(".sig").read_bytes()
             return status, signature.decode("latin-1"), errors
 
-    async def _log_in(self, request: Request) -> Reply:
+    async def _log_in(self, request: KeyRequest) -> Reply:
         """The command can read a login this way, but it can't store or erase one."""
         asked = dict(line.partition("=")[::2] for line in request.data.split("\n"))
         host, user = asked.get("host", ""), asked.get("username", "")
@@ -129,7 +129,7 @@ class Keys:
         remember(dict(given).get("password", ""))
         return status, "".join(f"{name}={value}\n" for name, value in given), errors
 
-    async def _over_ssh(self, request: Request) -> list[str]:
+    async def _over_ssh(self, request: KeyRequest) -> list[str]:
         if not (call := _SSH_CALL.fullmatch("\0".join(request.arguments))):
             raise KodaError('From the sandbox, ssh is for fetch and push. Use access="full".')
         port = f" (port {call['port']})" if call["port"] else ""
@@ -152,7 +152,7 @@ class Keys:
             call["command"],
         ]
 
-    async def _on_disk(self, request: Request) -> list[str]:
+    async def _on_disk(self, request: KeyRequest) -> list[str]:
         (given,) = request.arguments
         if (path := trace(given)[0]) not in self._remotes:
             raise KodaError(f"{given} was not one of the remotes when this command started.")

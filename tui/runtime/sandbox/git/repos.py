@@ -47,7 +47,7 @@ class Repository:
             [self.shared / "config", self.own / "config.worktree"]
         )
 
-    def steered_from(self, users_configs: Iterable[Path], resolve: bool = True) -> set[str]:
+    def control_files(self, users_configs: Iterable[Path], resolve: bool = True) -> set[str]:
         """The config files and hooks folders that git would use, wherever they are."""
         hooks = [
             folder

@@ -20,7 +20,7 @@ from anyio.streams.tls import TLSStream
 from tui.runtime.protocol.policy import Policy, is_loopback
 from tui.runtime.sandbox.launch import Denial, HostRequest, Launch
 from tui.runtime.sandbox.network import registries
-from tui.runtime.sandbox.network.requests import BROKEN, MAX_HEAD_BYTES, Request, RequestReader
+from tui.runtime.sandbox.network.requests import BROKEN, MAX_HEAD_BYTES, ProxyRequest, RequestReader
 from tui.runtime.util import network_log
 
 PATIENCE_S = 30
@@ -50,7 +50,7 @@ async def splice(one: ByteStream, other: ByteStream) -> None:
         group.start_soon(pour, other, one)
 
 
-def _users_proxy(request: Request) -> SplitResult | None:
+def _users_proxy(request: ProxyRequest) -> SplitResult | None:
     import urllib.request
 
     proxies = urllib.request.getproxies_environment()
@@ -193,9 +193,9 @@ class Proxy:
     async def _get(self, host: str, port: int, path: str) -> str:
         """The start of the answer, with its head."""
         rest = b"HTTP/1.1\r\nUser-Agent: koda\r\nAccept: text/html, application/json\r\n"
-        request = Request(host, port, "GET", path, rest)
+        request = ProxyRequest(host, port, "GET", path, rest)
         is_plain = self._reached[host, port] == "http"
-        first = request if is_plain else Request(host, port, "CONNECT")
+        first = request if is_plain else ProxyRequest(host, port, "CONNECT")
         answer = b""
         async with await self._connect(first, network_log.address(host, port)) as server:
             if not is_plain:
@@ -264,7 +264,7 @@ class Proxy:
         expected = self._launch.private_mirrors or bool(_PRIVATE_NAME.fullmatch(host))
         return expected and not is_nearer_still
 
-    async def _connect(self, request: Request, target: str) -> ByteStream:
+    async def _connect(self, request: ProxyRequest, target: str) -> ByteStream:
         try:
             addresses = await self._admit(request.host, request.port)
         except anyio.get_cancelled_exc_class():
@@ -291,7 +291,7 @@ class Proxy:
                 return server
         raise failure
 
-    async def _chain(self, upstream: SplitResult, request: Request) -> ByteStream:
+    async def _chain(self, upstream: SplitResult, request: ProxyRequest) -> ByteStream:
         if upstream.scheme not in ("http", "https") or not upstream.hostname:
             raise OSError(f"koda chains to HTTP proxies only, and yours is {upstream.scheme}")
         login = b""

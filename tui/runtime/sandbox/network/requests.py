@@ -24,7 +24,7 @@ _FOR_THE_PROXY = (
 
 
 @dataclass(frozen=True)
-class Request:
+class ProxyRequest:
     host: str
     port: int
     method: str
@@ -55,7 +55,7 @@ class RequestReader:
         """What the client sent after a CONNECT without waiting for the answer."""
         return self._parser.trailing_data[0]
 
-    async def head(self) -> Request:
+    async def head(self) -> ProxyRequest:
         """Raises ValueError, or `anyio.EndOfStream` if the client leaves."""
         event = await self._next()
         if not isinstance(event, h11.Request):
@@ -65,7 +65,7 @@ class RequestReader:
             raise ValueError("the request is too long")
         if method == "CONNECT":
             host, port = split_host(target)
-            return Request(host, port or 443, method)
+            return ProxyRequest(host, port or 443, method)
         if not (url := _URL.fullmatch(target)):
             raise ValueError("a proxy takes CONNECT, or a whole http:// URL")
         names = {name for name, _ in event.headers}
@@ -75,9 +75,9 @@ class RequestReader:
         rest = b"HTTP/%b\r\n" % event.http_version + b"".join(b"%b: %b\r\n" % h for h in kept)
         host, port = split_host(url[1])
         path = "/" + url[2].removeprefix("/")
-        return Request(host, port or 80, method, path, rest, b"transfer-encoding" in names)
+        return ProxyRequest(host, port or 80, method, path, rest, b"transfer-encoding" in names)
 
-    async def pass_body(self, request: Request, server: ByteSendStream) -> None:
+    async def pass_body(self, request: ProxyRequest, server: ByteSendStream) -> None:
         with suppress(*BROKEN, ValueError):
             while isinstance(event := await self._next(), h11.Data):
                 data = bytes(event.data)

@@ -60,11 +60,11 @@ class Baseline:
         *,
         writable: Collection[str],
         repositories: Collection[str],
-        steering: Collection[str],
+        git_controls: Collection[str],
         held: Collection[str],
         background: bool,
     ) -> None:
-        """`steering` lists the hooks and config files that git obeys outside a `.git`.
+        """`git_controls` lists the hooks and config files that git obeys outside a `.git`.
 
         `held` lists the paths that the sandbox keeps read-only, so any change there is the user's.
         """
@@ -80,8 +80,8 @@ class Baseline:
             if folder == workspace.root or any(map(folder.is_relative_to, writable)):
                 self._config_roots[folder] = [root for root in roots if str(root) not in held]
         self._config = {folder: self._read_config(folder) for folder in self._config_roots}
-        self._steering_roots = [Path(path) for path in steering if path not in held]
-        self._steering = _read_below(self._steering_roots)
+        self._git_controls_roots = [Path(path) for path in git_controls if path not in held]
+        self._git_controls = _read_below(self._git_controls_roots)
         found = self._find_repositories(map(Path, repositories))
         self._held = {inode for path, inode in found.items() if str(path) in held}
         self._paths = {inode: path for path, inode in found.items()}
@@ -90,7 +90,7 @@ class Baseline:
             for path, inode in found.items()
             if inode not in self._held
         }
-        for group in (*self._config.values(), self._steering, *self._git.values()):
+        for group in (*self._config.values(), self._git_controls, *self._git.values()):
             for path, entry in group.items():
                 if len(entry.content) > files.MAX_FILE_BYTES:
                     raise KodaError(
@@ -99,7 +99,7 @@ class Baseline:
                     )
 
     def watches(self, path: Path) -> bool:
-        roots = (*self._steering_roots, *self._git)
+        roots = (*self._git_controls_roots, *self._git)
         return self.workspace.is_protected(path) or any(map(path.is_relative_to, roots))
 
     def revert(self) -> Outcome:
@@ -110,7 +110,7 @@ class Baseline:
             if changes and not self._is_trusted(folder):
                 unreviewed += self._leave_for_review(folder, changes) if self._background else []
                 config += [change for change in changes if change not in unreviewed]
-        git = self._differences(self._steering, _read_below(self._steering_roots))
+        git = self._differences(self._git_controls, _read_below(self._git_controls_roots))
         git = list(dict.fromkeys([*self._git_changes(), *git]))
         for change in (*config, *git):
             self._put(change.path, change.before)
@@ -221,9 +221,11 @@ class Baseline:
         """
         users = config_files.with_includes(config_files.user_files())
         new, main = Repository(str(git)), Repository(f"{self.workspace.top}/.git")
-        roots = [Path(p) for p in main.steered_from(users) if Path(p) not in self._steering_roots]
-        known = _read_below(roots) | self._steering
-        for root in map(Path, new.steered_from(users, resolve=False)):
+        roots = [
+            Path(p) for p in main.control_files(users) if Path(p) not in self._git_controls_roots
+        ]
+        known = _read_below(roots) | self._git_controls
+        for root in map(Path, new.control_files(users, resolve=False)):
             if root.is_relative_to(new.top) and not root.is_relative_to(git):
                 for path, entry in _read_below([root]).items():
                     twin = path.is_relative_to(new.top) and known.get(

@@ -150,8 +150,8 @@ class Explainer:
     def _for_commands(self, output: str) -> Iterator[Denial]:
         layout, view, root = self._layout, self._layout.view, self._workspace.root
         is_lost = _NO_REPOSITORY.search(output)
-        is_shut = self._launch.writes_git and _REFUSAL.search(output) and "/.git/" in output
-        if (is_lost or is_shut) and (above := repos.above(self._workspace.top)):
+        is_refused = self._launch.writes_git and _REFUSAL.search(output) and "/.git/" in output
+        if (is_lost or is_refused) and (above := repos.above(self._workspace.top)):
             yield from self._for_repository(Path(above[0]).parent)
         for module in set(_NO_MODULE.findall(output)[:MAX_COMPLAINTS]):
             for source in toolchains.editable_sources(root, module):
@@ -303,7 +303,7 @@ class Explainer:
         return next((step for step in map(str, (path, *path.parents)) if step in layers), "/")
 
     def _is_protected(self, path: Path) -> bool:
-        for_git = map(path.is_relative_to, self._layout.steering | self._layout.repositories)
+        for_git = map(path.is_relative_to, self._layout.git_controls | self._layout.repositories)
         return self._launch.workspace != "throwaway" and (
             self._workspace.is_protected(path) or any(for_git)
         )

@@ -46,14 +46,14 @@ class GitLayout:
         layout, folders = self.layout, repository.folders
         files = {
             path
-            for path in repository.steered_from(self.users_configs)
+            for path in repository.control_files(self.users_configs)
             if not any(within(path, folder) for folder in folders)
         }
         for path in (folders | files) - {place}:
             is_held = any(within(path, top) for top in held)
             is_whole = repository.top.is_relative_to(path) or self.workspace.is_relative_to(path)
             if layout.view.at(path) == "write" and not (is_held or is_whole):
-                (layout.steering if path in files else layout.repositories).add(path)
+                (layout.git_controls if path in files else layout.repositories).add(path)
                 is_open = self.launch.writes_git or (
                     self.launch.workspace == "absent" and path in folders
                 )

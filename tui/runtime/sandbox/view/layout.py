@@ -78,7 +78,7 @@ class Layout:
     stand_ins: dict[str, str] = field(default_factory=dict)
     # Writable, and not found by the name .git: git's own folders, and the files that it obeys.
     repositories: set[str] = field(default_factory=set)
-    steering: set[str] = field(default_factory=set)
+    git_controls: set[str] = field(default_factory=set)
 
     def held(self) -> set[str]:
         """The protected paths that the sandbox keeps this launch from changing."""

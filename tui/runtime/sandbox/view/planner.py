@@ -118,7 +118,9 @@ class Planner:
             view.layers |= {name: "read" for name in names if view.at(name) == "write"}
         masks = [path for path, kind in view.layers.items() if kind == "mask"]
         # A secret file that was moved into node_modules would not be masked the next time.
-        for path in covers if tier == Tier.SEATBELT else (*masks, *layout.steering & covers.keys()):
+        for path in (
+            covers if tier == Tier.SEATBELT else (*masks, *layout.git_controls & covers.keys())
+        ):
             view.pin(path)
         if tier == Tier.SEATBELT:  # There, the folder of a layer cannot be moved.
             for folder in view.pins:

@@ -275,13 +275,13 @@ def linked_secrets(workspace: Workspace, reading: Path | None = None) -> frozens
     return frozenset(map(Path, workspace_index(workspace).linked))
 
 
-def steers_git(workspace: Workspace, path: Path) -> bool:
+def controls_git(workspace: Workspace, path: Path) -> bool:
     """Whether git obeys this file, by whatever name: a hook, a config, a bare repository's."""
     root = workspace.top
     users = config_files.with_includes(config_files.user_files())
     for found in (*_in_workspace(workspace).repositories, *repos.above(root)):
         repository = repos.Repository(found)
-        for place in (*repository.folders, *repository.steered_from(users)):
+        for place in (*repository.folders, *repository.control_files(users)):
             if within(str(path), place) and not within(str(root), place):
                 return True
     steps = (step for step in (path, *path.parents) if root in step.parents)

@@ -27,7 +27,7 @@ _WHOLE = (".",)
 
 
 @dataclass(frozen=True)
-class Tool:
+class ToolHome:
     variable: str  # moves the folder
     default: str  # below home
     signs: str  # its programs, and the files that show that a project uses it
@@ -38,54 +38,54 @@ class Tool:
     option: str = ""  # the variable holds this option, and not the bare path
 
 
-def _installation(variable: str, default: str, signs: str) -> Tool:
-    return Tool(variable, default, signs, shared=(), read_only=_WHOLE, is_fixed=True)
+def _installation(variable: str, default: str, signs: str) -> ToolHome:
+    return ToolHome(variable, default, signs, shared=(), read_only=_WHOLE, is_fixed=True)
 
 
 _NPM, _UV = "npm npx package.json", "uv uvx uv.lock"
 _PNPM_STORE = "npm_config_store_dir"
 _POETRY = "poetry poetry.lock"
 TOOLS = (
-    Tool("XDG_CACHE_HOME", ".cache", "", shared=()),
-    Tool("PIP_CACHE_DIR", "{cache}/pip", "pip", shared=()),
-    Tool("UV_CACHE_DIR", "{xdg_cache}/uv", _UV),
-    Tool("UV_TOOL_DIR", "{data}/uv/tools", _UV, package="."),
+    ToolHome("XDG_CACHE_HOME", ".cache", "", shared=()),
+    ToolHome("PIP_CACHE_DIR", "{cache}/pip", "pip", shared=()),
+    ToolHome("UV_CACHE_DIR", "{xdg_cache}/uv", _UV),
+    ToolHome("UV_TOOL_DIR", "{data}/uv/tools", _UV, package="."),
     _installation("UV_PYTHON_INSTALL_DIR", "{data}/uv/python", _UV),
-    Tool("POETRY_CACHE_DIR", "{cache}/pypoetry", _POETRY, shared=()),
+    ToolHome("POETRY_CACHE_DIR", "{cache}/pypoetry", _POETRY, shared=()),
     _installation("POETRY_VIRTUALENVS_PATH", "{cache}/pypoetry/virtualenvs", _POETRY),
     _installation("WORKON_HOME", "{data}/virtualenvs", "pipenv Pipfile"),
-    Tool(
+    ToolHome(
         "PRE_COMMIT_HOME", "{xdg_cache}/pre-commit", "pre-commit .pre-commit-config.yaml",
         package="^repo",
     ),
-    Tool("NPM_CONFIG_CACHE", ".npm", _NPM, ("_cacache", "_npx"), package="^node_modules$"),
-    Tool(_PNPM_STORE, "{pnpm}/store", "pnpm pnpm-lock.yaml", is_fixed=True),
-    Tool("YARN_CACHE_FOLDER", "{cache}/yarn", "yarn yarn.lock", package="^npm-"),
-    Tool("YARN_GLOBAL_FOLDER", ".yarn/berry", ".yarnrc.yml", is_fixed=True),
-    Tool("COREPACK_HOME", "{xdg_cache}/node/corepack", "corepack package.json", package=r"^\d"),
-    Tool("BUN_INSTALL_CACHE_DIR", ".bun/install/cache", "bun bunx bun.lock", package=r"@\d"),
-    Tool("DENO_DIR", "{cache}/deno", "deno deno.json"),
-    Tool("PLAYWRIGHT_BROWSERS_PATH", "{cache}/ms-playwright", "", package=r"-\d+$"),
-    Tool("PUPPETEER_CACHE_DIR", ".cache/puppeteer", "package.json", package=r"-\d"),
-    Tool("CYPRESS_CACHE_FOLDER", "{cache}/Cypress", "package.json", package=r"^\d"),
-    Tool(
+    ToolHome("NPM_CONFIG_CACHE", ".npm", _NPM, ("_cacache", "_npx"), package="^node_modules$"),
+    ToolHome(_PNPM_STORE, "{pnpm}/store", "pnpm pnpm-lock.yaml", is_fixed=True),
+    ToolHome("YARN_CACHE_FOLDER", "{cache}/yarn", "yarn yarn.lock", package="^npm-"),
+    ToolHome("YARN_GLOBAL_FOLDER", ".yarn/berry", ".yarnrc.yml", is_fixed=True),
+    ToolHome("COREPACK_HOME", "{xdg_cache}/node/corepack", "corepack package.json", package=r"^\d"),
+    ToolHome("BUN_INSTALL_CACHE_DIR", ".bun/install/cache", "bun bunx bun.lock", package=r"@\d"),
+    ToolHome("DENO_DIR", "{cache}/deno", "deno deno.json"),
+    ToolHome("PLAYWRIGHT_BROWSERS_PATH", "{cache}/ms-playwright", "", package=r"-\d+$"),
+    ToolHome("PUPPETEER_CACHE_DIR", ".cache/puppeteer", "package.json", package=r"-\d"),
+    ToolHome("CYPRESS_CACHE_FOLDER", "{cache}/Cypress", "package.json", package=r"^\d"),
+    ToolHome(
         "CARGO_HOME", ".cargo", "cargo Cargo.toml", ("registry", "git"), ("bin",),
         package=r"-\d+\.\d+\.\d+|^[0-9a-f]{7}$",
     ),
-    Tool("GOPATH", "go", "go go.mod", ("pkg",), ("bin",), package=r"@v\d"),
-    Tool("GOMODCACHE", "", "go go.mod", package=r"@v\d"),
-    Tool("GOCACHE", "{cache}/go-build", "go go.mod"),
-    Tool(
+    ToolHome("GOPATH", "go", "go go.mod", ("pkg",), ("bin",), package=r"@v\d"),
+    ToolHome("GOMODCACHE", "", "go go.mod", package=r"@v\d"),
+    ToolHome("GOCACHE", "{cache}/go-build", "go go.mod"),
+    ToolHome(
         "MAVEN_OPTS", ".m2/repository", "mvn mvnw pom.xml", package=r"^\d+\.",
         option="-Dmaven.repo.local=",
     ),
-    Tool("MAVEN_USER_HOME", ".m2", "mvnw", ("wrapper",), package="^[0-9a-f]{8,}$"),
-    Tool("GRADLE_USER_HOME", ".gradle", "gradle gradlew", ("caches", "wrapper", "jdks")),
-    Tool("NUGET_PACKAGES", ".nuget/packages", "dotnet", package=r"^\d+\."),
+    ToolHome("MAVEN_USER_HOME", ".m2", "mvnw", ("wrapper",), package="^[0-9a-f]{8,}$"),
+    ToolHome("GRADLE_USER_HOME", ".gradle", "gradle gradlew", ("caches", "wrapper", "jdks")),
+    ToolHome("NUGET_PACKAGES", ".nuget/packages", "dotnet", package=r"^\d+\."),
 )  # fmt: skip
 
 
-def users_folder(tool: Tool) -> str:
+def users_folder(tool: ToolHome) -> str:
     """Empty if the tool has no such folder."""
     chosen = os.environ.get(tool.variable) or os.environ.get(tool.variable.lower(), "")
     if tool.variable == _PNPM_STORE and not chosen:
@@ -120,7 +120,7 @@ class ToolFolders:
         """`lasting` is the project's. `session` takes the writes of the lower tiers' read calls."""
         self._lasting, self._session, self._may_show = lasting, session, may_show
         self._linked: set[Path] = set()
-        self._known: list[tuple[Tool, str, dict[str, str], bool]] = []
+        self._known: list[tuple[ToolHome, str, dict[str, str], bool]] = []
 
     def look_up(self) -> None:
         """Finds each tool's folder and the links on the way to it, and whether it is on PATH."""
@@ -179,7 +179,7 @@ class ToolFolders:
             elif not tool.option:
                 layout.env[tool.variable] = folder
 
-    def _shown(self, layout: Layout, words: set[str]) -> Iterator[tuple[Tool, str, bool, bool]]:
+    def _shown(self, layout: Layout, words: set[str]) -> Iterator[tuple[ToolHome, str, bool, bool]]:
         """Makes the user's packages readable. Also yields whether each is installed, and used."""
         for tool, folder, links, is_installed in self._known:
             is_used = not tool.signs or not words.isdisjoint(tool.signs.split())
@@ -202,7 +202,7 @@ class ToolFolders:
         return upper
 
 
-def _fill(private: Path, tool: Tool, sources: Sequence[str]) -> None:
+def _fill(private: Path, tool: ToolHome, sources: Sequence[str]) -> None:
     """Commands write in `private`, so no link is followed in it or in a source."""
     if not tool.package:
         return
@@ -223,7 +223,7 @@ def _mirror(
     source_name: str,
     name: str,
     target_at: int,
-    tool: Tool,
+    tool: ToolHome,
     parts: set[str] | None = None,
 ) -> None:
     """Makes a folder that holds a link to each package of `path`, and copies of its small files."""

@@ -1,12 +1,13 @@
-"""What the file tools take. Their work is imported only once they are called."""
+"""The tools that read and change files. Their work is imported only once they are called."""
 
 import re
 
 from pydantic import Field
 
 from tui.runtime.protocol.messages import Json
-from tui.runtime.protocol.tool import Action, CallContext, ToolError
-from tui.tools.define import Arguments
+from tui.runtime.protocol.tool import Action, Availability, CallContext, ToolError
+from tui.runtime.providers.catalog import writes_patches
+from tui.tools.define import Arguments, builtin
 
 DEFAULT_LINES = 2000
 MAX_EDITS = 100
@@ -84,3 +85,54 @@ async def prepare_patch(arguments: PatchArguments, context: CallContext) -> Acti
 
 def summarise_patch(given: Json) -> str:
     return ", ".join(re.findall(r"^\*\*\* \w+ File: *([^\r\n]+)", str(given.get("patch")), re.M))
+
+
+READS = {
+    "availability": Availability.SUBAGENT,
+    "parallel": lambda _: True,
+    "asks": "if outside or secret",
+}
+WRITES = {"asks": "yes", "summary": lambda arguments: str(arguments.get("path", ""))}
+
+FILE_TOOLS = (
+    builtin(
+        "read_file",
+        "Read text, an image, a notebook or a PDF.",
+        ReadArguments,
+        prepare_read,
+        **READS,
+    ),
+    builtin(
+        "list_dir",
+        "List a folder.",
+        ListArguments,
+        prepare_list,
+        summary=lambda arguments: str(arguments.get("path") or "."),
+        **READS,
+    ),
+    builtin(
+        "write_file",
+        "Create a file, or replace one you have read.",
+        WriteArguments,
+        prepare_write,
+        **WRITES,
+    ),
+    builtin(
+        "edit_file",
+        "Replace exact text in a file. old must match once, unless replace_all. "
+        "edits: several at once.",
+        EditArguments,
+        prepare_edit,
+        **WRITES,
+    ),
+    builtin(
+        "apply_patch",
+        "Add, update, move or delete files with a *** Begin Patch ... *** End Patch patch.",
+        PatchArguments,
+        prepare_patch,
+        asks="yes",
+        summary=summarise_patch,
+        replaces="edit_file",
+        suits=writes_patches,
+    ),
+)
