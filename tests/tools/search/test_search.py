@@ -14,8 +14,8 @@ from tests.support.harness import until
 from tests.support.processes import children_running
 from tui.runtime.protocol.tool import ToolError
 from tui.runtime.util.secrets import remember
-from tui.tools.search.finding import compile_glob
 from tui.tools.search import matching, searching
+from tui.tools.search.finding import compile_glob
 from tui.tools.search.tools import SEARCH_TOOLS
 
 FIND, SEARCH = SEARCH_TOOLS
