@@ -133,3 +133,8 @@ async def test_the_first_start_offers_it_once(koda, project, key):
     for each in (agent, again):
         assert [row.state for row in each.koda.mcp.servers()] == [None] * (key == "y")
     assert not again.questions
+
+
+def test_a_hooks_bad_field_is_named(import_, project):
+    settings(project, hooks=hooks("Stop", command="true", timeout="soon"))
+    assert "the Stop hook `true`: timeout_s: " in import_("--yes")

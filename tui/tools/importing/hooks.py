@@ -45,7 +45,8 @@ def read_hooks(
                 try:
                     hook = _hook(event, group.get("matcher", ""), handler, file, workspace)
                 except ValidationError as error:
-                    notes.append(f"{label}: {describe(error.errors()[0])}")
+                    fault = error.errors()[0]
+                    notes.append(": ".join((label, *map(str, fault["loc"][:1]), describe(fault))))
                     continue
                 except ValueError as error:
                     notes.append(f"{label}: {error}.")
