@@ -106,6 +106,30 @@ async def test_a_rename_reaches_every_user_and_no_prose(koda, model, project, re
     assert set(agent.all(events.TurnSummarized)[0].files) == {"fees.py", "report.py"}
 
 
+async def test_a_reply_that_repeats_itself_is_cut_and_asked_for_again(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    endless = code("MINIMUM = 1\n" + "assert total(100) == total(100)\n" * 5000)
+    model.script(EDIT, endless, code("MINIMUM = 75"))
+    await agent.prompt("The minimum in fees.py is 75.")
+    assert (project / "fees.py").read_text() == FEES.replace("50", "75")
+
+
+async def test_a_complaint_is_a_request_to_mend(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(say("Label: question"), code("MINIMUM = 75"))
+    await agent.prompt("fees.py doesn't charge 75 at least.")
+    assert "75" in (project / "fees.py").read_text()
+
+
+async def test_each_of_two_places_gets_its_share_of_the_work(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    plan = say("fees.py: raise it\nreport.py: print 4")
+    model.script(EDIT, plan, code("MINIMUM = 75"), code(REPORT.replace("3", "4")))
+    await agent.prompt("Change fees.py and report.py.")
+    assert "only this part: print 4" in model.requests[-1].user_texts[0]
+    assert agent.all(events.TurnSummarized)[0].files == ("fees.py", "report.py")
+
+
 async def test_a_new_file_gets_the_path_that_the_request_names(koda, model, project):
     agent = await koda(GUIDED, yes=True)
     model.script(say("Label: create"), code("# lib/tax.py\nRATE = 2"))
@@ -125,6 +149,30 @@ async def test_a_fix_is_kept_only_if_the_named_command_passes(koda, model, proje
     assert ("as it was" if left == FEES else "passes now") in answer(agent)
 
 
+async def test_a_try_that_is_left_behind_is_named(koda, model, project):
+    (project / "check.sh").write_text("grep -q 70 fees.py")
+    agent = await koda(GUIDED)
+    tries = (wrong_line("MINIMUM = 50", f"MINIMUM = {n}") for n in (60, 61))
+    model.script(say("Label: fix"), *tries)
+    await agent.prompt("`sh ./check.sh` fails because of fees.py", answers="yn")
+    assert "fees.py holds a try that did not pass" in agent.notices
+
+
+async def test_a_named_file_that_cannot_be_edited_is_not_swapped_for_another(koda, model, project):
+    (project / "big.py").write_text("MINIMUM = 1\n" * 100_000)
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT)
+    await agent.prompt("Set MINIMUM to 2 in big.py")
+    assert (answer(agent)[:19], tools_called(agent)) == ("I can't edit big.py", [])
+
+
+async def test_a_command_that_is_only_quoted_is_not_run(koda, model):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("MINIMUM = 75"))
+    await agent.prompt("Say in fees.py never to run `sh deploy.sh`, or `npm run lint --fix`")
+    assert "run_command" not in tools_called(agent)
+
+
 async def test_a_failed_check_goes_back_with_its_output(koda, model, project):
     check = TICKET.replace("echo {number} is open", "grep 70 fees.py || (echo not-70; false)")
     agent = await koda(GUIDED + check.replace('args = ["number"]', "check = true"), yes=True)
@@ -140,6 +188,15 @@ async def test_a_custom_tool_is_called_and_its_result_answered_from(koda, model)
     await agent.prompt("How is ticket 7?")
     assert "7 is open" in model.requests[-1].user_texts[0]
     assert (tools_called(agent), answer(agent)) == (["ticket"], "Open.")
+
+
+async def test_the_web_is_a_choice_only_if_the_request_speaks_of_it(koda, model):
+    agent = await koda(GUIDED)
+    model.respond = lambda _: say("Label: question")
+    await agent.prompt("Why does searching fees.py find nothing?")
+    assert "web_" not in sent(model)
+    await agent.prompt("Look online for the usual fee.")
+    assert "tool web_search" in sent(model)
 
 
 async def test_plan_mode_lists_no_change_and_no_custom_tool(koda, model):
@@ -174,9 +231,7 @@ async def test_a_follow_up_knows_the_turn_before(koda, model, project):
     model.script(say("Label: question"), say("It is 50."))
     await agent.prompt("What is the minimum in fees.py?")
     model.script(EDIT)
-    model.respond = lambda r: (
-        say("Edit: fees.py") if "Edit:" in r.user_texts[0] else code("MINIMUM = 9")
-    )
+    model.respond = lambda r: say("fees.py") if "NAME" in r.user_texts[0] else code("MINIMUM = 9")
     await agent.prompt("Make it 9")
     assert "Your reply: It is 50." in model.requests[-1].user_texts[0]
     assert "MINIMUM = 9" in (project / "fees.py").read_text()

@@ -93,6 +93,55 @@ def test_a_key_changes_only_under_the_heading_that_the_request_names(code):
     )
 
 
+SAVE = "def save(row):\n    check(row)\n    store(row)\n    log(row)\n"
+TWO = "def helper():\n    return 1\n\n\ndef b():\n    helper()\n    return 2\n"
+C = "int add(int a, int b) {\n  return a + b;\n}\n"
+CSS = "h1 {\n  color: red;\n}\n\nh2 {\n  color: blue;\n}\n"
+PROPERTY = "@property\ndef x(self):\n    return 1\n\n@x.setter\ndef x(self, value):\n    pass\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "request_", "code", "old", "new"),
+    [
+        (
+            "a.py",
+            SAVE,
+            "",
+            "def save(row):\n    check(row, 1)\n    # ... existing code ...",
+            "k(row)",
+            "k(row, 1)",
+        ),
+        (
+            "a.py",
+            TWO,
+            "Remove the call to helper from b",
+            "def b():\n    return 2",
+            "    helper()\n",
+            "",
+        ),
+        ("a.c", C, "", "int one() {\n  return 1;\n}", "}\n", "}\n\nint one() {\n  return 1;\n}\n"),
+        ("a.css", CSS, "", "h2 {\n  color: green;\n}", "blue", "green"),
+        ("a.toml", "[dev]\nport = 1\n[prod]\nport = 2\n", "prod is on 9", "port = 9", "2", "9"),
+        ("a.py", PROPERTY, "", "@property\ndef x(self):\n    return 2", "1", "2"),
+        ("requirements.txt", "a\npytest-cov\n", "", "pytest-mock", "cov\n", "cov\npytest-mock\n"),
+        ("a.sh", "#!/bin/sh\n# Ours.\nPORT=1\n", "", "PORT=5", "=1", "=5"),
+        ("Makefile", "all:\n\tcc a.c\n", "", "all:\n    cc -O2 a.c", "cc", "cc -O2"),
+        (
+            "a.py",
+            "for a in 'b':\n    id(a)\n    print()\n",
+            "",
+            "for a in 'b':\n    id(a)\nprint()",
+            "    p",
+            "p",
+        ),
+        ("a.md", "# A\n", "", "# A\n# Unchanged files", "A\n", "A\n# Unchanged files\n"),
+        ("a.go", "var a string\n", "", "//go:embed a\nvar a string", "var", "//go:embed a\nvar"),
+    ],
+)
+def test_nothing_else_is_lost_in_any_language(path, before, request_, code, old, new):
+    assert after(before, code, request_, path) == before.replace(old, new)
+
+
 def test_a_comment_that_was_asked_for_is_kept():
     code = MODULE.replace("LIMIT", "# Why.\nLIMIT")
     assert after(MODULE, code, "Comment on LIMIT") == code

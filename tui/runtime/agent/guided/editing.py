@@ -1,6 +1,7 @@
 """Has a small model change files: it writes plain code, and koda turns that into edits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from anyio import to_thread
@@ -11,6 +12,7 @@ from tui.runtime.agent.guided.project import Project
 from tui.runtime.agent.guided.sections import Section
 from tui.runtime.agent.guided.steps import Call, Steps, Stopped
 from tui.runtime.agent.guided.task import Task
+from tui.runtime.util.errors import KodaError
 from tui.runtime.util.naming import some
 
 MAX_EDITS = 100  # in one call to edit_file
@@ -32,8 +34,8 @@ class Editor:
     async def change(self, kind: str) -> str:
         """Returns a report of what happened."""
         names = await self._ask_for_names() if kind == "rename" else None
-        if names and await self._rename(*names):
-            return f"I renamed `{names[0]}` to `{names[1]}`."
+        if names and (report := await self._rename(*names)):
+            return report
         find = partial(
             verifying.command_for, self._task.request, self._project, is_fix=kind == "fix"
         )
@@ -49,26 +51,30 @@ class Editor:
             return "I found no code to change. Name the file or the function, and ask again."
         context = [questions.shown(one) for one in beside]
         if command and failure:
-            return await self._fix(places, context, command, failure)
-        last_first = sorted(places, key=lambda one: -one.start)  # Earlier lines then stay put.
-        failed = [place.label for place in last_first if not await self._rewrite(place, context)]
+            return await self._fix(next(iter(places)), context, command, failure)
+        failed = [one.label for one in places if not await self._rewrite(one, places[one], context)]
         if len(failed) == len(places):
             return (
                 f"I could not work out the change in {some(failed)}. Say more exactly what to do."
             )
         if command and await self._failure(command):
             return f"I made the change, but `{command}` fails."
+        if failed:
+            return f"I made a part of the change, and could not work it out in {some(failed)}."
         return "I made the change."
 
-    async def _rewrite(self, place: Section, context: Sequence[str]) -> bool:
-        request, fault, before = self._task.request, "", await self._text_around(place)
+    async def _rewrite(self, place: Section, share: str, context: Sequence[str]) -> bool:
+        request, fault = self._task.request, ""
+        place, before = await self._found_again(place)
+        wish = self._task.in_full + f"\nHere, do only this part: {share}" * bool(share)
         for temperature in TEMPERATURES:
-            asked = questions.code(place, context, self._task.in_full, fault)
+            asked = questions.code(place, context, wish, fault)
             try:
                 said, code = rewrite.parse(await self._steps.ask(asked, temperature), place)
                 find = partial(renaming.implied_by, place, code, request, self._project)
-                if (names := await to_thread.run_sync(find)) and await self._rename(*names):
-                    raise Stopped(f"I renamed `{names[0]}` to `{names[1]}`.")
+                names = await to_thread.run_sync(find)
+                if names and (report := await self._rename(*names)):
+                    raise Stopped(report)
                 after = await to_thread.run_sync(rewrite.rewritten, before, place, code, request)
             except rewrite.Unusable as unusable:
                 fault = f"Your last try was no use. {unusable}"
@@ -77,14 +83,12 @@ class Editor:
                 return True
         return False
 
-    async def _fix(
-        self, places: Sequence[Section], context: Sequence[str], command: str, failure: str
-    ) -> str:
+    async def _fix(self, place: Section, context: Sequence[str], command: str, failure: str) -> str:
         """Each try starts from the original code, as a small model builds badly on its errors."""
-        tried, fault = set[str](), f"`{command}` fails:\n{failure}"
-        for place in places:
-            now = before = await self._text_around(place)
-            for question, temperature in FIX_TRIES[: len(FIX_TRIES) // len(places)]:
+        place, before = await self._found_again(place)
+        tried, now, fault = {before}, before, f"`{command}` fails:\n{failure}"
+        try:
+            for question, temperature in FIX_TRIES:
                 asked = question(place, context, self._task.in_full, fault)
                 try:
                     said, code = rewrite.parse(await self._steps.ask(asked, temperature), place)
@@ -94,20 +98,30 @@ class Editor:
                     continue
                 if after not in tried:
                     tried.add(after)
-                    await self._apply(place.path, now, now := after, said)
+                    await self._apply(place.path, now, after, said)
+                    now = after
                     if not await self._failure(command):
                         return f"`{command}` passes now."
             if now != before:
                 await self._apply(
                     place.path, now, before, "None of that helped, so I take it back."
                 )
+        except (Stopped, KodaError):
+            if now != before:
+                self._steps.warn(
+                    f"{place.path} holds a try that did not pass. /undo takes it back."
+                )
+            raise
         return f"I could not make `{command}` pass, and have left the code as it was."
 
-    async def _text_around(self, place: Section) -> str:
+    async def _found_again(self, place: Section) -> tuple[Section, str]:
+        """The section and its file's text as they are now, since an earlier edit may move lines."""
         text = await to_thread.run_sync(self._project.text, place.path)
-        if tuple(text.split("\n")[place.start :][: len(place.lines)]) != place.lines:
+        lines, size = text.split("\n"), len(place.lines)
+        starts = (at for at in range(len(lines)) if tuple(lines[at : at + size]) == place.lines)
+        if (start := min(starts, key=lambda at: abs(at - place.start), default=None)) is None:
             raise Stopped(f"{place.path} changed while I worked on it. Ask again.")
-        return text
+        return replace(place, start=start), text
 
     async def _ask_for_names(self) -> renaming.Names | None:
         task = self._task
@@ -115,15 +129,21 @@ class Editor:
             :MAX_NAMES
         ]
         if known := await to_thread.run_sync(renaming.known_among, words, self._project):
-            names = await self._steps.fill(questions.names(task.with_earlier, known, words))
+            names = await self._steps.fill(questions.names(task.in_short, known, words))
             return names["old"], names["new"]
         return None
 
-    async def _rename(self, old: str, new: str) -> bool:
-        work_out = partial(renaming.changes, old, new, self._task.request, self._project)
-        for change in (changes := await to_thread.run_sync(work_out)):
+    async def _rename(self, old: str, new: str) -> str:
+        """Returns nothing if there is nothing to rename, so the request must mean another edit."""
+        try:
+            work_out = partial(renaming.plan, old, new, self._task.request, self._project)
+            changes, left = await to_thread.run_sync(work_out)
+        except renaming.Unsafe as unsafe:
+            return f"I did not rename `{old}`: {unsafe}"
+        for change in changes:
             await self._apply(*change)
-        return bool(changes)
+        rest = f" The old word is still in {some(left)}, where it may mean something else."
+        return f"I renamed `{old}` to `{new}`.{rest * bool(left)}" * bool(changes)
 
     async def _apply(self, path: str, before: str, after: str, said: str = "") -> None:
         call: Call = ("write_file", {"path": path, "content": after})

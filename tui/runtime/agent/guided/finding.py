@@ -9,15 +9,16 @@ from tui.runtime.agent.guided import questions
 from tui.runtime.agent.guided.project import Project, is_test, paths_in
 from tui.runtime.agent.guided.ranking import Ranking
 from tui.runtime.agent.guided.sections import Section
-from tui.runtime.agent.guided.steps import Steps
+from tui.runtime.agent.guided.steps import Steps, Stopped
 from tui.runtime.agent.guided.task import Task
 from tui.runtime.protocol import events
+from tui.runtime.util.naming import some
 
 MAX_CANDIDATES = 5
 MAX_CONTEXT_CHARS = 2500
 MAX_PREVIEW_CHARS = 450
 PREVIEW_LINES = 5
-CLOSE_SCORE = 0.45  # A section is a candidate if it has this share of the best one's score.
+CLOSE_SCORE = 0.5  # A section is a candidate if it has this share of the best one's score.
 # Among many files the ranking is right more often than the model, which only breaks a tie.
 LARGE_PROJECT_FILES, TIED_SCORE = 50, 0.93
 KNOWN_WORDS = 0.5  # If the project has less than this share of the request's words, ask for others.
@@ -38,36 +39,51 @@ class Finder:
 
     async def places(
         self, *, is_new: bool, command: str, failure: str
-    ) -> tuple[list[Section], list[Section]]:
-        """The sections to rewrite, and others to show beside them. A new file's has no lines."""
-        is_large = await to_thread.run_sync(lambda: len(self._project.paths) > LARGE_PROJECT_FILES)
-        share = 0 if failure else TIED_SCORE if is_large else CLOSE_SCORE
-        ranking, sections = await self._candidates(failure, share)
+    ) -> tuple[dict[Section, str], list[Section]]:
+        """The sections to rewrite, and others to show beside them.
+
+        If there are several, each comes with its share of the work. A new file's has no lines.
+        """
+        ranking, scores = await self._candidates(failure, 0 if failure else CLOSE_SCORE)
+        sections = list(scores)
         can_create = "write_file" in self._steps.offer.names
         if can_create and (is_new or not sections):
             path = await self._new_path(ranking, sections)
             if path not in self._project.paths:
-                return [Section(path, 0, ())], await self._read(sections[:1])
+                return {Section(path, 0, ()): ""}, await self._read(sections[:1])
         # The script that a command runs is its test, if the request names another file too.
         scripts = paths_in(command) if len(ranking.named) > 1 else []
+        if ranking.unusable:
+            raise Stopped(
+                f"I can't edit {some(ranking.unusable)}: only text up to 1 MB. Try /model."
+            )
         tests = [one for one in sections if failure and (is_test(one.path) or one.path in scripts)]
         sections = [one for one in sections if one not in tests] or sections
         sections = [one for one in sections if one.path in ranking.named] or sections
+        is_large = len(self._project.paths) > LARGE_PROJECT_FILES
+        pointed = [] if failure else ranking.pointed_at(sections, by_any_word=not is_large)
+        if is_large and sections and not failure:
+            sections = [one for one in sections if scores[one] >= scores[sections[0]] * TIED_SCORE]
+            # A name that is defined far down the ranking is only mentioned in passing.
+            pointed = pointed if sections[0] in pointed else []
+        sections = pointed or sections
         read = await self._read(list(dict.fromkeys([*sections, *tests[:1]])))
-        chosen = await self._choose(ranking, [one for one in read if one in sections])
+        chosen = await self._choose(
+            ranking, [one for one in read if one in sections], bool(pointed)
+        )
         return chosen, [one for one in read if one not in sections]
 
-    async def _candidates(self, failure: str, share: float) -> tuple[Ranking, list[Section]]:
+    async def _candidates(self, failure: str, share: float) -> tuple[Ranking, dict[Section, float]]:
         task, project = self._task, self._project
         hints = "\n".join([failure, *task.results, task.notes, task.earlier])
         ranking = await to_thread.run_sync(Ranking, project, task.request, hints)
         has_more = len(project.paths) > MAX_CANDIDATES
-        if has_more and ranking.share_found < KNOWN_WORDS and not ranking.named:
-            words = (await self._steps.fill(questions.keywords(task.with_earlier)))["words"]
+        if has_more and ranking.share_found < KNOWN_WORDS and not ranking.has_names:
+            words = (await self._steps.fill(questions.keywords(task.in_short)))["words"]
             request = " ".join([*words, task.request])
             ranking = await to_thread.run_sync(Ranking, project, request, hints)
         best = await to_thread.run_sync(ranking.best, MAX_CANDIDATES)
-        return ranking, [one for one, score in best if score >= best[0][1] * share]
+        return ranking, {one: score for one, score in best if score >= best[0][1] * share}
 
     async def _read(self, sections: Sequence[Section]) -> list[Section]:
         """Those that the agent has been allowed to read."""
@@ -85,9 +101,11 @@ class Finder:
             and all(line in ending.result.text for line in one.lines)
         ]
 
-    async def _choose(self, ranking: Ranking, sections: list[Section]) -> list[Section]:
+    async def _choose(
+        self, ranking: Ranking, sections: list[Section], is_each_meant: bool
+    ) -> dict[Section, str]:
         if len(sections) < 2:
-            return sections
+            return dict.fromkeys(sections, "")
         labelled = {section.label: section for section in sections}
         previews = []
         for label, section in labelled.items():
@@ -96,8 +114,13 @@ class Finder:
                 lines = ranking.telling_lines(section, PREVIEW_LINES)
                 text = "\n".join(section.lines[at][:160] for at in lines)
             previews.append(questions.shown(section, text, label))
-        asked = questions.place(previews, list(labelled), self._task.in_full)
-        return [labelled[label] for label in await self._steps.pick(asked)]
+        ask = questions.shares if is_each_meant else questions.place
+        asked = ask(previews, list(labelled), self._task.in_full)
+        said = await self._steps.pick(asked, list(labelled))
+        if not is_each_meant:
+            return {labelled[next(iter(said))]: ""}
+        steps = {labelled[k]: v for k, v in said.items() if questions.NO_CHANGE not in v.lower()}
+        return steps if len(steps) > 1 else {next(iter(steps), sections[0]): ""}
 
     async def _new_path(self, ranking: Ranking, sections: Sequence[Section]) -> str:
         existing = [f"/{path}" for path in ranking.named]
@@ -111,4 +134,4 @@ class Finder:
             return wanted[0]
         near = dict.fromkeys([*(one.path for one in sections), *self._project.paths[:10]])
         asked = questions.new_path(list(near), self._task.in_full)
-        return str((await self._steps.fill(asked))["path"])
+        return str((await self._steps.fill(asked))["new_file"])

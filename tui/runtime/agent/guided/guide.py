@@ -4,6 +4,7 @@ Left to choose its own calls, such a model guesses at paths and stops before the
 koda makes the calls, from the agent's own offer, and the model answers one question at a time.
 """
 
+import re
 from dataclasses import replace
 
 from tui.runtime.agent.guided import questions
@@ -23,7 +24,19 @@ __all__ = ["Project", "Steps", "Task", "answer"]
 MAX_TOOLS_LISTED = 8
 MAX_TOOL_CALLS = 4
 MAX_RESULT_CHARS = 2500
-_OUTSIDE_TOOLS = ("web_fetch", "web_search")
+# Listed always, these would be chosen for any request that speaks of searching or fetching.
+_WEB_TOOLS = {
+    "web_fetch": re.compile(r"https?://"),
+    "web_search": re.compile(
+        r"\b((on|search) the web|web search|online|internet|google)\b", re.IGNORECASE
+    ),
+}
+# A small model takes a bare complaint for a question, and explains the fault instead of mending it.
+_COMPLAINT = re.compile(
+    r"(?!\W*(wh|how|explain|tell|show|describe|i don't (understand|know)))[^?]*"
+    r"\b(should|must|\w+n't|cannot|crash\w*|wrong|broken|fails)\b[^?]*",
+    re.IGNORECASE,
+)
 _SHELL = ToolSpec(
     "run_command",
     "Run a bash command in the project's folder.",
@@ -67,10 +80,11 @@ async def _use_tools(steps: Steps, task: Task, *, is_schema_retry: bool) -> tupl
         usual = questions.AFTER_A_CALL if made else questions.KINDS
         usable = (name for name in usual if name == "question" or (can_edit and name != "command"))
         kinds = {name: usual[name] for name in usable} | listed
-        asked = questions.kind(kinds, task.with_earlier, "\n\n".join(task.results))
-        (kind,) = await steps.pick(asked) if len(kinds) > 1 else kinds
+        asked = questions.kind(kinds, task.in_short, "\n\n".join(task.results))
+        kind, *_ = await steps.pick(asked, list(kinds)) if len(kinds) > 1 else kinds
         if not (tool := tools.get(kind)):
-            return kind, task
+            is_complaint = can_edit and not made and _COMPLAINT.fullmatch(task.request[:1000])
+            return "edit" if kind == "question" and is_complaint else kind, task
         asked = questions.arguments(tool, task.in_full)
         takes_none = asked.schema and asked.schema.get("properties") == {}
         call: Call = (tool.name, {} if takes_none else await steps.fill(asked))
@@ -87,7 +101,8 @@ async def _use_tools(steps: Steps, task: Task, *, is_schema_retry: bool) -> tupl
 
 def _tools(offer: Offer, request: str) -> dict[str, ToolSpec]:
     """The shell, and those of the other tools whose words fit the request best."""
-    specs = [t.spec for t in offer.tools if t.source != "built-in" or t.name in _OUTSIDE_TOOLS]
+    web = [name for name, cue in _WEB_TOOLS.items() if cue.search(request)]
+    specs = [tool.spec for tool in offer.tools if tool.source != "built-in" or tool.name in web]
     texts = [f"{spec.name} {spec.description}" for spec in specs]
     chosen = (specs[at] for at in best_fitting(request, texts, MAX_TOOLS_LISTED))
     shell = {"command": _SHELL} if _SHELL.name in offer.names else {}

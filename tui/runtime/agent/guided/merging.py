@@ -5,11 +5,13 @@ changed, or put a comment in place of the rest.
 """
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
 from textwrap import indent
 
-from tui.runtime.agent.guided.sections import defined_in, extent, indent_of
+from tui.runtime.agent.guided.ranking import stems
+from tui.runtime.agent.guided.sections import defined_in, extent, headings, indent_of
 from tui.runtime.util.diffs import opcodes
 
 FRAGMENT_SHARE = 0.6  # Code with less than this share of the old lines is only a part.
@@ -23,18 +25,18 @@ _REMOVAL = re.compile(
     re.IGNORECASE,
 )
 _COMMENT = re.compile(r"\s*(#|//|/\*|\*|<!--|\"\"\".*\"\"\"$|$)")
-_CONTAINER = re.compile(r"\bclass\b|^[^(]*[:{]\s*$")
+_CONTAINER = re.compile(r"\bclass\b|^[^(]*:\s*$|^[^(]*[=:] *[{\[]\s*$")
+_FIRST_WORD = re.compile(r"^\W*([\w.-]+)")
 _WORD = re.compile(r"\w+")
 
 
-def merged(old: Sequence[str], new: Sequence[str], request: str) -> list[str]:
+def merged(old: Sequence[str], new: Sequence[str], request: str, *, is_prose: bool) -> list[str]:
     """`new` has lost its margin."""
-    written = [
-        line for line in new if not _ELISION.match(line) or line.strip() in map(str.strip, old)
-    ]
+    had = {line.strip() for line in old}
+    written = [line for line in new if is_prose or line.strip() in had or not _ELISION.match(line)]
     is_cut, may_drop = len(written) < len(new), bool(_REMOVAL.search(request))
     new = _indented(old, written)
-    kept = _left_out(old, new, set(_WORD.findall(request)) if may_drop else None, is_cut=is_cut)
+    kept = _left_out(old, new, request, is_cut=is_cut, may_drop=may_drop)
     open_to_change = [at for at in range(len(old)) if at not in kept]
     present, lines, done = {line.strip() for line in new}, list[str](), 0
     steps = opcodes([old[at].rstrip() for at in open_to_change], [line.rstrip() for line in new])
@@ -63,6 +65,10 @@ def merged(old: Sequence[str], new: Sequence[str], request: str) -> list[str]:
 def _indented(old: Sequence[str], new: Sequence[str]) -> list[str]:
     """The margin is what puts the first line that the two share where it was."""
     margin = min((indent_of(line) for line in old if line.strip()), key=len, default="")
+    margins = {indent_of(line) for line in old if line.strip()} - {""}
+    widths = {len(indent_of(line)) for line in new if line.startswith(" ")}
+    if margins and widths and all(one[0] == "\t" for one in margins):  # A Makefile needs its tabs.
+        new = ["\t" * (len(indent_of(line)) // min(widths)) + line.lstrip() for line in new]
     by_text = {line.strip(): line for line in reversed(old) if _WORD.search(line)}
     for line in new[:1]:
         for same in get_close_matches(line.strip(), by_text, n=1, cutoff=0.75):
@@ -71,36 +77,67 @@ def _indented(old: Sequence[str], new: Sequence[str]) -> list[str]:
 
 
 def _left_out(
-    old: Sequence[str], new: Sequence[str], removable: set[str] | None, *, is_cut: bool
+    old: Sequence[str], new: Sequence[str], request: str, *, is_cut: bool, may_drop: bool
 ) -> set[int]:
     """The indexes of the old lines that stay, although the new code lacks them."""
     after = "\n".join(new)
-    defined, used = defined_in(after), set(_WORD.findall(after))
+    blocks, used = defined_in(after, blocks_only=True), set(_WORD.findall(after))
+    named, defined = set(_WORD.findall(request)), defined_in(after)
+    # "Remove the call to f from g" removes something in g, and not f.
+    removable = named if may_drop and named.isdisjoint(blocks) else set()
     margin = min((len(indent_of(line)) for line in old if line.strip()), default=0)
+    surplus = _surplus_namesakes(old, new, request)
     lost, rewritten, is_part = set[int](), set[int](), is_cut
     for at, line in enumerate(old):
         if not (names := defined_in(line)):
             continue
         span = extent(old, at)
         is_outer = len(indent_of(line)) == margin or bool(defined_in(line, blocks_only=True))
-        if names & defined or names & (removable or set()):
-            is_whole = names.isdisjoint(defined) or not _CONTAINER.search(line)
-            rewritten.update(span if is_whole and is_outer else [at])
-        elif is_outer or (names & used and removable is None):
-            holds_new_code = not defined.isdisjoint(
-                defined_in("\n".join(old[at : span.stop]), blocks_only=True)
-            )
-            lost.update([at] if holds_new_code else span)
+        if names & removable - defined:
+            rewritten.update(span)
+        elif names & defined and not (is_outer and at in surplus):
+            is_whole = is_outer and not is_cut and not _CONTAINER.search(line)
+            rewritten.update(range(at, span.stop) if is_whole else [at])
+        elif is_outer or (names & used and not may_drop):
+            inside = defined_in("\n".join(old[at + 1 : span.stop]), blocks_only=True)
+            lost.update([at] if inside & blocks else span)
             is_part |= is_outer
     texts = [line.strip() for line in new if line.strip()]
     is_short = len(texts) < FRAGMENT_SHARE * sum(bool(line.strip()) for line in old)
-    if is_part or (is_short and removable is None):
+    if is_part or (is_short and not may_drop):
         others = (at for at, line in enumerate(old) if line.strip() and at not in rewritten)
-        lost |= {at for at in others if not get_close_matches(old[at].strip(), texts, cutoff=0.7)}
-    if not defined_in(after, blocks_only=True):  # Loose lines stand for those that they resemble.
-        plain = {line.strip(): at for at, line in enumerate(old) if not defined_in(line) - defined}
-        lost -= {plain[like] for text in texts for like in get_close_matches(text, plain, 1, 0.75)}
+        lost |= {at for at in others if at in surplus or not _likeness(old[at].strip(), texts)}
+    if not blocks:  # Loose lines stand for those that they resemble.
+        plain = (
+            at for at, line in enumerate(old) if at not in surplus and defined_in(line) <= defined
+        )
+        places = {old[at].strip(): at for at in plain}
+        lost -= {places[like] for text in texts for like in _likeness(text, list(places))}
     return lost | _blank_lines_around(old, lost)
+
+
+def _likeness(line: str, others: Sequence[str]) -> list[str]:
+    """The line that this one is a version of, if there is one."""
+    first = _FIRST_WORD.findall(line)
+    return get_close_matches(line, [one for one in others if _FIRST_WORD.findall(one) == first], 1)
+
+
+def _surplus_namesakes(old: Sequence[str], new: Sequence[str], request: str) -> set[int]:
+    """If a name is defined more often in the old code, the definitions that the new is not for."""
+    above, wanted, surplus = headings(old), stems(request), set[int]()
+    written = Counter(name for line in new for name in defined_in(line))
+    places = defaultdict[str, list[int]](list)
+    for at, line in enumerate(old):
+        for name in defined_in(line) & written.keys():
+            places[name].append(at)
+    same = {line.strip() for line in new}
+
+    def fit(at: int) -> tuple[bool, bool, int]:
+        return old[at].strip() in same, above[at] in same, len(wanted & stems(above[at]))
+
+    for name, found in places.items():
+        surplus.update(sorted(found, key=fit, reverse=True)[written[name] :])
+    return surplus
 
 
 def _blank_lines_around(old: Sequence[str], kept: set[int]) -> set[int]:

@@ -1,8 +1,7 @@
 """The narrow questions that a small model is asked, each with the form that its reply must have."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from textwrap import dedent
@@ -12,13 +11,15 @@ from tui.runtime.agent.history import tokens_in
 from tui.runtime.protocol.messages import Json, ToolSpec
 from tui.runtime.providers.local.grammar import arguments_of, exactly
 
+MAX_ANSWER_TOKENS = 700  # A small model can repeat itself without end.
 MAX_REPEATED_CHARS = 300
+NO_CHANGE = "no change"
 KINDS = {
     "edit": "add, change or remove code, settings or text",
     "fix": "a test or command fails",
     "rename": "give an identifier another name",
     "create": "make a new file",
-    "question": "wants only an answer",
+    "question": "asks what, where, why or how, and wants only an answer",
     "command": "run a shell command",
 }
 AFTER_A_CALL = {
@@ -32,12 +33,15 @@ _EXAMPLES = (
     ("make test fails, sort it out", "fix"),
     ("get_usr should be named fetch_user. Update its uses.", "rename"),
     ("Could you add a method that sorts the rows?", "edit"),
-    ("We need a script for backups", "create"),
+    ("We need a backup script", "create"),
     ("commit and push", "command"),
     ("Empty names crash it. Return None then.", "edit"),
     ("Explain this module", "question"),
+    ("write a test for the parser", "create"),
+    ("The export doesn't include the last row.", "edit"),
 )
 _LANGUAGES = {".py": "python", ".js": "javascript", ".ts": "typescript", ".rs": "rust"}
+_UNQUOTABLE = re.compile(r'["\\\x00-\x1f]')
 _NAME = {"type": "string", "pattern": r"^[A-Za-z_][A-Za-z0-9_]{0,80}$"}
 _NEW_PATH = {"type": "string", "pattern": r"^[A-Za-z0-9_.][A-Za-z0-9_./-]{0,120}$"}
 
@@ -48,11 +52,14 @@ class Question:
     text: str
     schema: Json | None = None
     grammar: str = ""
-    max_tokens: int | None = 200
+    max_tokens: int = 200
     follows_instructions: bool = False  # The project's instructions are slow to read.
-    choices: tuple[str, ...] = ()  # The reply is `lead` and then up to `most` of these.
-    lead: str = ""
-    most: int = 1
+
+
+def one_of(texts: Iterable[str]) -> str:
+    """A part of a grammar."""
+    escaped = (_UNQUOTABLE.sub(lambda found: rf"\x{ord(found[0]):02x}", text) for text in texts)
+    return " | ".join(f'"{text}"' for text in escaped) or '""'
 
 
 def _joined(*parts: str) -> str:
@@ -83,7 +90,7 @@ def kind(kinds: Mapping[str, str], request: str, done: str) -> Question:
     else:
         examples = "\n".join(f"Request: {text}\nLabel: {k}" for text, k in _EXAMPLES if k in kinds)
         text = _joined(f"Label each request to a coding assistant.\n{listed}", examples, request)
-    return Question("Reading the request", text, choices=tuple(kinds), lead="Label: ")
+    return Question("Reading the request", text, None, f'root ::= "Label: " ({one_of(kinds)})', 60)
 
 
 def keywords(request: str) -> Question:
@@ -94,8 +101,18 @@ def keywords(request: str) -> Question:
 
 def place(previews: Sequence[str], labels: Sequence[str], request: str) -> Question:
     asked = f"Which of these has to be edited: {', '.join(labels)}? Reply as `Edit: NAME`."
-    text = _joined(*previews, request, asked)
-    return Question("Choosing the place", text, choices=tuple(labels), lead="Edit: ", most=3)
+    grammar = f'root ::= "Edit: " ({one_of(labels)})'
+    return Question("Choosing the place", _joined(*previews, request, asked), None, grammar)
+
+
+def shares(previews: Sequence[str], labels: Sequence[str], request: str) -> Question:
+    asked = (
+        f"For each of {', '.join(labels)}, write one line that says what the request asks to "
+        f'change there, or "{NO_CHANGE}".'
+    )
+    steps = (rf"{one_of([label + ': '])} step" for label in labels)
+    rules = ("root ::= " + r' "\n" '.join(steps) + r' "\n"{0,2}', r"step ::= [^\n]{1,200}")
+    return Question("Dividing the work", _joined(*previews, request, asked), None, "\n".join(rules))
 
 
 def names(request: str, known: Sequence[str], words: Sequence[str]) -> Question:
@@ -105,10 +122,9 @@ def names(request: str, known: Sequence[str], words: Sequence[str]) -> Question:
 
 
 def new_path(paths: Sequence[str], request: str) -> Question:
-    text = _joined("Some of the project's files:\n" + "\n".join(paths), request)
-    return Question(
-        "Naming the file", f"{text}\n\nWhat is the new file's path?", exactly(path=_NEW_PATH)
-    )
+    taken = "These files exist already:\n" + "\n".join(paths)
+    asked = "This needs a new file, which is none of those. What is its path?"
+    return Question("Naming the file", _joined(taken, request, asked), exactly(new_file=_NEW_PATH))
 
 
 def arguments(tool: ToolSpec, request: str) -> Question:
@@ -151,7 +167,7 @@ def wrong_line(section: Section, context: Sequence[str], request: str, fault: st
     ban = "" if "`" in section.text else "`"
     rules = (
         r'root ::= "The bug is " [^\n]{1,300} "\n\nWrong line: `" old "`\nCorrected line: `" new',
-        "old ::= " + " | ".join(json.dumps(line, ensure_ascii=False) for line in lines),
+        f"old ::= {one_of(lines)}",
         rf'new ::= [^\n{ban}]+ "`" "\n"{{0,2}}',
     )
     text = _joined(*context, shown(section), request, fault, asked)
@@ -164,4 +180,5 @@ def answer(context: Sequence[str], request: str, *, is_plan: bool, schema: Json 
     asked = "Answer briefly." + " Use what is shown above." * bool(context)
     if is_plan:
         asked += " You can change nothing now, so for a change give a short numbered plan."
-    return Question("Answering", _joined(*context, request, asked), schema, "", None, True)
+    most = MAX_ANSWER_TOKENS * (4 if schema else 1)
+    return Question("Answering", _joined(*context, request, asked), schema, "", most, True)

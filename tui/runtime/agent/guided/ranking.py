@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from pathlib import PurePath
 
 from tui.runtime.agent.guided.project import Project, is_test
 from tui.runtime.agent.guided.sections import Section, defined_in, split
@@ -12,6 +13,7 @@ from tui.runtime.agent.guided.sections import Section, defined_in, split
 MAX_SCANNED_FILES = 20_000  # In a larger project, those whose paths fit best.
 MAX_SPLIT_FILES = 40
 MAX_FROM_ONE_FILE = 3
+MAX_POINTED_AT = 3
 MAX_TERMS = 40
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
 _NAME = re.compile(r"(?<![\w$])([A-Za-z_$][\w$]*)([(`]?)", re.ASCII)
@@ -136,6 +138,9 @@ class Ranking:
         self._weights = dict.fromkeys(terms_of(hints), 0.4) | dict.fromkeys(own, 1.0)
         names = _NAME.findall(request)[: 10 * MAX_TERMS]
         self._names = {name for name, mark in names if mark or is_code_name(name)}
+        self._words = {name for name, _ in names if name.lower() not in _FILLER}
+        lower = {word.lower() for word in _WORD.findall(request)[: 10 * MAX_TERMS] if len(word) > 2}
+        self._lower_words = sorted(lower, key=lambda word: (-len(word), word))
         self.named, self._hinted = project.named_in(request), project.named_in(hints)
         self._wants = stems(request)
         self._is_about_a_number = bool(re.search(r"\b\d", request) or _BOUND.search(request))
@@ -145,6 +150,16 @@ class Ranking:
         total = len(self._in_file) + 1
         self._rarity = {term: math.log(0.3 + total / count) for term, count in counts.items()}
         self.share_found = sum(term in counts for term in own) / max(len(own), 1)
+
+    @property
+    def unusable(self) -> list[str]:
+        """The files that the request names, if none of them is text of a usual size."""
+        return self.named if self._in_file.keys().isdisjoint(self.named) else []
+
+    @property
+    def has_names(self) -> bool:
+        """Whether the request names a file or an identifier of the project."""
+        return bool(self.named or self._names & self._rarity.keys())
 
     def _scan(self) -> dict[str, set[str]]:
         paths = self._project.paths
@@ -184,6 +199,26 @@ class Ranking:
                 if any(name.isupper() and name in used for name in _CONSTANT.findall(other.text)):
                     scores[other] = max(scores[other], score * 1.01)
 
+    def pointed_at(self, sections: Sequence[Section], *, by_any_word: bool) -> list[Section]:
+        """Those that define what the request names, or are a file that it names."""
+        words = self._words if by_any_word else self._names
+        found = [
+            one
+            for one in sections
+            if words & defined_in(one.text, blocks_only=True) or self._names & defined_in(one.text)
+        ]
+        for section in sections:
+            is_named = section.path in self.named or (by_any_word and self._is_called(section.path))
+            if is_named and section.is_whole and section not in found:
+                found.append(section)
+        return [one for one in sections if one in found][:MAX_POINTED_AT]
+
+    def _is_called(self, path: str) -> bool:
+        """Whether the request has the file's name as words, as in "add it to the CLI"."""
+        name = PurePath(path).stem.lower()
+        rest = reduce(lambda left, word: left.replace(word, ""), self._lower_words, name)
+        return rest != name and name not in _FILLER and not rest.strip("s._-")
+
     def telling_lines(self, section: Section, most: int) -> list[int]:
         """The indexes of the lines that match best, with the first."""
         scores = [self._sum(stems(line)) for line in section.lines]
@@ -195,9 +230,9 @@ class Ranking:
         return sum(weights.get(term, 3) * rarity[term] for term in rarity if term in terms)
 
     def _in_path(self, path: str) -> float:
-        parts = stems(path)
-        starts = {term for term in self._weights if any(p.startswith(term) for p in parts)}
-        return self._sum(parts | {term for term in starts if len(term) > 3})
+        folder, _, name = path.rpartition("/")
+        in_name = stems(name) | {t for t in self._weights if len(t) > 3 and t in name.lower()}
+        return self._sum(stems(folder) | in_name) + self._sum(in_name) * self._is_called(path)
 
     def _score_of_file(self, path: str) -> float:
         return (self._sum(self._in_file[path]) + 2 * self._in_path(path) + 1) * self._prior(path)
@@ -213,6 +248,7 @@ class Ranking:
         fits = (self._sum(self._spelled_out(stems(name))) for name in defined | around)
         score += max(fits, default=0) + 0.3 * self._sum(self._spelled_out(blocks))
         score += 1.5 * self._sum(self._names & (defined | around))
+        score += self._sum(stems(" ".join(self._words & defined_in(text, blocks_only=True))))
         if self._is_about_a_number and (constants := _CONSTANT.findall(text)):
             score += max(self._sum(self._spelled_out(stems(name))) for name in constants)
         score += 0.3 * max(self._sum(stems(line)) for line in text.split("\n"))

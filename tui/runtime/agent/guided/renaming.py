@@ -1,7 +1,7 @@
 """Renames an identifier across a project, where a small model would miss places. This blocks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import product
 from pathlib import PurePath
@@ -12,15 +12,18 @@ from pygments.util import ClassNotFound
 
 from tui.runtime.agent.guided.project import Project
 from tui.runtime.agent.guided.ranking import is_code_name
-from tui.runtime.agent.guided.sections import Section, defined_in
+from tui.runtime.agent.guided.sections import PROSE, Section, defined_in
+from tui.runtime.util.syntax import introduced_error
 
 Names = tuple[str, str]  # the old and the new
 WORD = re.compile(r"(?<!\w)[A-Za-z_]\w*")
-_PROSE = (".md", ".rst", ".txt")
+_USUAL_METHODS = {name for kind in (dict, list, str, set) for name in dir(kind)}
+_USUAL_METHODS |= {"close", "open", "read", "write", "run", "push", "map", "filter", "length"}
+_RECEIVER = re.compile(r"(\w*)\.$")
 
 
-def _occurrences(name: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
+class Unsafe(Exception):
+    """The message says why, in words for the user."""
 
 
 def known_among(words: Sequence[str], project: Project) -> list[str]:
@@ -36,27 +39,50 @@ def implied_by(section: Section, code: str, request: str, project: Project) -> N
     """The rename that new code makes in its own section, and that the other files need too."""
     named, before, after = (set(WORD.findall(text)) for text in (request, section.text, code))
     for old, new in product(sorted(named & before), sorted(named & after - before)):
-        expected = renamed(section.path, section.text, old, new)
+        expected = _renamed(section.path, section.text, old, new, anywhere=is_code_name(old))
         if WORD.findall(expected) == WORD.findall(code) and not known_among([new], project):
-            return (old, new) if _definers(old, _texts_holding(old, project)) else None
+            texts = _texts_holding(old, project).values()
+            return (old, new) if any(_definitions(old, text) for text in texts) else None
     return None
 
 
-def changes(old: str, new: str, request: str, project: Project) -> list[tuple[str, str, str]]:
-    """Each file that the rename changes, with its text before and after."""
+def plan(
+    old: str, new: str, request: str, project: Project
+) -> tuple[list[tuple[str, str, str]], list[str]]:
+    """Each file to change, with its text before and after, and the files that keep the old word."""
     texts = _texts_holding(old, project)
-    if not is_code_name(old):  # Elsewhere, a plain word is likely to name something else.
-        if definers := _definers(old, texts):
-            is_method = any(re.search(rf"(?m)^[ \t]+\w+ {old}\(", texts[path]) for path in definers)
-            modules = {
-                part for path in definers for part in PurePath(path).with_suffix("").parts[-2:]
-            }
-            users = (path for path in texts if is_method or modules & {*WORD.findall(texts[path])})
-            texts = {path: texts[path] for path in (*definers, *users)}
-        elif named := project.named_in(request):
-            texts = {path: text for path, text in texts.items() if path in named}
-    each = ((path, text, renamed(path, text, old, new)) for path, text in texts.items())
-    return [(path, before, after) for path, before, after in each if after != before]
+    found = {path: lines for path, text in texts.items() if (lines := _definitions(old, text))}
+    # Of several definitions, the request means the one in a file that it names, or a function.
+    named = project.named_in(request)
+    blocks = [path for path in found if defined_in("\n".join(found[path]), blocks_only=True)]
+    namesakes = found.keys() - ((found.keys() & named) or blocks or found)
+    found = {path: lines for path, lines in found.items() if path not in namesakes}
+    is_method = any(line[0].isspace() for lines in found.values() for line in lines)
+    if is_method and old in _USUAL_METHODS:
+        raise Unsafe("other objects have such a method, and I can't tell their calls apart.")
+    modules = {part for path in found for part in PurePath(path).with_suffix("").parts[-2:]}
+    named = [] if found else named  # A parameter or a local stays in its file.
+    changes, left = [], []
+    for path, before in texts.items():
+        after, is_plain = before, not is_code_name(old)
+        if path in namesakes and is_plain:
+            pass
+        elif path in named or not (named or is_plain):
+            after = _renamed(path, before, old, new, anywhere=not (named or is_plain))
+        elif is_method or not (named or found):
+            after = _renamed(path, before, old, new)
+        elif path in found or modules & {*WORD.findall(before)}:
+            imports = (line for line in before.split("\n") if modules & {*WORD.findall(line)})
+            owners = {"exports", *(word for line in imports for word in WORD.findall(line))}
+            after = _renamed(path, before, old, new, owners=owners)
+        if after != before:
+            if _definitions(new, before):
+                raise Unsafe(f"{path} already defines `{new}`.")
+            if error := introduced_error(path, before, after):
+                raise Unsafe(f"{path} would get a syntax error, {error}.")
+            changes.append((path, before, after))
+        left += [path] * (old in WORD.findall(after))
+    return changes, left
 
 
 def _texts_holding(word: str, project: Project) -> dict[str, str]:
@@ -64,26 +90,38 @@ def _texts_holding(word: str, project: Project) -> dict[str, str]:
     return {path: project.text(path) for path in paths}
 
 
-def _definers(name: str, texts: dict[str, str]) -> list[str]:
-    return [path for path, text in texts.items() if name in defined_in(text, blocks_only=True)]
+def _definitions(name: str, text: str) -> list[str]:
+    """The lines that define it for other files to use: not those of a local variable."""
+    lines = (line for line in text.split("\n") if name in line)
+    return [line for line in lines if name in defined_in(line, blocks_only=line[0].isspace())]
 
 
-def renamed(path: str, text: str, old: str, new: str) -> str:
-    """A name that is also a plain word stays as it is in prose, unless it is marked as code."""
-    if is_code_name(old):
-        return _occurrences(old).sub(lambda _: new, text)
+def _renamed(
+    path: str,
+    text: str,
+    old: str,
+    new: str,
+    *,
+    anywhere: bool = False,
+    owners: Collection[str] | None = None,
+) -> str:
+    """Prose and strings stay, unless `anywhere`. So does an attribute of any but the `owners`."""
     in_code = bytearray(len(text))
     with suppress(ClassNotFound):
         tokens = get_lexer_for_filename(path).get_tokens_unprocessed(text)
-        for at, kind, value in () if path.endswith(_PROSE) else tokens:
-            is_variable_in_string = value.startswith("$")
-            if is_variable_in_string or not any(kind in one for one in (Comment, String, Keyword)):
-                is_word = kind in Text and not path.endswith((".sh", ".bash"))
-                in_code[at : at + len(value)] = bytes([not is_word]) * len(value)
+        for at, kind, value in () if anywhere or path.endswith(PROSE) else tokens:
+            is_prose = any(kind in one for one in (Comment, String, Keyword)) and value[:1] != "$"
+            is_word = kind in Text and not path.endswith((".sh", ".bash"))
+            in_code[at : at + len(value)] = bytes([not (is_prose or is_word)]) * len(value)
+    exported = [one.span() for one in re.finditer(r"__all__\s*\+?=\s*[\[(][^\])]*", text)]
 
     def replacement(found: re.Match[str]) -> str:
         start, end = found.span()
+        receiver = _RECEIVER.search(text, max(start - 80, 0), start)
+        if receiver and owners is not None and receiver[1] not in owners:
+            return old
         is_marked = text[end : end + 1] == "(" or text[start - 1 : end + 1] == f"`{old}`"
-        return new if in_code[start] or is_marked else old
+        is_exported = any(first < start < last for first, last in exported)
+        return new if anywhere or in_code[start] or is_marked or is_exported else old
 
-    return _occurrences(old).sub(replacement, text)
+    return re.sub(rf"(?<!\w){re.escape(old)}(?!\w)", replacement, text)

@@ -14,13 +14,15 @@ from pygments.util import ClassNotFound
 
 from tui.runtime.agent.guided.merging import merged
 from tui.runtime.agent.guided.ranking import stems
-from tui.runtime.agent.guided.sections import Section, defined_in, headings, indent_of
+from tui.runtime.agent.guided.sections import PROSE, Section, defined_in, headings, indent_of
 from tui.runtime.protocol.messages import Json
 from tui.runtime.util.diffs import opcodes
 from tui.runtime.util.syntax import introduced_error
 
 _BLOCK = re.compile(r"^(`{3,})[^`\n]*\n(.*?)^\1\s*$", re.DOTALL | re.MULTILINE)
 _ONE_LINE = re.compile(r"^\W*Wrong line:[* ]*(.+)\s+\W*Corrected line:[* ]*(.+)", re.I | re.M)
+_FILLED_LINE = re.compile(r"^.*\S", re.MULTILINE)
+_REMARK = re.compile(r"(#|//) (?![a-z]+:|noqa|eslint|@ts-)")
 _EVERY = re.compile(r"\b(all|each|every\w*|both)\b", re.IGNORECASE)
 _ABOUT_COMMENTS = re.compile(r"[ck]omm?ent|doc|todo|noqa|ignore|licen[cs]e|#|//", re.IGNORECASE)
 
@@ -46,19 +48,21 @@ def parse(reply: str, section: Section) -> tuple[str, str]:
 
 def rewritten(before: str, section: Section, code: str, request: str) -> str:
     """The file's text with `code` in the section's place."""
-    old = list(section.lines)
+    old, is_prose = list(section.lines), section.path.endswith(PROSE)
     new = dedent(code).strip("\n").split("\n")
     if old:
-        new = _without_namesakes(old, merged(old, new, request), request)
+        new = _without_namesakes(old, merged(old, new, request, is_prose=is_prose), request)
     if not _ABOUT_COMMENTS.search(request):
         new = _without_remarks(section, new)
     lines = before.split("\n")
     lines[section.start : section.start + len(old)] = new
     after = "\n".join(lines)
-    if after.split() == before.split():
+    if _FILLED_LINE.findall(after) == _FILLED_LINE.findall(before):
         raise Unusable("It is the same as before. The code has to change.")
     if error := introduced_error(section.path, before, after):
         raise Unusable(f"It has a syntax error: {error}")
+    if not is_prose and len({text.count("{") - text.count("}") for text in (before, after)}) > 1:
+        raise Unusable("Its braces don't balance.")
     return _with_imports(before, after) if section.path.endswith(".py") else after
 
 
@@ -82,7 +86,7 @@ def _without_remarks(section: Section, new: list[str]) -> list[str]:
         return new
     comments = {text.strip() for _, kind, text in tokens if kind in (Comment, Comment.Single)}
     if section.lines:
-        remarks = {text for text in comments if text not in section.text and text[:2] != "#!"}
+        remarks = {text for text in comments if text not in section.text and _REMARK.match(text)}
     else:
         remarks = {text for text in comments if text.endswith(section.path)}
     had = {line.strip() for line in section.lines if "#" in line or "//" in line}

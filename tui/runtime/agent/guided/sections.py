@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+PROSE = (".md", ".rst", ".txt")
 MAX_SECTION_CHARS = 1700
 SHORT_SECTION_CHARS = 350  # Neighbours are joined up to this size.
 _CONTINUES = re.compile(r"\s*([)\]}{]|</|(end|else|elif|except|finally|fi|done|esac)\b)")
@@ -14,7 +15,10 @@ _DEFINITION = re.compile(
     r"^[ \t]*(?:(?:export|default|public|private|protected|static|async|pub|final)\s+)*"
     r"(?:(?:def|class|function|func|fn|struct|enum|interface|trait|type|module)\s+(?:\(.*?\)\s*)?"
     r"(?P<block>[\w$]+)"
-    r"|(?:(?:const|let|var)\s+)?[\"']?(?P<value>[\w$.-]+)[\"']?\s*(?::|=(?!=)))",
+    r"|(?:(?:const|let|var)\s+)?[\"']?(?P<value>[\w$.-]+)[\"']?\s*(?::|=(?!=))"
+    # This is a function in C or Java, a method in JavaScript, or a rule in CSS.
+    r"|(?!(?:if|for|while|switch|catch|else|do|try|finally)\b)(?:[\w<>\[\],]{1,40}[ *&]+){0,3}"
+    r"(?P<braced>[\w$.#-]{1,80}) ?(?:\([^;\n]{0,200}\)[\w ,]{0,60})?\{[ \t]*$)",
     re.MULTILINE,
 )
 
@@ -43,8 +47,8 @@ def indent_of(line: str) -> str:
 
 def defined_in(text: str, *, blocks_only: bool = False) -> set[str]:
     """The names of the functions and classes that the text defines, and of its values and keys."""
-    found = _DEFINITION.finditer(text)
-    return {m["block"] or m["value"] for m in found if m["block"] or not blocks_only}
+    blocks = ((m["block"] or m["braced"], m["value"]) for m in _DEFINITION.finditer(text))
+    return {block or value for block, value in blocks if block or not blocks_only}
 
 
 def extent(lines: Sequence[str], at: int) -> range:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import anyio
 from jsonschema import Draft202012Validator
 
 from tui.runtime.agent.guided.questions import Question
@@ -29,6 +30,8 @@ from tui.runtime.providers.base import Provider, Request
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.secrets import redact
 
+MAX_COPIES_OF_A_LINE = 5
+SHORT_LINE_CHARS = 20  # Real code repeats shorter lines, such as `return None`.
 Call = tuple[str, Json]
 _SYSTEM = "You are koda, a careful coding assistant."
 _MISSHAPEN = (
@@ -57,31 +60,38 @@ class Steps:
     _usages: list[Usage] = field(default_factory=list)  # since a reply was last recorded
 
     async def ask(self, question: Question, temperature: float = 0) -> str:
-        """The user sees only that the model is at work."""
-        lines = 0
+        """The user sees only that the model is at work. A reply that runs in a circle is cut."""
+        lines, scope = [""], anyio.CancelScope()
 
-        def progress(event: events.Event) -> None:
-            nonlocal lines
+        def follow(event: events.Event) -> None:
             if isinstance(event, events.Progressed):
                 self.emit(replace(event, label=question.label))
-            elif isinstance(event, events.TextStreamed) and question.follows_instructions:
-                lines += event.text.count("\n")
-                self.emit(events.Progressed(event.agent, f"{question.label}, line {lines + 1}"))
+            elif isinstance(event, events.TextStreamed):
+                lines[-1:] = (lines[-1] + event.text).split("\n")
+                if "\n" in event.text and question.follows_instructions:
+                    self.emit(
+                        events.Progressed(event.agent, f"{question.label}, line {len(lines)}")
+                    )
+                    last = lines[-2].strip()
+                    copies = sum(line.strip() == last for line in lines) - question.text.count(last)
+                    if len(last) > SHORT_LINE_CHARS and copies > MAX_COPIES_OF_A_LINE:
+                        scope.cancel()
 
-        quiet = StreamEmitter(progress, self.agent.id)
-        return (await self._complete(question, quiet, temperature)).text
+        with scope:
+            quiet = StreamEmitter(follow, self.agent.id)
+            return (await self._complete(question, quiet, temperature)).text
+        return "\n".join(lines)
 
-    async def pick(self, question: Question) -> list[str]:
-        """The choices that the reply names. A server that takes no grammar gets a second try."""
-        choices = question.choices
-        options = " | ".join(json.dumps(choice, ensure_ascii=False) for choice in choices)
-        grammar = f'root ::= "{question.lead}" one (", " one){{0,{question.most - 1}}}'
-        free = replace(question, grammar=f"{grammar}\none ::= {options}", max_tokens=120)
+    async def pick(self, question: Question, choices: Sequence[str]) -> dict[str, str]:
+        """The choices that the reply names, each with the rest of its line.
+
+        A server that takes no grammar gets a second try, with a schema.
+        """
         pattern = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
-        for asked in (free, replace(question, schema={"type": "string", "enum": list(choices)})):
-            reply = (await self.ask(asked)).rpartition(question.lead)[2]
-            if named := re.findall(rf"(?<!\w)(?:{pattern})(?!\w)", reply):
-                return list(dict.fromkeys(named))[: question.most]
+        strict = replace(question, grammar="", schema={"type": "string", "enum": list(choices)})
+        for asked in (question, strict):
+            if named := re.findall(rf"(?<!\w)({pattern})(?!\w)[^\w\n]*(.*)", await self.ask(asked)):
+                return dict(named)
         raise KodaError(_MISSHAPEN)
 
     async def fill(self, question: Question) -> Any:
@@ -111,6 +121,9 @@ class Steps:
         emitter.text(text)
         emitter.finish(message := AssistantMessage(text, calls=calls), self._usage())
         return message
+
+    def warn(self, text: str) -> None:
+        self.emit(events.Noticed(text, "warning", self.agent.id))
 
     async def call_all(self, wanted: Sequence[Call], text: str = "") -> list[events.CallEnded]:
         """Each is recorded as the agent's own call, and passes the broker like any other."""
@@ -149,7 +162,7 @@ class Steps:
         )
         reply = await self.provider.complete(request, listener)
         for notice in reply.notices:
-            self.emit(events.Noticed(notice, "warning", self.agent.id))
+            self.warn(notice)
         self._usages += [reply.usage] if reply.usage else []
         return replace(reply.message, calls=())
 

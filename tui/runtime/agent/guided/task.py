@@ -1,12 +1,13 @@
 """What a guided turn has been asked, taken from the end of the conversation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tui.runtime.protocol.messages import AssistantMessage, Image, Message, UserMessage
 from tui.runtime.util.text import clip
 
 MAX_EARLIER_CHARS = 600
+MAX_SHORT_CHARS = 1200
 MAX_NOTES_CHARS = 2000
 
 
@@ -43,6 +44,11 @@ class Task:
     @property
     def with_earlier(self) -> str:
         return f"{self.earlier}\n\nRequest: {self.request}".lstrip()
+
+    @property
+    def in_short(self) -> str:
+        """Enough to tell what kind of request it is, without a long paste."""
+        return replace(self, request=clip(self.request, MAX_SHORT_CHARS)).with_earlier
 
     @property
     def in_full(self) -> str:

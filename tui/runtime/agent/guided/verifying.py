@@ -27,7 +27,9 @@ _NOISE = re.compile(
 def command_for(request: str, project: Project, *, is_fix: bool) -> str | None:
     """The one that the request names. For a fix, else the project's usual one. This blocks."""
     for text in _QUOTED.findall(request):
-        if " " in text and (check_in(text) is not None or _BARE.match(text)):
+        is_check, quoted = check_in(text) is not None, re.escape(f"`{text}`")
+        is_wanted = re.search(rf"(?i)\b(run|with) {quoted}|{quoted}( \w+)? pass", request)
+        if " " in text and (is_check or _BARE.match(text) if is_fix else is_check and is_wanted):
             return str(text)
     if not is_fix:
         return None
