@@ -14,7 +14,7 @@ from pyte.screens import Char
 
 FONT_PX, CELL_WIDTH, CELL_HEIGHT, BASELINE = 20, 12, 24, 19  # box-drawing lines just meet
 MARGIN = 12
-FRAME_MS = 50
+FRAME_MS = 100
 STILL_MS = 1000
 LEAVE_SCREEN = "\x1b[?1049l"
 

@@ -182,4 +182,5 @@ def test_the_cast_in_the_docs_tells_the_same_story_briefly(tour):
     assert shortest <= cast.events[-1][0] <= longest
     gif = path.with_suffix(".gif").read_bytes()
     assert gif.startswith(b"GIF89a")
-    assert max(len(gif), path.stat().st_size) < 1_000_000
+    # The tour of tasks changes screen far more often, and each change is a whole frame.
+    assert max(len(gif), path.stat().st_size) < (2_000_000 if tour == "tasks" else 1_000_000)
