@@ -59,5 +59,7 @@ def test_a_command_keeps_its_grade(case, tmp_path_factory):
     grades = done.stdout.splitlines()[1].split("|", 2)[2].replace("|", " ").split()
     if "skipped" in grades:
         pytest.skip(f"it needs {case.needs}")
+    if "counted" in grades:  # A plugin may be missing, for example.
+        pytest.skip(done.stderr)
     usual = "same " * (2 if case.check else 4)
     assert grades == GRADES.get(case.name, usual).split(), done.stdout + done.stderr

@@ -1,8 +1,10 @@
 """Starts a keeper for a launch. It is all that finding the tier needs, so it imports little."""
 
+import _thread
 import os
 import socket
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import replace
@@ -89,6 +91,7 @@ class Launcher:
         """Builds, in the background, a sandbox for the next launch that is like this one."""
 
         def work() -> None:
+            time.sleep(STANDBY_DELAY_S)
             with suppress(KodaError, OSError), self._standing_by:
                 if self._is_open and launch.workspace not in self._standbys:
                     layout = self.planner.plan(launch, tier)
@@ -96,9 +99,7 @@ class Launcher:
                         self._standbys[launch.workspace] = self._fork(launch, tier, layout, True)
 
         if _is_usual(launch, tier) and not self._workspace.linked:
-            timer = threading.Timer(STANDBY_DELAY_S, work)
-            timer.daemon = True
-            timer.start()
+            _thread.start_new_thread(work, ())  # `Thread.start` would block until the thread runs.
 
     def close(self) -> None:
         """Blocking."""
