@@ -246,6 +246,19 @@ async def test_the_answer_to_a_change_can_fit_a_schema(koda, model):
     assert tools_called(agent).count("edit_file") == 1
 
 
+async def test_a_new_flag_goes_where_the_arguments_are_parsed(koda, model, project):
+    source = 'parser = object()\nparser.add_argument("--all")\n'
+    (project / "main.py").write_text(source)
+    (project / "version.py").write_text("version = 1\n")
+    (project / "test.py").write_text('# the version flag\nmain(["--version"])\n')
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT)
+    new = code(source + 'parser.add_argument("--version")')
+    model.respond = lambda r: say("main.py") if "NAME" in r.user_texts[0] else new
+    await agent.prompt("Add a --version flag")
+    assert answer(agent) == "I edited main.py."
+
+
 async def test_in_a_large_project_the_words_lead_to_the_constant(koda, model, project):
     for number in range(60):
         (project / f"part{number}.py").write_text("def retry():\n    return 'the upload'\n")

@@ -57,11 +57,12 @@ class Editor:
             return (
                 f"I could not work out the change in {some(failed)}. Say more exactly what to do."
             )
-        if command and await self._failure(command):
-            return f"I made the change, but `{command}` fails."
+        report = f"I edited {some([one.label for one in places if one.label not in failed])}."
         if failed:
-            return f"I made a part of the change, and could not work it out in {some(failed)}."
-        return "I made the change."
+            report += f" I could not work out the change in {some(failed)}."
+        if command and await self._failure(command):
+            report += f" `{command}` fails."
+        return report
 
     async def _rewrite(self, place: Section, share: str, context: Sequence[str]) -> bool:
         request, fault = self._task.request, ""

@@ -23,7 +23,9 @@ from tui.runtime.workspace.workspace import Workspace
 
 MAX_FILE_BYTES = 2**20
 _PATH = re.compile(r"[\w.-]+(?:/[\w.-]+)*", re.ASCII)
-_TEST = re.compile(r"(^|/)((tests?|specs?|__tests__)/|(test|check)_[^/]*$)|[._](test|spec)\.\w+$")
+_TEST = re.compile(
+    r"(^|/)((tests?|specs?|__tests__)/|(test|check)_[^/]*$|(conf)?tests?\.\w+$)|[._](test|spec)\.\w+$"
+)
 
 
 def is_test(path: str) -> bool:

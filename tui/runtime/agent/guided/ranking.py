@@ -25,6 +25,9 @@ _CONSTANT = re.compile(
 )
 _IMPORT = re.compile(r"^\s*(import|from|use|using|#include) ", re.MULTILINE)
 _BOUND = re.compile(r"\b(limit|most|many|largest|longest|maximum|cap)\b", re.IGNORECASE)
+_COMMAND_LINE = re.compile(r"\b(command.line|cli)\b|(?<![\w-])--\w", re.IGNORECASE)
+_PARSES_ARGUMENTS = re.compile(r"add_argument\(|\.option\(|argv\[|argv\.slice|getopt|\bflag\.\w+\(")
+_CODE_WORDS = {"max": _BOUND, "argument": _COMMAND_LINE}  # what code says for what people say
 _FILLER = frozenset(
     [
         "a",
@@ -124,8 +127,8 @@ def stems(text: str) -> set[str]:
 def terms_of(text: str) -> list[str]:
     words = (word for word in _WORD.findall(text) if word.lower() not in _FILLER and len(word) > 1)
     quoted = _WORD.findall(" ".join(text.split("`")[1::2]))
-    bound = ["max"] * bool(_BOUND.search(text))
-    return list(dict.fromkeys(map(_stem, [*bound, *words, *quoted])))[:MAX_TERMS]
+    implied = [word for word, said in _CODE_WORDS.items() if said.search(text)]
+    return list(dict.fromkeys(map(_stem, [*implied, *words, *quoted])))[:MAX_TERMS]
 
 
 class Ranking:
@@ -139,11 +142,15 @@ class Ranking:
         names = _NAME.findall(request)[: 10 * MAX_TERMS]
         self._names = {name for name, mark in names if mark or is_code_name(name)}
         self._words = {name for name, _ in names if name.lower() not in _FILLER}
-        lower = {word.lower() for word in _WORD.findall(request)[: 10 * MAX_TERMS] if len(word) > 2}
+        unflagged = re.sub(r"--[\w-]+", "", request)
+        lower = {
+            word.lower() for word in _WORD.findall(unflagged)[: 10 * MAX_TERMS] if len(word) > 2
+        }
         self._lower_words = sorted(lower, key=lambda word: (-len(word), word))
         self.named, self._hinted = project.named_in(request), project.named_in(hints)
         self._wants = stems(request)
         self._is_about_a_number = bool(re.search(r"\b\d", request) or _BOUND.search(request))
+        self._is_about_arguments = bool(_COMMAND_LINE.search(request))
         self._generated: set[str] = set()
         self._in_file = self._scan()
         counts = Counter(term for found in self._in_file.values() for term in found)
@@ -211,6 +218,7 @@ class Ranking:
             is_named = section.path in self.named or (by_any_word and self._is_called(section.path))
             if is_named and section.is_whole and section not in found:
                 found.append(section)
+        found += [one for one in sections if found and self._is_interface(one)][:1]
         return [one for one in sections if one in found][:MAX_POINTED_AT]
 
     def _is_called(self, path: str) -> bool:
@@ -257,7 +265,11 @@ class Ranking:
             score /= 2
         elif not defined and '"""' in text:  # A docstring has the words of the code beside it.
             score *= 0.8
-        return (score + 1) * self._prior(section.path)
+        return (score + 1) * self._prior(section.path) * (3 if self._is_interface(section) else 1)
+
+    def _is_interface(self, section: Section) -> bool:
+        """Whether the request is about the command line, and this is where that is parsed."""
+        return self._is_about_arguments and bool(_PARSES_ARGUMENTS.search(section.text))
 
     def _spelled_out(self, parts: set[str]) -> set[str]:
         """The terms that these parts of names stand for, as `opt` does for "option"."""
@@ -270,7 +282,7 @@ class Ranking:
         if path in self._generated:
             return 0.3
         if is_test(path):
-            return 1 if "test" in self._wants else 0.5
+            return 1 if "test" in self._wants else 0.3
         if _PROSE.search(path):
             return 1 if self._wants & {"doc", "documen", "readm", "changel"} else 0.5
         return 2 if path in self._hinted else 1 if "/" in path else 1.2
