@@ -59,12 +59,13 @@ def main(version=VERSION):
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["npm", "pack", "--silent", f"{PACKAGE}@{version}"], cwd=folder, check=True)
         with tarfile.open(next(Path(folder).iterdir())) as package:
-            sections = [
-                section(service, json.load(package.extractfile(path)))
-                for service, preset in PRESETS.items()
-                if preset.hosted
-                for path in [f"package/dist/providers/data/{FILE_NAMES.get(service, service)}.json"]
-            ]
+            sections = []
+            for service in (name for name, preset in PRESETS.items() if preset.hosted):
+                path = f"package/dist/providers/data/{FILE_NAMES.get(service, service)}.json"
+                if path in package.getnames():
+                    sections.append(section(service, json.load(package.extractfile(path))))
+                else:
+                    print(f"Left out {service}. If the source names it otherwise, edit FILE_NAMES.")
     TABLE.write_text("{\n" + ",\n".join(sections) + "\n}\n")
     print(f"Wrote {TABLE.name} from {PACKAGE} {version}: {TABLE.stat().st_size:,} bytes.")
 

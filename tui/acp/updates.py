@@ -15,6 +15,7 @@ from tui.runtime.protocol.agents import MAIN
 from tui.runtime.protocol.messages import Image
 from tui.runtime.protocol.questions import Question
 from tui.runtime.protocol.results import ToolResult
+from tui.runtime.protocol.tool import EDITING_TOOLS
 from tui.runtime.util.text import fenced, one_line, visible
 from tui.runtime.workspace.workspace import Workspace
 
@@ -22,7 +23,7 @@ MAX_LIVE_CHARS = 8_000  # each update replaces a call's content, so only the end
 Update = Any  # the SDK spells out the union of its twenty kinds in each signature
 _KINDS: dict[str, schema.ToolKind] = {
     **dict.fromkeys(("read_file", "list_dir", "skill"), "read"),
-    **dict.fromkeys(("write_file", "edit_file", "apply_patch"), "edit"),
+    **dict.fromkeys(EDITING_TOOLS, "edit"),
     **dict.fromkeys(("search", "find_files"), "search"),
     **dict.fromkeys(("run_command", "job"), "execute"),
     **dict.fromkeys(("web_search", "web_fetch"), "fetch"),

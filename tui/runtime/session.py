@@ -1,4 +1,4 @@
-"""The top-level agent in its conversation: what each command does."""
+"""The top-level agent in its conversation: turns, settings, forking and resuming."""
 
 import json
 import os

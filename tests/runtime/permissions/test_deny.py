@@ -4,11 +4,13 @@ import pytest
 
 from tui.runtime.config.store import ConfigStore
 from tui.runtime.permissions.deny import DenyRules
+from tui.runtime.permissions.hook_protocol import tool_uses
 from tui.runtime.protocol import commands, events
-from tui.runtime.protocol.effects import ReachesHost
+from tui.runtime.protocol.effects import ReachesHost, WritesFile
 from tui.runtime.protocol.policy import Policy
 from tui.runtime.protocol.results import GrantLine
 from tui.runtime.protocol.tool import Refusal
+from tui.runtime.util.diffs import unified
 from tui.runtime.util.errors import ConfigError
 
 
@@ -171,3 +173,12 @@ def test_a_rule_can_name_subdomains(rules):
 def test_a_malformed_rule_is_an_error_that_names_its_line(rules, rule, told):
     with pytest.raises(ConfigError, match=f"koda.toml:2: permissions.deny: .*{told}"):
         rules(rule)
+
+
+async def test_an_editing_tool_of_any_name_meets_the_rules_and_hooks_for_edits(koda, workspace):
+    effect = WritesFile(workspace.root / "a", unified("a", b"old\n", b"new\n"))
+    rules = DenyRules((await koda(permissions(deny=["edit_file"]))).store)
+    with pytest.raises(Refusal, match="edit_file"):
+        rules.check(effect)
+    (use,) = tool_uses("move_file", {}, effect, workspace)
+    assert "Edit" in use.names and use.input["file_path"] == str(effect.path)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tui.runtime.protocol.policy import split_host
+from tui.runtime.protocol.tool import EDITING_TOOLS
 from tui.runtime.workspace import globs
 
 MAX_RULE_CHARS = 2_000
@@ -12,7 +13,7 @@ MAX_RULE_CHARS = 2_000
 _SAME_TOOL = {
     **dict.fromkeys(("run_command", "bash"), "run_command"),
     **dict.fromkeys(("read_file", "read"), "read_file"),
-    **dict.fromkeys(("edit_file", "write_file", "apply_patch", "edit", "write"), "edit_file"),
+    **dict.fromkeys((*EDITING_TOOLS, "edit", "write"), "edit_file"),
     **dict.fromkeys(("web_fetch", "webfetch"), "web_fetch"),
     **dict.fromkeys(("web_search", "websearch"), "web_search"),
 }

@@ -13,13 +13,12 @@ from tui.runtime.permissions.patterns import Glob, globs_of, names_host, names_t
 from tui.runtime.protocol.effects import Effect, ReachesHost, ReadsPath, RunsCommand, written_files
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.policy import Policy
-from tui.runtime.protocol.tool import Refusal
+from tui.runtime.protocol.tool import EDITING_TOOLS, Refusal
 from tui.runtime.workspace.secret_files import PACKAGE_FOLDERS
 from tui.runtime.workspace.workspace import shorten_home
 
 # The argument that `delegate(NAME)` and `skill(NAME)` are matched against.
 _NAMING_ARGUMENT = {"delegate": "role", "skill": "name"}
-_EDITING_TOOLS = ("write_file", "edit_file", "apply_patch")
 _READING_TOOLS = ("read_file", "search")
 _INSTALLED = PACKAGE_FOLDERS | {".venv", "venv"}  # installers have to replace what is in these
 _PROJECT_DIR = re.compile(r"^\$\{?(CLAUDE|KODA)_PROJECT_DIR(:-[^}]*)?\}?/")
@@ -44,7 +43,7 @@ class DenyRules:
 
     def check_call(self, tool: str, arguments: Json) -> None:
         names = [tool]
-        names += ["edit_file"] * (tool in _EDITING_TOOLS) + ["read_file"] * (tool in _READING_TOOLS)
+        names += ["edit_file"] * (tool in EDITING_TOOLS) + ["read_file"] * (tool in _READING_TOOLS)
         value = str(arguments.get(_NAMING_ARGUMENT.get(tool, ""), "")).strip().lower()
         for pattern in self.patterns:
             if any(names_tool(pattern, name) for name in names) and (
@@ -55,6 +54,7 @@ class DenyRules:
 
     def check(self, effect: Effect) -> None:
         for file in written_files(effect):
+            self.check_call("edit_file", {})  # A bare rule holds whichever tool would write.
             self._check_path(file.path, (*self._edits, *self._reads), "changing")
         match effect:
             case ReadsPath():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tui.runtime.protocol.effects import Effect, RunsCommand, WritesFile, WritesFiles
+from tui.runtime.protocol.effects import Effect, RunsCommand, WritesFile, WritesFiles, written_files
 from tui.runtime.protocol.messages import Json
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.workspace.workspace import Workspace
@@ -56,8 +56,8 @@ def tool_uses(
     tool: str, arguments: Json, effect: Effect | None, workspace: Workspace
 ) -> Iterator[ToolUse]:
     """A patch is shown as one edit for each file, so that a guard on `file_path` sees them all."""
-    if isinstance(effect, WritesFiles):
-        yield from (_part_of_patch(tool, file) for file in effect.files)
+    if (files := written_files(effect)) and (tool not in _TOOLS or isinstance(effect, WritesFiles)):
+        yield from (_part_of_patch(tool, file) for file in files)
         return
     name, renamed = _TOOLS.get(tool, (tool, {}))
     given = {key: value for key, value in arguments.items() if value is not None}

@@ -16,6 +16,9 @@ from tui.runtime.protocol.results import GrantLine, ToolResult
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.workspace import Workspace
 
+# Rules, roles and editors treat these alike: what is said of `edit_file` holds for them all.
+EDITING_TOOLS = ("write_file", "edit_file", "apply_patch")
+
 
 class ToolError(KodaError):
     """The call can't be done. The message tells the model what to try instead."""

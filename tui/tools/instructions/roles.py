@@ -14,6 +14,7 @@ from tui.runtime.config.foreign.rules import TOOL_NAMES
 from tui.runtime.config.foreign.settings import as_list, fold
 from tui.runtime.config.models import BUILT_IN_TOOLS
 from tui.runtime.protocol.agents import MAIN, Role
+from tui.runtime.protocol.tool import EDITING_TOOLS
 from tui.runtime.util.text import one_line
 from tui.tools.instructions.skills import model_and_effort, tidy_name
 
@@ -175,8 +176,8 @@ class _Limits:
                 raise BadDocument(f"it forbids {name}, which koda doesn't know. List its tools")
             else:
                 denied.update(tools)
-        if denied & {"write_file", "edit_file"}:
-            denied.add("apply_patch")
+        if denied & (basic := {"write_file", "edit_file"}):
+            denied |= set(EDITING_TOOLS) - basic  # These can do the work of either.
         self.tools = (BUILT_IN_TOOLS if self.tools is None else self.tools) - denied
 
     def _permissions(self, field: str, value: Any) -> None:
