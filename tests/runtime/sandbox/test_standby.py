@@ -43,7 +43,7 @@ async def test_it_gives_what_a_fresh_sandbox_gives(
     await run(sandbox, "cat src/a b", workspace_is)
     while not sandbox._launcher._standbys:
         await anyio.sleep(0.01)
-    await anyio.wait_readable(sandbox._launcher._standbys[workspace_is].keeper._socket)
+    await anyio.wait_readable(sandbox._launcher._standbys[workspace_is].monitor._socket)
     CHANGES[change](project)
     command = "cat src/a b .env src/.env koda.toml; echo x >> koda.toml; touch .git/x"
     early, fresh = [await run(s, command, workspace_is) for s in (sandbox, await open_sandbox())]

@@ -7,6 +7,6 @@ These terms are used throughout this folder:
 - A *read call* is a command with `access = "read"`. A *write call* may change the workspace.
 - A *view* is the files that a launch sees, as *layers*: paths to read, to write or to hide.
 - A *mask* is the layer that hides one secret file. A *cover* is any layer over a single file.
-- A *keeper* is the parent process of one launch. It builds the sandbox, and cleans up after it.
-- The *supervisor* is the keeper's thread that answers the system calls which seccomp holds back.
+- A *monitor* is the parent process of one launch. It builds the sandbox, and cleans up after it.
+- The *supervisor* is the monitor's thread that answers the system calls which seccomp holds back.
 """

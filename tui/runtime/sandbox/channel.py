@@ -1,4 +1,4 @@
-"""koda's end of the fork server, of a keeper's socket and of a command's pipes."""
+"""koda's end of the fork server, of a monitor's socket and of a command's pipes."""
 
 import marshal
 import os
@@ -44,7 +44,7 @@ class ForkServer:
         return self._process.poll() is None
 
     def fork(self, spec: wire.Spec) -> "Channel":
-        """Starts a keeper, which builds this sandbox. It blocks only for a very large one."""
+        """Starts a monitor, which builds this sandbox. It blocks only for a very large one."""
         where = wire.IN_NAMESPACES if spec["tier"] == "namespaces" else wire.ON_HOST
         ours, theirs = socket.socketpair()
         with theirs:
@@ -52,7 +52,7 @@ class ForkServer:
             # macOS may flush a socket that only a message holds, so a copy is kept for a while.
             in_flight = theirs.dup() if sys.platform == "darwin" else None
         ours.settimeout(START_PATIENCE_S)
-        with suppress(OSError):  # If the keeper has gone, `Channel.start` says why.
+        with suppress(OSError):  # If the monitor has gone, `Channel.start` says why.
             wire.send(ours, spec)
         return Channel(ours, in_flight)
 
@@ -72,7 +72,7 @@ class Channel:
     async def start(
         self, argv: list[str], env: dict[str, str], streams: Sequence[int]
     ) -> list[socket.socket]:
-        """Returns the proxy's listener, if the keeper made one."""
+        """Returns the proxy's listener, if the monitor made one."""
         # Not to be cancelled: once the command may be running, its end has to be seen to.
         with anyio.move_on_after(START_PATIENCE_S, shield=True), suppress(EOFError):
             event, sockets = await self.receive()
@@ -84,7 +84,7 @@ class Channel:
         raise KodaError(f"{COULD_NOT_START}the launcher gave no answer")
 
     async def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
-        """If the keeper has gone, `receive` is where that shows."""
+        """If the monitor has gone, `receive` is where that shows."""
         data = wire.pack(message)
         async with self._sending:
             with suppress(OSError, anyio.ClosedResourceError):
@@ -100,7 +100,7 @@ class Channel:
                         await anyio.wait_writable(self._socket)
 
     async def receive(self) -> tuple[Any, list[socket.socket]]:
-        """Raises EOFError once the keeper has gone."""
+        """Raises EOFError once the monitor has gone."""
         header, sockets = await self.read(wire.HEADER_BYTES)
         body, _ = await self.read(int.from_bytes(header))
         return marshal.loads(body), sockets

@@ -1,4 +1,4 @@
-"""Starts a keeper for a launch. It is all that finding the tier needs, so it imports little."""
+"""Starts a monitor for a launch. It is all that finding the tier needs, so it imports little."""
 
 import _thread
 import os
@@ -124,17 +124,17 @@ class Launcher:
     async def start(
         self, launch: Launch, tier: Tier, layout: Layout, built: Standby | None = None
     ) -> AsyncIterator[tuple[Channel, Pipes, list[socket.socket]]]:
-        """Yields the keeper, the command's pipes, and the proxy's listener if there is one."""
+        """Yields the monitor, the command's pipes, and the proxy's listener if there is one."""
         with ExitStack() as cleanup:
             if built is None:
                 built = await to_thread.run_sync(self._fork, launch, tier, layout)
             cleanup.callback(built.close)
             pipes = cleanup.enter_context(closing(Pipes(launch.pipes)))
             argv, env = self._command(launch, tier, layout, built.spec["proxy_port"])
-            inside = await built.keeper.start(argv, env, pipes.theirs)
+            inside = await built.monitor.start(argv, env, pipes.theirs)
             pipes.release_theirs()
             proxies = [*filter(None, [built.proxy]), *map(cleanup.enter_context, inside)]
-            yield built.keeper, pipes, proxies
+            yield built.monitor, pipes, proxies
 
     async def probe(self, tier: Tier) -> str:
         """Why this tier does not work here, or nothing if it does."""
@@ -157,9 +157,9 @@ class Launcher:
         try:
             layout = await to_thread.run_sync(plan)
             with anyio.fail_after(PROBE_PATIENCE_S):
-                async with self.start(launch, tier, layout) as (keeper, pipes, _):
+                async with self.start(launch, tier, layout) as (monitor, pipes, _):
                     output = b"".join([data async for data in pipes.stdout])
-                    while (event := (await keeper.receive())[0])[0] != "ended":
+                    while (event := (await monitor.receive())[0])[0] != "ended":
                         pass
         except EOFError:
             return "the launcher gave no answer"

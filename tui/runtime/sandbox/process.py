@@ -60,10 +60,10 @@ class Launches:
             relay = relaying(launch, layout, self._workspace, self._launcher.scratch)
             await cleanup.enter_async_context(relay)
             starting = self._launcher.start(launch, tier, layout, built)
-            keeper, pipes, proxies = await cleanup.enter_async_context(starting)
+            monitor, pipes, proxies = await cleanup.enter_async_context(starting)
             tasks = await cleanup.enter_async_context(_attendants())
             network = Network(
-                launch, tier, keeper, tasks, self._jobs, self._resolver, self._workspace.top
+                launch, tier, monitor, tasks, self._jobs, self._resolver, self._workspace.top
             )
             secrets = SecretOpens(launch, layout, tasks, network.deny)
             needs_tmp = self._launcher.planner.needs_tmp
@@ -72,7 +72,7 @@ class Launches:
                 launch,
                 self._workspace,
                 layout,
-                keeper,
+                monitor,
                 pipes,
                 network,
                 secrets,
@@ -139,7 +139,7 @@ class Running:
         launch: Launch,
         workspace: Workspace,
         layout: Layout,
-        keeper: Channel,
+        monitor: Channel,
         pipes: Pipes,
         network: Network,
         secrets: SecretOpens,
@@ -151,7 +151,7 @@ class Running:
         self._launch = launch
         self._workspace = workspace
         self._layout = layout
-        self._keeper = keeper
+        self._monitor = monitor
         self._secrets = secrets
         self._network = network
         self._explainer = explainer
@@ -170,7 +170,7 @@ class Running:
         return self._status
 
     async def stop(self) -> None:
-        self._keeper.hang_up()
+        self._monitor.hang_up()
         with anyio.move_on_after(STOP_PATIENCE_S, shield=True):
             await self._ended.wait()
 
@@ -193,10 +193,10 @@ class Running:
         )
 
     async def follow(self) -> None:
-        """Serve the keeper until the end, then revert what the command should not have done."""
+        """Serve the monitor until the end, then revert what the command should not have done."""
         with self._following:
             with suppress(EOFError):
-                while (received := await self._keeper.receive())[0][0] != "ended":
+                while (received := await self._monitor.receive())[0][0] != "ended":
                     if received[0][0] == "secret":
                         self._secrets.answer(received[0][1], received[1][0])
                     else:
@@ -235,7 +235,7 @@ class Running:
             await anyio.sleep(every_s)
             with suppress(KodaError):
                 if layers := await to_thread.run_sync(uncovered):
-                    await self._keeper.send(("cover", layers))
+                    await self._monitor.send(("cover", layers))
 
     async def _offer_git_changes(self) -> None:
         """Asks whether to keep them. They are reverted first, in case no answer ever comes."""

@@ -1,4 +1,4 @@
-"""Answers the keeper when a command that can change things opens a secret file."""
+"""Answers the monitor when a command that can change things opens a secret file."""
 
 import socket
 from collections.abc import Callable

@@ -19,7 +19,7 @@ class Standby:
     token: str  # names its private folders
     spec: Spec
     stamps: list[object]  # taken before it was built
-    keeper: Channel
+    monitor: Channel
     proxy: socket.socket | None  # the listener, on the tiers that share the host's network
 
     def fits(self, spec: Spec) -> bool:
@@ -28,7 +28,7 @@ class Standby:
         return wanted == self.spec and stamps_of(spec) == self.stamps
 
     def close(self) -> None:
-        self.keeper.close()
+        self.monitor.close()
         if self.proxy:
             self.proxy.close()
 
@@ -40,7 +40,7 @@ def stamps_of(spec: Spec) -> list[object]:
         stamps.append(None)
         with suppress(OSError):
             facts = os.lstat(path)
-            # The number of an inode can be reused unless the keeper holds it.
+            # The number of an inode can be reused unless the monitor holds it.
             stamps[-1] = facts.st_dev, facts.st_ino, 0 if is_held_open else facts.st_ctime_ns
     return stamps
 

@@ -45,7 +45,7 @@ def _through_links(call: HeldCall, path: str) -> str:
     return path
 
 
-def _outside_the_keeper(call: HeldCall, path: str, target: str) -> str:
+def _outside_the_monitor(call: HeldCall, path: str, target: str) -> str:
     """The kernel lets a thread read all of its own process, whatever Landlock says."""
     found = _IN_A_PROCESS.fullmatch(os.readlink(target))
     if not found or not os.path.exists(f"/proc/self/task/{found[1]}"):
@@ -159,7 +159,7 @@ class FileCalls:
     def _reopen(self, call: HeldCall, path: str, flags: int) -> None:
         """Opens the file that was checked, wherever the path leads by then."""
         target, flags = call.open(path, follow=not flags & os.O_NOFOLLOW), flags & ~os.O_NOFOLLOW
-        target = _outside_the_keeper(call, path, target)
+        target = _outside_the_monitor(call, path, target)
         masked = self._masked(target)
         if flags & WRITING and (masked or self._is_protected(os.readlink(target))):
             raise refusal(errno.EROFS)

@@ -15,7 +15,7 @@ from tui.runtime.sandbox.helper import kernel
 
 _RECEIVE, _ANSWER, _STILL_WAITING, _PUT_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103
 _IN_PLACE_OF, _AT_REMOVEDIR = 1, 0x200
-_KEEPERS = os.O_NOCTTY | os.O_CLOEXEC
+_MONITORS = os.O_NOCTTY | os.O_CLOEXEC
 _RESTART_OR_EINTR = 512  # ERESTARTSYS: the kernel runs the handler, then does as SA_RESTART says
 _SIGNAL_CHECK_S = 0.05
 _NAMES = {number: name for name, number in kernel.NUMBER.items()}
@@ -78,9 +78,9 @@ class HeldCall(ExitStack):
     def give(self, path: str, flags: int, mode: int = 0) -> None:
         """Open a file, and make it the call's result."""
         # Not os.open, which would try again after a signal.
-        descriptor = kernel.call("openat", kernel.AT_FDCWD, path, flags | _KEEPERS, mode & 0o7777)
+        descriptor = kernel.call("openat", kernel.AT_FDCWD, path, flags | _MONITORS, mode & 0o7777)
         try:
-            # In two steps, since a program can't be run while the keeper has it open to write.
+            # In two steps, since a program can't be run while the monitor has it open to write.
             self.result = self._put(descriptor, 0, 0, flags)
         finally:
             os.close(descriptor)
@@ -95,7 +95,7 @@ class HeldCall(ExitStack):
                 time.sleep(_SIGNAL_CHECK_S)
                 with waking:
                     if waiting and self._is_signalled():
-                        signal.pthread_kill(opener, signal.SIGCHLD)  # the keeper's handler is idle
+                        signal.pthread_kill(opener, signal.SIGCHLD)  # the monitor's handler is idle
 
         _thread.start_new_thread(watch, ())
         try:

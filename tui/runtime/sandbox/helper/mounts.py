@@ -250,7 +250,7 @@ class Tree:
         for name, target in _DEV_LINKS.items():
             os.symlink(target, f"{_ROOT}/dev/{name}")
         _mount("devpts", kernel.handle(_point("/dev/pts")), "ptmxmode=666", _NO_SUID)
-        # The keeper goes on making blanks through a writable mount that the command never sees.
+        # The monitor goes on making blanks through a writable mount that the command never sees.
         os.mkdir(f"{_STAGE}/blanks")
         self._blanks = os.open(f"{_STAGE}/blanks", os.O_PATH)
         _attach(_copy_of(self._blanks, _READ_ONLY), _point(_BLANKS))

@@ -1,7 +1,7 @@
 """The fork server. Starting Python for each command would cost more than all the rest.
 
 koda runs this file by path, with a socket as its stdin and its scratch folders as arguments.
-Each request is one byte, with a keeper's control socket attached.
+Each request is one byte, with a monitor's control socket attached.
 """
 
 import os
@@ -16,7 +16,7 @@ if __name__ == "__main__":
 
 from tui.runtime.sandbox.helper import kernel, seccomp, wire
 from tui.runtime.sandbox.helper.folders import remove_tree
-from tui.runtime.sandbox.helper.keeper import LINUX, Keeper
+from tui.runtime.sandbox.helper.monitor import LINUX, Monitor
 
 _USER_MOUNT_NET_PID_IPC = 0x10000000 | 0x20000 | 0x40000000 | 0x20000000 | 0x8000000
 
@@ -64,7 +64,7 @@ def _launch(requests: socket.socket, where: bytes, descriptor: int) -> None:
         if pid == 0:
             try:
                 requests.close()
-                Keeper(control).run()
+                Monitor(control).run()
             finally:
                 os._exit(0)
 
@@ -78,7 +78,7 @@ def main() -> None:
     requests = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the keepers
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps the monitors
     for supervised in get_args(wire.Supervised) if LINUX else ():
         seccomp.program(kernel.MACHINE, supervised)  # once, not in every fork
     while True:

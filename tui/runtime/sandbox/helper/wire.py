@@ -1,9 +1,9 @@
-"""What koda and a keeper say to each other, over a unix socket.
+"""What koda and a monitor say to each other, over a unix socket.
 
-koda sends a `Spec`, from which the keeper builds the sandbox. It answers ("ready",) or
+koda sends a `Spec`, from which the monitor builds the sandbox. It answers ("ready",) or
 ("failed", why). koda then sends ("run", argv, env) with the standard streams, and later any of
 ("dial", family) and ("cover", layers). Closing its side, which the kernel does if koda is killed,
-ends the launch. The keeper sends the events that `Running.follow` takes, and last ("ended", ...).
+ends the launch. The monitor sends the events that `Running.follow` takes, and last ("ended", ...).
 """
 
 import marshal

@@ -44,7 +44,7 @@ class Network:
         self,
         launch: Launch,
         tier: Tier,
-        keeper: Channel,
+        monitor: Channel,
         tasks: TaskGroup,
         jobs: set["Network"],
         resolver: Resolver,
@@ -55,7 +55,7 @@ class Network:
         self._launch = launch
         self._policy = launch.policy or Policy()
         self._isolated = tier == Tier.NAMESPACES
-        self._keeper = keeper
+        self._monitor = monitor
         self._tasks = tasks
         self._jobs = jobs if launch.workspace == "writable" else set()  # those that it may reach
         self.leave_jobs = partial(jobs.discard, self)
@@ -180,12 +180,12 @@ class Network:
             self._tasks.start_soon(self._accept, listener, partial(self.forward, port))
 
     async def forward(self, port: int, client: ByteStream) -> None:
-        """To this launch's own server, through a socket that its keeper made inside."""
+        """To this launch's own server, through a socket that its monitor made inside."""
         for family, address in _LOOPBACKS.items():
             ours, theirs = socket.socketpair()
             with ours, suppress(OSError, EOFError):
                 with theirs:
-                    await self._keeper.send(("dial", int(family)), [theirs.fileno()])
+                    await self._monitor.send(("dial", int(family)), [theirs.fileno()])
                 _, (inside,) = await Channel(ours).read(1)
                 with inside:
                     inside.setblocking(False)

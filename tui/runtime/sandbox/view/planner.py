@@ -242,7 +242,7 @@ class Planner:
             layout.env |= environment.CD_INTO_TMP
 
     def _own_folder(self, layout: Layout, *, in_memory: bool = False) -> str:
-        """The keeper makes it, so that a launch that never starts leaves nothing behind."""
+        """The monitor makes it, so that a launch that never starts leaves nothing behind."""
         is_there = in_memory and sys.platform == "linux" and os.access("/dev/shm", os.W_OK)
         inside = os.path.realpath("/dev/shm") if is_there else self._tmp.base
         folder = f"{inside}/koda-{layout.token}-{len(layout.scratch)}"

@@ -1,6 +1,6 @@
-"""One launch's keeper: it starts the command, serves it, and outlives everything it started.
+"""One launch's monitor: it starts the command, serves it, and outlives everything it started.
 
-In the namespace tier the keeper is process 1. Elsewhere on Linux it adopts the command's orphans.
+In the namespace tier the monitor is process 1. Elsewhere on Linux it adopts the command's orphans.
 """
 
 import _thread
@@ -36,10 +36,10 @@ def _children() -> list[int]:
     return found
 
 
-class Keeper:
+class Monitor:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
-        self._to_command, self._from_keeper = socket.socketpair()
+        self._to_command, self._from_monitor = socket.socketpair()
         self._speaking = _thread.allocate_lock()
         self._spec: wire.Spec = wire.receive(control)[0]
         self._tree = Tree(self._spec) if self._spec["tier"] == "namespaces" else None
@@ -108,7 +108,7 @@ class Keeper:
                 supervisor.serve(listeners[0])
             return SimpleQueue[None]().get()  # the command is killed when this thread ends
 
-        # In a thread, since Landlock binds just one, and the keeper must stay free to clear up.
+        # In a thread, since Landlock binds just one, and the monitor must stay free to clear up.
         _thread.start_new_thread(fork_and_supervise, ())
         if problem := problems.get():
             raise problem
@@ -126,24 +126,24 @@ class Keeper:
             rules.enforce()
         self._command = os.fork()
         if self._command == 0:
-            self._become_command(self._from_keeper, rules)
-        self._from_keeper.close()
+            self._become_command(self._from_monitor, rules)
+        self._from_monitor.close()
         problem, listeners = wire.receive(self._to_command)
         if problem:
             raise OSError(problem)
         return listeners
 
-    def _become_command(self, keeper: socket.socket, rules: landlock.Ruleset | None) -> NoReturn:
+    def _become_command(self, monitor: socket.socket, rules: landlock.Ruleset | None) -> NoReturn:
         """Confines itself, and then waits to be told what to run."""
         argv = [""]
         try:
             try:
                 listener = self._confine(rules)
             except OSError as error:
-                wire.send(keeper, str(error))
+                wire.send(monitor, str(error))
                 raise
-            wire.send(keeper, "", [] if listener is None else [listener])
-            (argv, env), streams = wire.receive(keeper)
+            wire.send(monitor, "", [] if listener is None else [listener])
+            (argv, env), streams = wire.receive(monitor)
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)
                 os.close(stream)
@@ -217,7 +217,7 @@ class Keeper:
         with suppress(OSError):
             os.killpg(self._command, signal.SIGKILL)
         while self._reap(os.WNOHANG):
-            # Each round's orphans become the keeper's children, and are the next round.
+            # Each round's orphans become the monitor's children, and are the next round.
             for pid in [-1] if self._tree else _children() if LINUX else []:
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
