@@ -39,6 +39,7 @@ def test_the_answer_goes_to_stdout_and_progress_to_stderr(ask, model, project):
     done = ask("--trust", "-p", "Which?", stdin="piped words")
     assert (done.returncode, done.stdout) == (0, "One ␛]0;x␇TODO.\n")
     assert "Looking.\n> grep_todos" in done.stderr
+    assert "No files changed" in done.stderr
     assert model.requests[0].user_texts == ["Which?\n\npiped words"]
     assert model.last_tool_result == "src/a.py:1:# TODO: auth\n[exit 0]"
 
@@ -47,6 +48,7 @@ def test_json_prints_events(ask):
     lines = [json.loads(line) for line in ask("-p", "Hi", "--json").stdout.splitlines()]
     assert {"PromptSubmitted", "TextStreamed", "TurnFinished"} <= {line["type"] for line in lines}
     assert [x["message"]["text"] for x in lines if x["type"] == "ReplyFinished"] == ["Done."]
+    assert [x["files"] for x in lines if x["type"] == "TurnSummarized"] == [[]]
 
 
 def test_what_would_ask_is_refused_and_listed(ask, model, project):

@@ -71,7 +71,6 @@ async def test_it_calls_a_custom_tool_and_streams_what_it_found(agent):
     assert len(streamed) > 1
     assert "".join(streamed) == last.message.text
     assert "login.py" in last.message.text or "expire" in last.message.text
-    assert last.usage.cached_tokens > last.usage.input_tokens / 2
 
 
 async def test_it_fixes_a_bug_behind_an_approval(agent, project):

@@ -29,9 +29,6 @@ def main() -> None:
         with closing(LINE):
             if os.isatty(0) and os.isatty(1) and opens_the_console(sys.argv[1:]):
                 LINE.open()
-            from tui.cli import lazy_dataclasses
-
-            lazy_dataclasses.install()
             from tui.cli.root import run
 
             sys.exit(run(sys.argv[1:]))

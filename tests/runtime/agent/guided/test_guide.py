@@ -57,6 +57,30 @@ async def test_the_size_that_the_server_reports_decides(koda, model, parameters,
     assert ("grammar" in model.requests[0].body) == is_guided != bool(model.requests[0].tools)
 
 
+async def test_a_small_model_behind_ollama_is_guided_without_a_grammar(koda, model, project):
+    model.pages["/api/version"] = {"version": "0.24.0"}
+    model.pages["/api/show"] = {"model_info": {"general.parameter_count": 3 * 10**9}}
+    agent = await koda(yes=True)
+    model.script(say("Hard to say."), say('"edit"'), code("MINIMUM = 75"))
+    await agent.prompt("The minimum in fees.py is 75.")
+    first, second, _ = (request.body for request in model.requests)
+    assert ("grammar" in first, first["options"]["temperature"]) == (False, 0)
+    assert "edit" in second["format"]["enum"]
+    assert "75" in (project / "fees.py").read_text()
+
+
+async def test_a_guided_turn_goes_on_after_a_resume(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("MINIMUM = 75"))
+    await agent.prompt("The minimum in fees.py is 75.")
+    await agent.stop()
+    agent = await koda(GUIDED, yes=True, resume="last")
+    model.script(EDIT, code("MINIMUM = 80"))
+    await agent.prompt("No, 80 in fees.py")
+    assert "Your reply: I edited fees.py." in model.requests[-1].user_texts[0]
+    assert "80" in (project / "fees.py").read_text()
+
+
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 async def test_an_edit_passes_the_broker_and_can_be_undone(koda, model, project, line_end):
     (project / "fees.py").write_bytes(saved := FEES.replace("\n", line_end).encode())
