@@ -423,6 +423,13 @@ async def test_a_task_that_was_never_used_leaves_nothing_behind(koda, project):
     assert (edited.koda.workspace.root / "a").exists()
 
 
+async def test_a_deny_rule_written_after_a_task_started_holds_in_it(koda, project):
+    write(project, {"data/a": "1"})
+    started(project)
+    agent = await koda('[permissions]\ndeny = ["read_file(data/**)"]\n', task="t")
+    assert isinstance(await agent.call("read_file", path="data/a"), events.CallRefused)
+
+
 async def test_an_open_task_is_neither_opened_again_nor_dropped(koda, project):
     await koda(task="t")
     with pytest.raises(ConfigError, match="is open"):

@@ -170,11 +170,12 @@ class ConfigStore:
         anywhere = in_each_tree(workspace.top, workspace.root)
         found = _placed(user.permissions.deny, self.user_file, anywhere)
         for folder in self._folders:
-            with suppress(ConfigError, AttributeError):
-                table = parse.loosely(parse.read(folder / "koda.toml")).get("permissions", {})
-                found += _placed(
-                    _listed(table.get("deny")), folder / "koda.toml", in_each_tree(folder)
-                )
+            # A task also obeys the rules that the user has written since its copy was made.
+            own = (workspace.original or workspace).top / folder.relative_to(workspace.top)
+            for file in dict.fromkeys((folder / "koda.toml", own / "koda.toml")):
+                with suppress(ConfigError, AttributeError):
+                    table = parse.loosely(parse.read(file)).get("permissions", {})
+                    found += _placed(_listed(table.get("deny")), file, in_each_tree(folder))
         for text, source in deny_rules(workspace, project=self.options.project_config):
             found += _placed([text], source, anywhere)
         return found
