@@ -97,7 +97,9 @@ def test_a_tour_tells_its_story_and_names_no_path_of_this_machine(play, tour):
     assert max(len(rows[0].rstrip()) for rows in cast.screens()) <= 80  # its captions fit
 
 
-def test_all_tours_play_on_a_small_screen_with_no_sandbox_and_say_so(play):
+@pytest.mark.timeout(300)
+def test_all_tours_play_on_a_small_screen_with_no_sandbox_and_say_so(play, monkeypatch):
+    monkeypatch.setattr("tests.support.terminal.PATIENCE_S", 240)  # It is one wait for four tours.
     koda = koda_after("from tui.runtime.sandbox import tiers; tiers.candidates = tuple")
     cast = play("demo", size=(80, 24), koda=koda)
     cast.assert_shows(
