@@ -270,6 +270,21 @@ async def test_the_answer_to_a_change_can_fit_a_schema(koda, model):
     assert tools_called(agent).count("edit_file") == 1
 
 
+async def test_a_file_that_is_spoken_of_as_new_is_created(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("fees.json"))
+    await agent.prompt("We need a .gitignore for fees.json")
+    assert (project / ".gitignore").read_text() == "fees.json\n"
+
+
+async def test_the_code_that_is_called_is_shown_and_tried_second(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, *[code(REPORT)] * 3, code("MINIMUM = 3"))
+    await agent.prompt("report.py prints 50, not 3")
+    assert "MINIMUM = 50" in model.requests[1].user_texts[0]
+    assert answer(agent) == "I edited fees.py."
+
+
 async def test_a_new_flag_goes_where_the_arguments_are_parsed(koda, model, project):
     source = 'parser = object()\nparser.add_argument("--all")\n'
     (project / "main.py").write_text(source)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tui.runtime.agent.guided.rewrite import Unusable, edits_between, parse, rewritten
-from tui.runtime.agent.guided.sections import MAX_SECTION_CHARS, split
+from tui.runtime.agent.guided.sections import MAX_SECTION_CHARS, Section, split
 from tui.tools.files import edits
 
 MODULE = '''\
@@ -158,6 +158,19 @@ def test_a_comment_that_was_asked_for_is_kept():
 def test_useless_code_is_refused_with_the_reason(code, fault):
     with pytest.raises(Unusable, match=fault):
         after(MODULE, code)
+
+
+def test_a_method_may_come_back_in_its_class_but_not_with_a_second_constructor():
+    put = Section("a.py", 12, tuple(MODULE.split("\n")[12:15]), False, "class Box:")
+    code = "class Box:\n    def put(self, item):\n        # The newest comes last.\n        pass\n"
+    assert rewritten(MODULE, put, code, "") == MODULE.replace("self.items.append(item)", "pass")
+    with pytest.raises(Unusable, match="defines __init__"):
+        rewritten(MODULE, put, f"{code}\n    def __init__(self):\n        pass", "")
+
+
+def test_a_new_file_holds_the_function_that_was_asked_for():
+    with pytest.raises(Unusable, match="lacks clock"):
+        after("", "def timer(s):\n    pass", "Write clock(n) for some file(s).")
 
 
 def test_a_reply_gives_a_block_or_one_line():

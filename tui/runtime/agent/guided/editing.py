@@ -54,6 +54,10 @@ class Editor:
             return await self._fix(next(iter(places)), context, command, failure)
         failed = [one.label for one in places if not await self._rewrite(one, places[one], context)]
         if len(failed) == len(places):
+            for other in await finder.second_best():
+                if await self._rewrite(other, "", ()):
+                    places, failed = {other: ""}, []
+        if len(failed) == len(places):
             return (
                 f"I could not work out the change in {some(failed)}. Say more exactly what to do."
             )

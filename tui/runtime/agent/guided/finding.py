@@ -1,5 +1,6 @@
 """Gets a small model to the code that a request is about."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 
@@ -14,7 +15,13 @@ from tui.runtime.agent.guided.task import Task
 from tui.runtime.protocol import events
 from tui.runtime.util.naming import some
 
+_NEW_FILE = re.compile(
+    r"\b(?:an?|new|create)(?: file| module| script)?(?: called| named)? `?"
+    r"((?:[\w/-]+\.[a-z]{1,4}|\.[a-z]{3,})\b(?![.(]\w| (?:\w+ )?(?:to|call|method)\b|\())",
+    re.IGNORECASE,
+)
 MAX_CANDIDATES = 5
+MAX_BESIDE_CHARS = 700
 MAX_CONTEXT_CHARS = 2500
 MAX_PREVIEW_CHARS = 450
 PREVIEW_LINES = 5
@@ -27,6 +34,7 @@ KNOWN_WORDS = 0.5  # If the project has less than this share of the request's wo
 class Finder:
     def __init__(self, steps: Steps, project: Project, task: Task) -> None:
         self._steps, self._project, self._task = steps, project, task
+        self._spare: list[Section] = []
 
     async def context(self) -> list[str]:
         """What the model needs to answer a question. The best comes last, next to the request."""
@@ -46,17 +54,19 @@ class Finder:
         """
         ranking, scores = await self._candidates(failure, 0 if failure else CLOSE_SCORE)
         sections = list(scores)
-        can_create = "write_file" in self._steps.offer.names
-        if can_create and (is_new or not sections):
-            path = await self._new_path(ranking, sections)
+        announced = self._announced_path()
+        if "write_file" in self._steps.offer.names and (is_new or announced or not sections):
+            path = announced or await self._new_path(ranking, sections)
             if path not in self._project.paths:
-                return {Section(path, 0, ()): ""}, await self._read(sections[:1])
-        # The script that a command runs is its test, if the request names another file too.
-        scripts = paths_in(command) if len(ranking.named) > 1 else []
+                # Code that only resembles the request would be copied in its place.
+                named = ranking.pointed_at(sections, by_any_word=True)
+                return {Section(path, 0, ()): ""}, await self._read(named[:1])
         if ranking.unusable:
             raise Stopped(
                 f"I can't edit {some(ranking.unusable)}: only text up to 1 MB. Try /model."
             )
+        # The script that a command runs is its test, if the request names another file too.
+        scripts = paths_in(command) if len(ranking.named) > 1 else []
         tests = [one for one in sections if failure and (is_test(one.path) or one.path in scripts)]
         sections = [one for one in sections if one not in tests] or sections
         sections = [one for one in sections if one.path in ranking.named] or sections
@@ -66,12 +76,30 @@ class Finder:
             sections = [one for one in sections if scores[one] >= scores[sections[0]] * TIED_SCORE]
             # A name that is defined far down the ranking is only mentioned in passing.
             pointed = pointed if sections[0] in pointed else []
-        sections = pointed or sections
+        candidates, sections = sections, pointed or sections
         read = await self._read(list(dict.fromkeys([*sections, *tests[:1]])))
         chosen = await self._choose(
             ranking, [one for one in read if one in sections], bool(pointed)
         )
-        return chosen, [one for one in read if one not in sections]
+        beside = [one for one in read if one not in sections]
+        if len(chosen) == 1 and not is_large and not failure:
+            called, room = [], MAX_BESIDE_CHARS
+            for section in ranking.used_by(*chosen):
+                if (room := room - len(section.text)) >= 0:
+                    called.append(section)
+            beside = [one for one in called if one in read]
+            beside += await self._read([one for one in called if one not in read])
+            self._spare = [one for one in (*called, *candidates) if one not in chosen][:1]
+        return chosen, beside
+
+    async def second_best(self) -> list[Section]:
+        """Where to try if the model finds nothing to change in the first place."""
+        return await self._read(self._spare)
+
+    def _announced_path(self) -> str | None:
+        """A file that doesn't exist, and that the request speaks of as new."""
+        found = (one.rstrip(".") for one in _NEW_FILE.findall(self._task.request))
+        return next((path for path in found if not self._project.named_in(path)), None)
 
     async def _candidates(self, failure: str, share: float) -> tuple[Ranking, dict[Section, float]]:
         task, project = self._task, self._project

@@ -24,9 +24,11 @@ _CONSTANT = re.compile(
     r"^[ \t\"]*(?:const |export const )?([\w.-]+)\"? *[=:] *[\"']?\d", re.MULTILINE
 )
 _IMPORT = re.compile(r"^\s*(import|from|use|using|#include) ", re.MULTILINE)
-_BOUND = re.compile(r"\b(limit|most|many|largest|longest|maximum|cap)\b", re.IGNORECASE)
+_BOUND = re.compile(r"\b(limit|most|many|largest|longest|maximum|cap|up to)\b", re.IGNORECASE)
 _COMMAND_LINE = re.compile(r"\b(command.line|cli)\b|(?<![\w-])--\w", re.IGNORECASE)
 _PARSES_ARGUMENTS = re.compile(r"add_argument\(|\.option\(|argv\[|argv\.slice|getopt|\bflag\.\w+\(")
+_ABOUT_A_TEST = re.compile(r"\b(a|the|unit|new|add|write) (\w+ )?tests?\b", re.IGNORECASE)
+_SETTINGS = (".toml", ".ini", ".cfg", ".yaml", ".yml", ".json")
 _CODE_WORDS = {"max": _BOUND, "argument": _COMMAND_LINE}  # what code says for what people say
 _FILLER = frozenset(
     [
@@ -124,6 +126,9 @@ def stems(text: str) -> set[str]:
     return {_stem(word) for word in set(_WORD.findall(text))}
 
 
+_ABOUT_SETTINGS = stems("setting config configure configuration")
+
+
 def terms_of(text: str) -> list[str]:
     words = (word for word in _WORD.findall(text) if word.lower() not in _FILLER and len(word) > 1)
     quoted = _WORD.findall(" ".join(text.split("`")[1::2]))
@@ -151,6 +156,8 @@ class Ranking:
         self._wants = stems(request)
         self._is_about_a_number = bool(re.search(r"\b\d", request) or _BOUND.search(request))
         self._is_about_arguments = bool(_COMMAND_LINE.search(request))
+        self._is_about_a_test = bool(_ABOUT_A_TEST.search(request))
+        self._scored: list[Section] = []
         self._generated: set[str] = set()
         self._in_file = self._scan()
         counts = Counter(term for found in self._in_file.values() for term in found)
@@ -191,6 +198,7 @@ class Ranking:
         if self._is_about_a_number and scores:
             self._follow_constants(scores)
         scored = sorted(scores.items(), key=lambda pair: -pair[1])
+        self._scored = [section for section, _ in scored]
         taken, best = Counter[str](), []
         for section, score in scored:
             taken[section.path] += 1
@@ -201,10 +209,17 @@ class Ranking:
     def _follow_constants(self, scores: dict[Section, float]) -> None:
         """A number is changed where it is set, though the request's words are where it is used."""
         for user, score in sorted(scores.items(), key=lambda pair: -pair[1])[:MAX_FROM_ONE_FILE]:
-            used = {name for name, _ in _NAME.findall(user.text) if self._spelled_out(stems(name))}
             for other in (one for one in scores if one.path == user.path):
-                if any(name.isupper() and name in used for name in _CONSTANT.findall(other.text)):
-                    scores[other] = max(scores[other], score * 1.01)
+                constants = filter(str.isupper, _CONSTANT.findall(other.text))
+                if any(self._spelled_out(stems(name)) - {"max"} for name in constants):
+                    scores[other] = max(scores[other], score * 1.1)
+
+    def used_by(self, user: Section) -> list[Section]:
+        """The sections of other files that define what this one calls, the best first."""
+        called = {name for name, mark in _NAME.findall(user.text) if mark == "("}
+        called -= defined_in(user.text)
+        others = (one for one in self._scored if one.path != user.path and not is_test(one.path))
+        return [one for one in others if called & defined_in(one.text, blocks_only=True)]
 
     def pointed_at(self, sections: Sequence[Section], *, by_any_word: bool) -> list[Section]:
         """Those that define what the request names, or are a file that it names."""
@@ -274,7 +289,8 @@ class Ranking:
     def _spelled_out(self, parts: set[str]) -> set[str]:
         """The terms that these parts of names stand for, as `opt` does for "option"."""
         short = tuple(part for part in parts if len(part) > 2)
-        return {term for term in self._weights if term in parts or term.startswith(short)}
+        starts = parts | {part[:end] for part in parts for end in range(4, len(part))}
+        return {term for term in self._weights if term in starts or term.startswith(short)}
 
     def _prior(self, path: str) -> float:
         if path in self.named:
@@ -282,9 +298,11 @@ class Ranking:
         if path in self._generated:
             return 0.3
         if is_test(path):
-            return 1 if "test" in self._wants else 0.3
+            return 1 if self._is_about_a_test else 0.3
         if _PROSE.search(path):
             return 1 if self._wants & {"doc", "documen", "readm", "changel"} else 0.5
+        if path.endswith(_SETTINGS) and self._wants & _ABOUT_SETTINGS:
+            return 2
         return 2 if path in self._hinted else 1 if "/" in path else 1.2
 
 

@@ -4,6 +4,7 @@ import ast
 import builtins
 import re
 import sys
+from collections import Counter
 from contextlib import suppress
 from difflib import get_close_matches
 from textwrap import dedent
@@ -23,6 +24,7 @@ _BLOCK = re.compile(r"^(`{3,})[^`\n]*\n(.*?)^\1\s*$", re.DOTALL | re.MULTILINE)
 _ONE_LINE = re.compile(r"^\W*Wrong line:[* ]*(.+)\s+\W*Corrected line:[* ]*(.+)", re.I | re.M)
 _FILLED_LINE = re.compile(r"^.*\S", re.MULTILINE)
 _REMARK = re.compile(r"(#|//) (?![a-z]+:|noqa|eslint|@ts-)")
+_CALL = re.compile(r"\b([A-Za-z_]\w{2,})\((?!s\))")
 _EVERY = re.compile(r"\b(all|each|every\w*|both)\b", re.IGNORECASE)
 _ABOUT_COMMENTS = re.compile(r"[ck]omm?ent|doc|todo|noqa|ignore|licen[cs]e|#|//", re.IGNORECASE)
 
@@ -50,6 +52,8 @@ def rewritten(before: str, section: Section, code: str, request: str) -> str:
     """The file's text with `code` in the section's place."""
     old, is_prose = list(section.lines), section.path.endswith(PROSE)
     new = dedent(code).strip("\n").split("\n")
+    if section.heading and new[0].strip() == section.heading:  # It repeats the class around it.
+        new = dedent("\n".join(new[1:])).strip("\n").split("\n")
     if old:
         new = _without_namesakes(old, merged(old, new, request, is_prose=is_prose), request)
     if not _ABOUT_COMMENTS.search(request):
@@ -63,7 +67,28 @@ def rewritten(before: str, section: Section, code: str, request: str) -> str:
         raise Unusable(f"It has a syntax error: {error}")
     if not is_prose and len({text.count("{") - text.count("}") for text in (before, after)}) > 1:
         raise Unusable("Its braces don't balance.")
+    if not is_prose:
+        _check_definitions(before, after, request)
     return _with_imports(before, after) if section.path.endswith(".py") else after
+
+
+def _check_definitions(before: str, after: str, request: str) -> None:
+    """A function must not be defined a second time, and a new file needs those that are named."""
+
+    def counts(text: str) -> Counter[tuple[str, str]]:
+        lines = text.split("\n")
+        each = zip(lines, headings(lines), strict=True)
+        return Counter(
+            (name, up) for line, up in each for name in defined_in(line, blocks_only=True)
+        )
+
+    had, has = counts(before), counts(after)
+    if again := sorted(
+        name for name, up in had if has[name, up] > had[name, up] and "." not in name
+    ):
+        raise Unusable(f"It defines {again[0]}, which the file has elsewhere. Leave that out.")
+    if not before and (missing := [n for n in _CALL.findall(request) if n not in after]):
+        raise Unusable(f"It lacks {missing[0]}, which the request names.")
 
 
 def _without_namesakes(old: list[str], new: list[str], request: str) -> list[str]:
