@@ -29,7 +29,9 @@ async def measure(size: int, root: Path) -> None:
         async with session(root) as koda:
             read = partial(call, koda, "read_file", path=str(module(0)))
             write = partial(call, koda, "run_command", command=f"echo >> {module(0)}")
-            row(f"the first read {when}", await median_ms(read, 1))
+            first_read = await median_ms(read, 1)
+            if when == "ever":  # This process still has its list of secret files the second time.
+                row("the first read", first_read)
             row(f"the first write command {when}", await median_ms(write, 1))
             row("a later write command", await median_ms(write, 21, pause_s=0.05))
     with own_folders():
