@@ -277,6 +277,31 @@ async def test_a_file_that_is_spoken_of_as_new_is_created(koda, model, project):
     assert (project / ".gitignore").read_text() == "fees.json\n"
 
 
+@pytest.mark.parametrize("words", ["a console.log that shows it", "a pathlib.Path for it"])
+async def test_a_dotted_name_is_no_new_file(koda, model, words):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("MINIMUM = 75"))
+    await agent.prompt(f"In fees.py, add {words}")
+    assert answer(agent) == "I edited fees.py."
+
+
+async def test_an_ignored_file_is_not_taken_for_a_new_one(koda, model, project):
+    (project / ".gitignore").write_text("own.py\n")
+    (project / "own.py").write_text("MINE = 1\n")
+    agent = await koda(GUIDED, yes=True)
+    model.script(say("Label: create"), code("NEW = 2"))
+    await agent.prompt("Create own.py")
+    assert (project / "own.py").read_text() == "MINE = 1\n"
+    assert "MINE" not in str(agent.events)
+
+
+async def test_a_command_that_is_missing_gets_no_tries(koda, model):
+    agent = await koda(GUIDED, yes=True)
+    model.script(say("Label: fix"))
+    await agent.prompt("`./no-such-tests all` fails")
+    assert (answer(agent)[:15], len(model.requests)) == ("I could not run", 1)
+
+
 async def test_the_code_that_is_called_is_shown_and_tried_second(koda, model, project):
     agent = await koda(GUIDED, yes=True)
     model.script(EDIT, *[code(REPORT)] * 3, code("MINIMUM = 3"))

@@ -167,4 +167,6 @@ class Editor:
         result = await self._steps.call(("run_command", {"command": command, "access": "read"}))
         if result.exit_code == 0:
             return ""
+        if verifying.could_not_start(result):
+            raise Stopped(f"I could not run `{command}`. Name the command that runs the tests.")
         return verifying.essence(result.text, self._project) or "(no output)"

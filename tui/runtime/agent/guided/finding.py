@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from anyio import to_thread
+from pygments.lexers import find_lexer_class_for_filename
 
 from tui.runtime.agent.guided import questions
 from tui.runtime.agent.guided.project import Project, is_test, paths_in
@@ -15,12 +15,10 @@ from tui.runtime.agent.guided.task import Task
 from tui.runtime.protocol import events
 from tui.runtime.util.naming import some
 
-_NEW_FILE = re.compile(
-    r"\b(?:an?|new|create)(?: file| module| script)?(?: called| named)? `?"
-    r"((?:[\w/-]+\.[a-z]{1,4}|\.[a-z]{3,})\b(?![.(]\w| (?:\w+ )?(?:to|call|method)\b|\())",
-    re.IGNORECASE,
-)
+# The sections to rewrite, each with its share of the work if there are several, and others to show.
+Places = tuple[dict[Section, str], list[Section]]
 MAX_CANDIDATES = 5
+MAX_WORDS = 100  # of a request, among which a new path is looked for
 MAX_BESIDE_CHARS = 700
 MAX_CONTEXT_CHARS = 2500
 MAX_PREVIEW_CHARS = 450
@@ -29,6 +27,16 @@ CLOSE_SCORE = 0.5  # A section is a candidate if it has this share of the best o
 # Among many files the ranking is right more often than the model, which only breaks a tie.
 LARGE_PROJECT_FILES, TIED_SCORE = 50, 0.93
 KNOWN_WORDS = 0.5  # If the project has less than this share of the request's words, ask for others.
+_NEW_FILE = re.compile(
+    r"\b(?:an?|new|create)(?: file| module| script)?(?: called| named)? `?([\w/.-]+)`?"
+    r"(?=[,:]|$| (?:file|that|which|with|for|\w+ing)\b)",
+    re.IGNORECASE,
+)
+
+
+def _is_file_name(word: str) -> bool:
+    """Tells `notes.md` from `console.log`. This blocks."""
+    return bool(re.fullmatch(r"\.[a-z]{4,}|\.env", word) or find_lexer_class_for_filename(word))
 
 
 class Finder:
@@ -45,61 +53,57 @@ class Finder:
                 room -= len(section.text)
         return [questions.shown(one) for one in reversed(await self._read(sections))]
 
-    async def places(
-        self, *, is_new: bool, command: str, failure: str
-    ) -> tuple[dict[Section, str], list[Section]]:
-        """The sections to rewrite, and others to show beside them.
-
-        If there are several, each comes with its share of the work. A new file's has no lines.
-        """
+    async def places(self, *, is_new: bool, command: str, failure: str) -> Places:
+        """A new file's section has no lines."""
         ranking, scores = await self._candidates(failure, 0 if failure else CLOSE_SCORE)
-        sections = list(scores)
-        announced = self._announced_path()
-        if "write_file" in self._steps.offer.names and (is_new or announced or not sections):
-            path = announced or await self._new_path(ranking, sections)
-            if path not in self._project.paths:
-                # Code that only resembles the request would be copied in its place.
-                named = ranking.pointed_at(sections, by_any_word=True)
-                return {Section(path, 0, ()): ""}, await self._read(named[:1])
+        if path := await self._new_path(list(scores), is_new=is_new or not scores):
+            # Code that only resembles the request would be copied in its place.
+            named = ranking.pointed_at(list(scores), by_any_word=True)
+            return {Section(path, 0, ()): ""}, await self._read(named[:1])
         if ranking.unusable:
-            raise Stopped(
-                f"I can't edit {some(ranking.unusable)}: only text up to 1 MB. Try /model."
-            )
+            names = some(ranking.unusable)
+            raise Stopped(f"I can't edit {names}: this model is given only text files up to 1 MB.")
+        if failure:
+            return await self._places_to_fix(ranking, list(scores), command)
+        sections = [one for one in scores if one.path in ranking.named] or list(scores)
+        if len(self._project.paths) <= LARGE_PROJECT_FILES:
+            return await self._places_among_few(ranking, sections)
+        tied = [one for one in sections if scores[one] >= scores[sections[0]] * TIED_SCORE]
+        # A name that is defined far down the ranking is only mentioned in passing.
+        pointed = ranking.pointed_at(sections, by_any_word=False)
+        is_meant = bool(pointed) and pointed[0] == sections[0]
+        return await self._choose(
+            ranking, await self._read(pointed if is_meant else tied), is_meant
+        ), []
+
+    async def _places_to_fix(self, ranking: Ranking, found: list[Section], command: str) -> Places:
+        """The test is shown, and is not the place to change."""
         # The script that a command runs is its test, if the request names another file too.
         scripts = paths_in(command) if len(ranking.named) > 1 else []
-        tests = [one for one in sections if failure and (is_test(one.path) or one.path in scripts)]
-        sections = [one for one in sections if one not in tests] or sections
+        tests = [one for one in found if is_test(one.path) or one.path in scripts]
+        sections = [one for one in found if one not in tests] or found
         sections = [one for one in sections if one.path in ranking.named] or sections
-        is_large = len(self._project.paths) > LARGE_PROJECT_FILES
-        pointed = [] if failure else ranking.pointed_at(sections, by_any_word=not is_large)
-        if is_large and sections and not failure:
-            sections = [one for one in sections if scores[one] >= scores[sections[0]] * TIED_SCORE]
-            # A name that is defined far down the ranking is only mentioned in passing.
-            pointed = pointed if sections[0] in pointed else []
-        candidates, sections = sections, pointed or sections
         read = await self._read(list(dict.fromkeys([*sections, *tests[:1]])))
-        chosen = await self._choose(
-            ranking, [one for one in read if one in sections], bool(pointed)
-        )
-        beside = [one for one in read if one not in sections]
-        if len(chosen) == 1 and not is_large and not failure:
-            called, room = [], MAX_BESIDE_CHARS
-            for section in ranking.used_by(*chosen):
-                if (room := room - len(section.text)) >= 0:
-                    called.append(section)
-            beside = [one for one in called if one in read]
-            beside += await self._read([one for one in called if one not in read])
-            self._spare = [one for one in (*called, *candidates) if one not in chosen][:1]
-        return chosen, beside
+        chosen = await self._choose(ranking, [one for one in read if one in sections], False)
+        return chosen, [one for one in read if one not in sections]
+
+    async def _places_among_few(self, ranking: Ranking, sections: list[Section]) -> Places:
+        """What the chosen code calls is shown too, or the model guesses at what that returns."""
+        pointed = ranking.pointed_at(sections, by_any_word=True)
+        read = await self._read(pointed or sections)
+        if len(chosen := await self._choose(ranking, read, bool(pointed))) != 1:
+            return chosen, []
+        called, room = [], MAX_BESIDE_CHARS
+        for section in await to_thread.run_sync(ranking.used_by, *chosen):
+            if (room := room - len(section.text)) >= 0:
+                called.append(section)
+        self._spare = [one for one in (*called, *sections) if one not in chosen][:1]
+        beside = [one for one in called if one in read]
+        return chosen, beside + await self._read([one for one in called if one not in read])
 
     async def second_best(self) -> list[Section]:
         """Where to try if the model finds nothing to change in the first place."""
         return await self._read(self._spare)
-
-    def _announced_path(self) -> str | None:
-        """A file that doesn't exist, and that the request speaks of as new."""
-        found = (one.rstrip(".") for one in _NEW_FILE.findall(self._task.request))
-        return next((path for path in found if not self._project.named_in(path)), None)
 
     async def _candidates(self, failure: str, share: float) -> tuple[Ranking, dict[Section, float]]:
         task, project = self._task, self._project
@@ -150,16 +154,22 @@ class Finder:
         steps = {labelled[k]: v for k, v in said.items() if questions.NO_CHANGE not in v.lower()}
         return steps if len(steps) > 1 else {next(iter(steps), sections[0]): ""}
 
-    async def _new_path(self, ranking: Ranking, sections: Sequence[Section]) -> str:
-        existing = [f"/{path}" for path in ranking.named]
-        wanted = [
-            word
-            for word in paths_in(self._task.request)
-            if PurePath(word).suffix[1:].isalpha()
-            and not any(path.endswith(f"/{word}") for path in existing)
-        ]
-        if len(wanted) == 1:
+    async def _new_path(self, sections: Sequence[Section], *, is_new: bool) -> str | None:
+        """The file to create, if the request speaks of one as new or has been taken to want one."""
+        project, request = self._project, self._task.request
+
+        def missing(text: str) -> list[str]:
+            words = paths_in(text)[:MAX_WORDS]
+            return [word for word in words if _is_file_name(word) and not project.named_in(word)]
+
+        if "write_file" not in self._steps.offer.names:
+            return None
+        wanted = await to_thread.run_sync(missing, " ".join(_NEW_FILE.findall(request)))
+        if wanted or not is_new:
+            return next(iter(wanted), None)
+        if len(wanted := await to_thread.run_sync(missing, request)) == 1:
             return wanted[0]
-        near = dict.fromkeys([*(one.path for one in sections), *self._project.paths[:10]])
+        near = dict.fromkeys([*(one.path for one in sections), *project.paths[:10]])
         asked = questions.new_path(list(near), self._task.in_full)
-        return str((await self._steps.fill(asked))["new_file"])
+        path = str((await self._steps.fill(asked))["new_file"])
+        return None if path in project.paths else path

@@ -51,6 +51,10 @@ class Project:
             path for path in list_files(self.root) if path not in linked and self._is_open(path)
         ]
 
+    @cached_property
+    def _listed(self) -> frozenset[str]:
+        return frozenset(self.paths)
+
     def _is_open(self, path: str) -> bool:
         if self._unreadable and self._unreadable(f"{self.root}/{path}"):
             return False
@@ -66,8 +70,10 @@ class Project:
         return exact + [path for path in self.paths if path.lower().endswith(ends)]
 
     def data(self, path: str) -> bytes:
-        """Empty for anything but a text file of a usual size."""
+        """Empty for anything but a listed text file of a usual size."""
         from_thread.check_cancelled()
+        if path not in self._listed:
+            return b""
         with suppress(OSError), nofollow.opened(self.root / path) as file:
             info = os.fstat(file)
             if stat.S_ISREG(info.st_mode) and info.st_size <= MAX_FILE_BYTES:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from tui.runtime.agent.guided.project import Project, is_test
 from tui.runtime.agent.turn_record import check_in
+from tui.runtime.protocol.results import ToolResult
 from tui.runtime.util.text import clip
 
 MAX_OUTPUT_CHARS = 900
@@ -51,6 +52,11 @@ def command_for(request: str, project: Project, *, is_fix: bool) -> str | None:
     if named and "def test" not in project.text(named[0]):
         return f"{python} {shlex.quote(named[0])}"
     return shlex.join([python, "-m", "pytest", "-qx", "--tb=short", *named])
+
+
+def could_not_start(result: ToolResult) -> bool:
+    """No change to the code would help. 126 and 127 are the shell's statuses for this."""
+    return result.exit_code in (126, 127) or "No module named pytest" in result.text
 
 
 def essence(output: str, project: Project) -> str:
