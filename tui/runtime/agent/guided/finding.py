@@ -94,7 +94,7 @@ class Finder:
         if len(chosen := await self._choose(ranking, read, bool(pointed))) != 1:
             return chosen, []
         called, room = [], MAX_BESIDE_CHARS
-        for section in await to_thread.run_sync(ranking.used_by, *chosen):
+        for section in await to_thread.run_sync(ranking.used_by, next(iter(chosen))):
             if (room := room - len(section.text)) >= 0:
                 called.append(section)
         self._spare = [one for one in (*called, *sections) if one not in chosen][:1]
