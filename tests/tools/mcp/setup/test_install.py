@@ -80,12 +80,15 @@ async def test_it_reaches_the_registry_that_was_shown_and_asks_for_another(
     agent = await koda(CONFIG)
     asked = await agent.wait_for(events.QuestionAsked)
     assert f"to install it from {registry.host}\n" in agent.notices
-    assert (asked.question.preview, len(registry.visits)) == (other.host, visits_first)
+    assert asked.question.preview == other.host
+    # koda reads the index itself, to learn whether the other host serves its downloads.
+    visitors = [visit["User-Agent"].partition("/")[0] for visit in registry.visits]
+    assert visitors == ["Python-urllib", "koda"] * visits_first
     agent.send(commands.AnswerQuestion(asked.id, Answer("n")))
     await agent.wait_for(events.Noticed, lambda notice: "install step failed" in notice.text)
     assert not other.visits
     logged = [(c.target, c.allowed) for c in network_log.read() if c.origin == "mcp:test:install"]
-    assert logged == [(host, host == registry.host) for host in hosts]
+    assert logged == [(registry.host, True)] * len(visitors) + [(other.host, False)]
 
 
 async def test_the_trust_prompt_shows_the_registry_and_the_install_command_that_runs(
