@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.files import plant
-from tui.runtime.sandbox.view.secret_index import supports_inotify
+from tui.runtime.sandbox.view.inotify import supports_inotify
 from tui.runtime.undo import scan
 from tui.runtime.undo.checkpoint_store import CheckpointStore
 from tui.runtime.workspace.workspace import Workspace

@@ -14,9 +14,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tui.runtime.sandbox.helper import kernel
+from tui.runtime.sandbox.view.inotify import CONTENT, NAMES, Inotify
 from tui.runtime.undo import disk, states
 from tui.runtime.undo.checkpoint_store import CheckpointStore, FolderListing
-from tui.runtime.undo.inotify import Inotify
 from tui.runtime.undo.states import Reason, unstored
 from tui.runtime.util import dirs, nofollow
 from tui.runtime.workspace.ignores import Ignores
@@ -80,7 +81,7 @@ class Scanner:
         self._root, self._store, self._check, self._key = str(root), store, check, key
         self._own = {f"{folder.resolve()}/" for folder in dirs.own_dirs()}
         self._recording = recording and str(recording.resolve())
-        self._inotify = Inotify[_Folder](self._root)
+        self._inotify = Inotify[_Folder](self._root, CONTENT | NAMES, share=0.25)
         self._top = _Folder(None)
         self._inode = self._entries = self._new_bytes = 0
         self._unwatched: set[_Folder] = set()  # these can change without an event
@@ -127,11 +128,19 @@ class Scanner:
             self._inotify.remove(folder.watch)
             self._unwatched.discard(folder)
 
+    def _watch(self, descriptor: int, folder: _Folder) -> int:
+        """Returns 0 if it gets no watch of its own, as when it is mounted in two places."""
+        with suppress(OSError):
+            watch = self._inotify.watch(kernel.handle(descriptor))
+            if self._inotify.tags.setdefault(watch, folder) is folder:
+                return watch
+        return 0
+
     def _visit(self, descriptor: int, prefix: str, folder: _Folder, ignores: Ignores | None) -> str:
         """`ignores` is None within an ignored folder."""
         self._check()
         folder.state, folder.ignores, counted = "", ignores, self._entries
-        folder.watch = folder.watch or self._inotify.add(descriptor, folder)
+        folder.watch = folder.watch or self._watch(descriptor, folder)
         now_ns, info = time.time_ns(), os.fstat(descriptor)
         if not folder.is_current:
             folder.names = os.listdir(descriptor)

@@ -12,7 +12,7 @@ from anyio import from_thread
 
 from tui.runtime.protocol.results import ToolResult
 from tui.runtime.protocol.tool import CallContext, ToolError
-from tui.runtime.sandbox.view.secret_index import supports_inotify
+from tui.runtime.sandbox.view.inotify import supports_inotify
 from tui.runtime.util.naming import counted, quoted, some
 from tui.runtime.workspace import globs
 from tui.runtime.workspace.walk import Listings, walk

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.runtime.sandbox.support import git, make_repository, run, write
-from tui.runtime.sandbox.view import secret_index
+from tui.runtime.sandbox.view import inotify, secret_index
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.secret_files import is_secret
 
@@ -58,7 +58,7 @@ def test_what_a_secret_name_links_to_is_secret(workspace, project, monkeypatch, 
 
 
 def test_without_inotify_a_later_read_checks_only_a_few_folders(workspace, project, monkeypatch):
-    monkeypatch.setattr(secret_index, "supports_inotify", lambda _: False)
+    monkeypatch.setattr(inotify, "supports_inotify", lambda _: False)
     monkeypatch.setattr(secret_index, "MAX_CHECKED_FOR_A_READ", 1)
     write(project, {f"{name}/deep/dev": "" for name in "abc"})
     a, b, c = (project / name / "deep/dev" for name in "abc")

@@ -178,11 +178,15 @@ def open_exactly(path: str, flags: int = 0) -> int:
     return descriptor
 
 
-def watched(events: bytes) -> set[int]:
-    """The watches that a read from inotify speaks of; -1 if its queue overflowed."""
-    found, offset = set(), 0
-    while offset < len(events):
-        watch, _, _, length = struct.unpack_from("iIII", events, offset)
-        found.add(watch)
-        offset += 16 + length
-    return found
+def inotify_events(descriptor: int) -> list[tuple[int, int, bytes]]:
+    """The watch, the mask and the name of each event that is waiting."""
+    found: list[tuple[int, int, bytes]] = []
+    while True:
+        try:
+            data, end = os.read(descriptor, 2**16), 0
+        except BlockingIOError:
+            return found
+        while end < len(data):
+            watch, mask, _, length = struct.unpack_from("iIII", data, end)
+            end += 16 + length
+            found.append((watch, mask, data[end - length : end].rstrip(b"\0")))

@@ -172,10 +172,8 @@ class Tree:
         """Those that read as empty."""
         if self._opens is None:
             return list(self._watched.values())
-        with suppress(BlockingIOError):
-            watches = kernel.watched(os.read(self._opens, 2**20))
-            return [path for watch, path in self._watched.items() if watch in watches]
-        return []
+        watches = {watch for watch, _, _ in kernel.inotify_events(self._opens)}
+        return [path for watch, path in self._watched.items() if watch in watches]
 
     def remove_work_folders(self) -> None:
         for name, parent in self._work_folders:

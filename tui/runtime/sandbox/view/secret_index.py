@@ -4,7 +4,6 @@ All of it blocks. The sandbox and the file tools read the same index, so that th
 """
 
 import os
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -14,9 +13,9 @@ from pathlib import Path
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from tui.runtime.sandbox.git import config_files, repos
-from tui.runtime.sandbox.helper import kernel
 from tui.runtime.sandbox.helper.wire import within
 from tui.runtime.sandbox.host_files import own_folders
+from tui.runtime.sandbox.view.inotify import NAMES, REAL_FOLDER, Inotify
 from tui.runtime.util.errors import KodaError
 from tui.runtime.workspace.secret_files import (
     PACKAGE_FOLDERS,
@@ -28,9 +27,6 @@ from tui.runtime.workspace.workspace import PROTECTED_NAMES, Workspace
 
 MAX_FOLDERS = 300_000
 MAX_CHECKED_FOR_A_READ = 500  # folders, where there is no inotify
-_NAMES_CHANGED = 0x40 | 0x80 | 0x100 | 0x200 | 0x3000000  # moves, creations, deletions; no links
-# Others, such as NFS or a folder shared into a VM, can change with no word to inotify.
-_LOCAL_FILE_SYSTEMS = ("ext", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay")
 _UNSEARCHED = PACKAGE_FOLDERS | {".git"}
 _NOT_FILES = ("/proc", "/sys", "/dev")
 _COARSEST_CLOCK_NS = 2 * 10**9
@@ -53,22 +49,11 @@ class _Folder:
     children: dict[str, int] = field(default_factory=dict)  # path: inode
 
 
-def supports_inotify(root: str) -> bool:
-    """Whether inotify reports every change below this folder."""
-    if sys.platform != "linux" or not kernel.NUMBER:
-        return False
-    rows = [row.split() for row in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()]
-    kinds = {row[1].replace("\\040", " "): row[2] for row in rows}
-    holder = max((point for point in kinds if within(root, point)), key=len, default="")
-    relevant = [kind for point, kind in kinds.items() if point == holder or within(point, root)]
-    return all(kind.startswith(_LOCAL_FILE_SYSTEMS) for kind in relevant)
-
-
 class Index:
     """Uses inotify where it can be trusted and has watches to spare; else the folders' times."""
 
     def __init__(self, root: str) -> None:
-        self._inotify: int | None = None
+        self._inotify = Inotify[str](root, NAMES | REAL_FOLDER, share=0.5)
         self._root = root
         self._skipped = (*own_folders(), *_NOT_FILES)
         self._owner: tuple[int, int] | None = None
@@ -80,17 +65,10 @@ class Index:
         self._found: dict[str, Findings] = {}
         self._verdicts: dict[tuple[str, int, int], bool] = {}
         self._due = {root}
-        self._watches: dict[int, str] = {}
-        self._spare_watches = 0
-        with suppress(OSError):
-            if supports_inotify(root):
-                limit = Path("/proc/sys/fs/inotify/max_user_watches").read_text()
-                self._spare_watches = int(limit) // 2  # the user's editor needs some too
-                self._inotify = kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
 
     @property
     def is_cheap(self) -> bool:
-        return self._inotify is not None
+        return self._inotify.is_open
 
     def current(self, *, owners: bool = False, reading: Path | None = None) -> Findings:
         """`owners`: also find the foreign files, which costs a look at each.
@@ -120,11 +98,7 @@ class Index:
 
     def close(self) -> None:
         """From here on, it goes by the folders' times."""
-        descriptor, self._inotify = self._inotify, None
-        if descriptor is not None:
-            os.close(descriptor)
-
-    __del__ = close
+        self._inotify.close()
 
     def _verdict(self, path: str) -> tuple[tuple[str, int, int], bool]:
         """inotify is not asked about content, so a file is read again when its stamp changes."""
@@ -136,18 +110,13 @@ class Index:
         return key, is_secret(Path(path)) if known is None else known
 
     def _changed(self, reading: Path | None) -> set[str]:
-        if self._inotify is None:
+        if not self._inotify.is_open:
             paths = list(islice(self._folders, MAX_CHECKED_FOR_A_READ if reading else None))
             if reading:
                 paths += filter(self._folders.__contains__, map(str, reading.parents))
             return {path for path in paths if not self._is_unchanged(path)}
-        watches: set[int] = set()
-        with suppress(BlockingIOError):
-            while True:
-                watches |= kernel.watched(os.read(self._inotify, 2**16))
-        if -1 in watches:
-            return set(self._folders)
-        return {self._watches[watch] for watch in watches & self._watches.keys()}
+        changes = self._inotify.changes()
+        return set(self._folders) if changes is None else {path for path, _ in changes}
 
     def _is_unchanged(self, path: str) -> bool:
         try:
@@ -216,18 +185,14 @@ class Index:
             found.doubtful.append(entry.path)
 
     def _watch(self, path: str) -> int:
-        if self._inotify is None:
-            return -1
         try:
-            watch = kernel.call("inotify_add_watch", self._inotify, path, _NAMES_CHANGED)
+            watch = self._inotify.watch(path)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return -1
         except OSError:
             self.close()
             return -1
-        self._watches[watch] = path
-        if len(self._watches) > self._spare_watches:
-            self.close()
+        self._inotify.tags[watch] = path
         return watch
 
     def _forget(self, start: str) -> None:
@@ -237,11 +202,9 @@ class Index:
             self._found.pop(path, None)
             folder = self._folders.pop(path, _Folder())
             stack += folder.children
-            if self._watches.get(folder.watch) == path:  # unless it moved and took the watch along
-                del self._watches[folder.watch]
-                with suppress(OSError):
-                    if self._inotify is not None:
-                        kernel.call("inotify_rm_watch", self._inotify, folder.watch)
+            # A folder that has moved has taken its watch along.
+            if self._inotify.tags.get(folder.watch) == path:
+                self._inotify.remove(folder.watch)
 
 
 _in_use = WeakValueDictionary[str, Index]()
