@@ -30,86 +30,13 @@ _PARSES_ARGUMENTS = re.compile(r"add_argument\(|\.option\(|argv\[|argv\.slice|ge
 _ABOUT_A_TEST = re.compile(r"\b(a|the|unit|new|add|write) (\w+ )?tests?\b", re.IGNORECASE)
 _SETTINGS = (".toml", ".ini", ".cfg", ".yaml", ".yml", ".json")
 _CODE_WORDS = {"max": _BOUND, "argument": _COMMAND_LINE}  # what code says for what people say
-_FILLER = frozenset(
-    [
-        "a",
-        "about",
-        "add",
-        "all",
-        "also",
-        "an",
-        "and",
-        "any",
-        "are",
-        "as",
-        "at",
-        "be",
-        "by",
-        "can",
-        "change",
-        "code",
-        "could",
-        "do",
-        "does",
-        "file",
-        "for",
-        "from",
-        "has",
-        "have",
-        "how",
-        "i",
-        "if",
-        "in",
-        "instead",
-        "into",
-        "is",
-        "it",
-        "its",
-        "let",
-        "like",
-        "make",
-        "many",
-        "me",
-        "my",
-        "need",
-        "no",
-        "not",
-        "now",
-        "of",
-        "on",
-        "or",
-        "our",
-        "please",
-        "set",
-        "should",
-        "so",
-        "than",
-        "that",
-        "the",
-        "their",
-        "them",
-        "then",
-        "there",
-        "they",
-        "this",
-        "to",
-        "too",
-        "use",
-        "want",
-        "we",
-        "what",
-        "when",
-        "where",
-        "which",
-        "while",
-        "why",
-        "will",
-        "with",
-        "would",
-        "you",
-        "your",
-    ]
-)
+_FILLER_WORDS = """
+a about add all also an and any are as at be by can change code could do does file for from has
+have how i if in instead into is it its let like make many me my need no not now of on or our
+please set should so than that the their them then there they this to too use want we what when
+where which while why will with would you your
+"""
+_FILLER = frozenset(_FILLER_WORDS.split())
 
 
 def is_code_name(name: str) -> bool:
