@@ -1,6 +1,7 @@
 import json
 import threading
 
+import anyio
 import pytest
 
 from tests.support.model import Raw, fail
@@ -53,6 +54,18 @@ async def test_nonsense_falls_back_on_the_catalogue(page, provider, server):
     server.pages = dict.fromkeys(("/v1/models", "/props", "/api/v1/models", "/api/version"), page)
     assert await provider(model="claude-opus-5").context_window() == 1_000_000
     assert await provider().context_window() is None
+
+
+async def test_a_model_that_is_loading_is_waited_for(provider, server):
+    async def load():
+        while [path for path, _ in server.visits].count("/props") < 2:
+            await anyio.sleep(0.01)
+        server.pages["/props"] = {"default_generation_settings": {"n_ctx": 7000}}
+
+    server.pages["/props"] = fail(503, "Loading model")
+    async with anyio.create_task_group() as group:
+        group.start_soon(load)
+        assert await provider().context_window() == 7000
 
 
 async def test_a_silent_server_is_not_waited_for(provider, server, monkeypatch):

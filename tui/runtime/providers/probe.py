@@ -16,6 +16,7 @@ from tui.runtime.providers.transport import Transport
 LOOPBACK_S, SURVEY_S = 1.0, 3.0
 # LiteLLM is slow to describe many models, and without its answer Claude would lose the cache.
 GATEWAY_PAGE, GATEWAY_S = "/v1/model/info", 15.0
+LOADING_S, LOADING_POLL_S = 300.0, 0.25
 MAX_MODELS = 2_000
 OLLAMA_CONTEXT = 65_536
 WINDOW_FIELDS = (
@@ -64,6 +65,18 @@ async def _models(transport: Transport, timeout_s: float) -> list[Json]:
 
 
 async def probe_model(transport: Transport, model: str) -> ModelReport:
+    """It waits for a model that is loading, since its size decides how the first turn is run."""
+    with anyio.move_on_after(LOADING_S):
+        while True:
+            transport.was_loading = False
+            report = await _report(transport, model)
+            if not transport.was_loading:
+                return report
+            await anyio.sleep(LOADING_POLL_S)
+    return ModelReport()
+
+
+async def _report(transport: Transport, model: str) -> ModelReport:
     endpoint = transport.endpoint
     if endpoint.api == "ollama":
         return await _ollama(transport, model)

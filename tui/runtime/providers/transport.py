@@ -40,6 +40,7 @@ class Transport:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.reached = False
+        self.was_loading = False  # llama.cpp refuses every page until it has loaded its model
         self._credentials = Credentials(endpoint)
         self._client: httpx2.AsyncClient | None = None
         self._opening = anyio.Lock()
@@ -58,6 +59,7 @@ class Transport:
                 async with client.stream(method, url, json=body, headers=headers) as response:
                     self.reached = True
                     page = json.loads(await _whole(response))
+                    self.was_loading |= response.status_code == 503 and "Loading model" in str(page)
                     return page if response.is_success and isinstance(page, dict) else {}
         return {}
 
