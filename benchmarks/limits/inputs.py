@@ -279,7 +279,7 @@ def beside_a_command(trial: Trial, size: int, name: str) -> None:
 
 def command_output(trial: Trial, size: float) -> None:
     line = "yes" if size == inf else f"cat {write(trial.project / 'a.txt', int(size))}"
-    trial.reply(call("run_command", command=line, access="read", timeout_s=3))
+    trial.reply(call("run_command", command=line, access="read", timeout_s=1))
 
 
 def web_page(trial: Trial, size: float, packed: bool = False) -> None:

@@ -93,6 +93,8 @@ class Trial:
 
             wait_for(" scripted ")
             for keys in self.keys or ():
+                if re.search(end, terminal.text):
+                    break
                 while keys and caps.is_alive():
                     if select.select([terminal._fd], [terminal._fd], [], 0.05)[0]:
                         terminal._read(0)

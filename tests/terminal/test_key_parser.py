@@ -98,5 +98,6 @@ def test_a_paste_past_the_limit_is_refused_and_types_nothing():
     lines = [b"y\r" * 50_000] * (MAX_PASTE_CHARS // 100_000)
     assert len(heard(BEGINS.encode(), *lines, ENDS.encode())[0][0]) == MAX_PASTE_CHARS
     refusal, key = heard(BEGINS.encode(), *lines, f"y{ENDS}z".encode())
-    assert "4,000,001 characters" in refusal
+    assert "over 4,000,000 characters" in refusal
+    assert heard(BEGINS.encode(), *lines, *lines) == [refusal]  # It need not wait for the end.
     assert key == "z"

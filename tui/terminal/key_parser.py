@@ -146,15 +146,17 @@ class Keystrokes:
                 if begins:
                     yield from self.pause()
                     self._paste, self._paused = _Paste(), False
-            elif (after := self._paste.take(text)) is not None:
-                paste, self._paste, text = self._paste, None, after
-                if paste.size <= MAX_PASTE_CHARS:
-                    yield events.Paste("".join(paste.pieces))
-                else:
-                    size = f"{paste.size:,} characters"
-                    self._refuse(f"Not pasted: {size} is too much. Save it, and name it with @.")
-            else:
+                continue
+            paste, was_within = self._paste, self._paste.size <= MAX_PASTE_CHARS
+            after = paste.take(text)
+            if was_within and paste.size > MAX_PASTE_CHARS:  # The rest may take long to arrive.
+                size = f"over {MAX_PASTE_CHARS:,} characters"
+                self._refuse(f"Not pasted: it is {size}. Save it, and name it with @.")
+            if after is None:
                 return
+            self._paste, text = None, after
+            if paste.size <= MAX_PASTE_CHARS:
+                yield events.Paste("".join(paste.pieces))
 
     def _messages(self, text: str) -> Iterator[Message]:
         for is_text, pieces in groupby(self._pieces(text), lambda piece: isinstance(piece, str)):

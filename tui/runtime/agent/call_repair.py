@@ -8,6 +8,7 @@ import json
 import math
 import re
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -156,7 +157,7 @@ class _Fitter:
         options = self._options(schema)
         if not all("type" in option for option in options):
             return value
-        for reading in (value, *self._readings(value)):
+        for reading in self._readings(value):
             fitting = [option for option in options if _TYPES[type(reading)] & _types(option)]
             if fitting:
                 return self._inside(reading, fitting[0]) if len(fitting) == 1 else reading
@@ -174,18 +175,21 @@ class _Fitter:
         )
 
     @staticmethod
-    def _readings(value: Any) -> list[Any]:
-        """What a value of the wrong type may stand for, with the likeliest first."""
-        if not isinstance(value, str):
-            return [] if value is None else [*[str(value)] * (type(value) is int), [value]]
-        is_single = not re.search(r"[\[,\n]", value) and value.strip()
-        readings: list[Any] = [[value]] if is_single else []
-        with suppress(ValueError):
-            text = value.lower() if value.strip() in ("True", "False") else value
-            parsed = json.loads(text, strict=False)
-            if not isinstance(parsed, float) or math.isfinite(parsed):
-                readings.insert(0, parsed)
-        return readings
+    def _readings(value: Any) -> Iterator[Any]:
+        """The value, and then what it may stand for if its type is wrong, the likeliest first."""
+        yield value
+        if type(value) is int:
+            yield str(value)
+        if isinstance(value, str):
+            with suppress(ValueError):
+                text = value.lower() if value.strip() in ("True", "False") else value
+                parsed = json.loads(text, strict=False)
+                if not isinstance(parsed, float) or math.isfinite(parsed):
+                    yield parsed
+            if value.strip() and not re.search(r"[\[,\n]", value):
+                yield [value]
+        elif value is not None:
+            yield [value]
 
     def _inside(self, value: Any, schema: Json) -> Any:
         if isinstance(value, list):

@@ -158,7 +158,8 @@ class History:
 
     def _reopens(self, call: ToolCall) -> bool:
         """A result that the model came straight back for stays, or it could read in a circle."""
-        wanted = self._hidden_reads & {call.arguments, *_SAVED_NAME.findall(call.arguments)}
+        saved = _SAVED_NAME.findall(call.arguments) if self._hidden_reads else ()
+        wanted = self._hidden_reads & {call.arguments, *saved}
         self._hidden_reads -= wanted
         return bool(wanted)
 

@@ -152,23 +152,30 @@ class Streamed(Block):
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
+        self._beyond: list[str] = []  # Every frame joins the pieces, so they stop at the limit.
+        self._size = 0
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        return "".join([*self._pieces, *self._beyond])
+
+    @property
+    def shown(self) -> str:
+        return "".join(self._pieces)[:MAX_SHOWN_CHARS]
 
     def add(self, text: str) -> None:
-        self._pieces.append(text)
-        if len(self._pieces) > 200:  # so that `text` stays cheap
-            self._pieces = [self.text]
+        (self._pieces if self._size < MAX_SHOWN_CHARS else self._beyond).append(text)
+        self._size += len(text)
+        if len(self._pieces) > 200:  # so that `shown` stays cheap
+            self._pieces = ["".join(self._pieces)]
         self.changed()
 
     def finish(self, text: str) -> None:
-        self._pieces, self.done = [text], True
+        self._pieces, self._beyond, self._size, self.done = [text], [], len(text), True
         self.changed()
 
     def _past_the_limit(self, width: int) -> list[Row]:
-        if (left_out := sum(map(len, self._pieces)) - MAX_SHOWN_CHARS) <= 0:
+        if (left_out := self._size - MAX_SHOWN_CHARS) <= 0:
             return []
         words = f"… {counted(left_out, 'more character')}, too many to show. A copy has them all."
         return wrap([(words, "warning")], width, INDENT)
@@ -178,13 +185,13 @@ class Reasoning(Streamed):
     expandable = True
 
     def lay_out(self, width: int) -> list[Row]:
-        text, style = self.text.strip(), "muted italic"
+        text, style = self.shown.strip(), "muted italic"
         lead = marked("▾" if self.expanded else "▸", "muted")
         if self.done and not self.expanded:
             return wrap([(shorten(f"Thought: {one_line(text)}", width - 2), style)], width, lead)
         title = wrap([("Thought" if self.done else "Thinking…", style)], width, lead)
         if self.expanded:
-            shown = wrap([(text[:MAX_SHOWN_CHARS], style)], width, BAR)
+            shown = wrap([(text, style)], width, BAR)
             return title + shown + self._past_the_limit(width)
         # The start moves in long steps, or the rows would wrap anew in every frame.
         recent = text[max(len(text) // 1000 - 1, 0) * 1000 :]

@@ -4,7 +4,7 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from tui.widgets.transcript.blocks import MAX_SHOWN_CHARS, QUICK_EFFORT, Streamed
+from tui.widgets.transcript.blocks import QUICK_EFFORT, Streamed
 from tui.widgets.transcript.rows import INDENT, Row, wrap
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class Reply(Streamed):
     _markdown: "GrowingMarkdown | None" = None
 
     def guess_height(self) -> int:
-        return 2 + min(len(self.text), MAX_SHOWN_CHARS) // 40
+        return 2 + len(self.shown) // 40
 
     def lay_out(self, width: int) -> list[Row]:
         return self._lay_out(width, sys.maxsize) or []
@@ -28,7 +28,7 @@ class Reply(Streamed):
         return self._lay_out(width, QUICK_EFFORT)
 
     def _lay_out(self, width: int, effort: int) -> list[Row] | None:
-        done, text = self.done, self.text[:MAX_SHOWN_CHARS]
+        done, text = self.done, self.shown
         # Spares the first words of a session the wait for the parser's import.
         if len(text) <= MAX_PROSE and _PROSE.fullmatch(prose := text.rstrip(" \n")):
             return [row if row.body else Row() for row in wrap([(prose, "")], width, INDENT)]
