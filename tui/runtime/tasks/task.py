@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tui.runtime.storage import session_file
-from tui.runtime.tasks import git_state, side_copy
+from tui.runtime.tasks import git_state, mirror, side_copy
 from tui.runtime.tasks.base import Base
 from tui.runtime.undo import checkpoint_store
 from tui.runtime.util import dirs
@@ -116,9 +116,9 @@ class Task:
         """Readies the copy for commands that have no namespace to keep them off the original."""
         if self.shares_files:
             for folder in self.workspace.linked:
-                side_copy.unshare(folder)
+                mirror.unshare(folder)
             (self.folder / "unshared").touch()
-        side_copy.relocate_environments(self.original.top, self.top, self.workspace.linked)
+        mirror.relocate_environments(self.original.top, self.top, self.workspace.linked)
 
     def remove(self) -> None:
         """Deletes the copy, its sessions and its checkpoints. Raises ConfigError if it is open."""
