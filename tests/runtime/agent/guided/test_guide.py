@@ -1,6 +1,7 @@
 """Whole guided turns. The scripted model gives the replies that a small model would."""
 
 import json
+import shutil
 
 import pytest
 
@@ -335,3 +336,59 @@ async def test_in_a_large_project_the_words_lead_to_the_constant(koda, model, pr
     await agent.prompt("An upload should get 5 tries.")
     assert (project / "net.py").read_text() == source.replace("= 3", "= 5")
     assert len(sent(model)) < 3000
+
+
+async def test_a_module_that_is_added_with_a_function_is_created(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("def tax():\n    return 2"))
+    await agent.prompt("Could you add lib/tax.py with a tax() function?")
+    assert answer(agent) == "I edited lib/tax.py."
+
+
+async def test_the_reasons_for_a_place_are_not_taken_for_the_choice(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    choice = say("The call in report.py only shows it.\n\nEdit: fees.py")
+    model.script(EDIT, choice, code("fees.py\nMINIMUM = 75"))
+    await agent.prompt("Nobody should pay under 75.")
+    assert (project / "fees.py").read_text() == FEES.replace("50", "75")
+
+
+async def test_code_that_is_copied_from_another_file_goes_back(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code(FEES + REPORT), code(REPORT.replace("3", "4")))
+    await agent.prompt("report.py should price 4")
+    assert "which fees.py has" in model.requests[-1].user_texts[0]
+    assert (project / "report.py").read_text() == REPORT.replace("3", "4")
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        ("print(1)", "I edited log.py, main.py."),
+        ("show_all(2)", "I edited log.py. `show_all` is still in main.py."),
+    ],
+)
+async def test_a_removed_function_takes_its_uses_along(koda, model, project, reply, said):
+    (project / "log.py").write_text("LEVEL = 1\n\n\ndef show_all(x):\n    print(x)\n")
+    (project / "main.py").write_text("from log import show_all\n\nshow_all(2)\nprint(1)\n")
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("LEVEL = 1"))
+    model.respond = lambda _: code(reply)
+    await agent.prompt("Remove show_all.")
+    assert answer(agent) == said
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="It needs a C compiler.")
+@pytest.mark.parametrize(
+    ("first", "last", "left"),
+    [("1", "2", "2"), ("1", "other()", "1"), ("broken()", "2", "two()")],
+)
+async def test_code_that_stops_compiling_goes_back(koda, model, project, first, last, left):
+    source = "int main(void) {{\n    return {};\n}}\n".format
+    (project / "main.c").write_text(source(first))
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code(source("two()")))
+    model.respond = lambda _: code(source(last))
+    await agent.prompt("main.c should return 2")
+    assert (project / "main.c").read_text() == source(left)
+    assert ("implicit declaration" in sent(model)) == (first == "1")

@@ -1,6 +1,7 @@
 """Has a small model change files: it writes plain code, and koda turns that into edits."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -9,14 +10,17 @@ from anyio import to_thread
 from tui.runtime.agent.guided import questions, renaming, rewrite, verifying
 from tui.runtime.agent.guided.finding import Finder
 from tui.runtime.agent.guided.project import Project
-from tui.runtime.agent.guided.sections import Section
+from tui.runtime.agent.guided.ranking import is_code_name
+from tui.runtime.agent.guided.sections import Section, defined_in
 from tui.runtime.agent.guided.steps import Call, Steps, Stopped
 from tui.runtime.agent.guided.task import Task
+from tui.runtime.protocol import events
 from tui.runtime.util.errors import KodaError
 from tui.runtime.util.naming import some
 
 MAX_EDITS = 100  # in one call to edit_file
 MAX_NAMES = 40  # of a request's words, among which the old and the new name are chosen
+MAX_USERS = 5  # of a removed name, that are edited along with it
 TEMPERATURES = (0, 0.5, 0.8)  # of the tries at usable code
 FIX_TRIES = (  # at making a command pass
     (questions.wrong_line, 0),
@@ -49,10 +53,10 @@ class Editor:
         )
         if not places:
             return "I found no code to change. Name the file or the function, and ask again."
-        context = [questions.shown(one) for one in beside]
         if command and failure:
+            context = [questions.shown(one) for one in beside]
             return await self._fix(next(iter(places)), context, command, failure)
-        failed = [one.label for one in places if not await self._rewrite(one, places[one], context)]
+        failed = [one.label for one in places if not await self._rewrite(one, places[one], beside)]
         if len(failed) == len(places):
             for other in await finder.second_best():
                 if await self._rewrite(other, "", ()):
@@ -61,38 +65,99 @@ class Editor:
             return (
                 f"I could not work out the change in {some(failed)}. Say more exactly what to do."
             )
-        report = f"I edited {some([one.label for one in places if one.label not in failed])}."
+        edited = [one for one in places if one.label not in failed]
+        labels, left = [one.label for one in edited], ""
+        for name in await to_thread.run_sync(self._removed_from, edited):
+            more, still = await self._remove_uses(name, finder)
+            labels += more
+            left += f" `{name}` is still in {some(still)}." if still else ""
+        report = f"I edited {some(list(dict.fromkeys(labels)))}.{left}"
         if failed:
             report += f" I could not work out the change in {some(failed)}."
         if command and await self._failure(command):
             report += f" `{command}` fails."
         return report
 
-    async def _rewrite(self, place: Section, share: str, context: Sequence[str]) -> bool:
+    def _removed_from(self, edited: Sequence[Section]) -> list[str]:
+        """The functions and classes that the request names, and that are now gone. This blocks."""
+        named, gone = set(renaming.WORD.findall(self._task.request)), set[str]()
+        for one in edited:
+            had = named & defined_in(one.text, blocks_only=True)
+            gone |= had - defined_in(self._project.text(one.path))
+        return sorted(gone)
+
+    async def _remove_uses(self, name: str, finder: Finder) -> tuple[list[str], list[str]]:
+        """Returns the places that were edited, and the files that still have the name."""
+        users, edited = await finder.users_of(name), []
+        # A plain word, or a name that is defined elsewhere too, may stand for something else.
+        is_unique = is_code_name(name) and not any(name in defined_in(one.text) for one in users)
+        if is_unique and len(users) <= MAX_USERS:
+            share = f"`{name}` is gone. Remove what uses or declares it."
+            for user in await finder.read(users):
+                edited += [user.label] * await self._rewrite(user, share, ())
+        return edited, list(dict.fromkeys(one.path for one in await finder.users_of(name)))
+
+    async def _rewrite(self, place: Section, share: str, beside: Sequence[Section]) -> bool:
         request, fault = self._task.request, ""
         place, before = await self._found_again(place)
+        # One share of the work may not compile without the others.
+        compiler = None if share or not before else await self._working_compiler(place.path)
         wish = self._task.in_full + f"\nHere, do only this part: {share}" * bool(share)
-        for temperature in TEMPERATURES:
-            asked = questions.code(place, context, wish, fault)
-            try:
-                said, code = rewrite.parse(await self._steps.ask(asked, temperature), place)
-                find = partial(renaming.implied_by, place, code, request, self._project)
-                names = await to_thread.run_sync(find)
-                if names and (report := await self._rename(*names)):
-                    raise Stopped(report)
-                after = await to_thread.run_sync(rewrite.rewritten, before, place, code, request)
-            except rewrite.Unusable as unusable:
-                fault = f"Your last try was no use. {unusable}"
-            else:
-                await self._apply(place.path, before, after, said)
-                return True
+        async with self._trying(place.path, before) as tries:
+            for temperature in TEMPERATURES:
+                context = [questions.shown(one) for one in beside if not fault]
+                asked = questions.code(place, context, wish, fault)
+                try:
+                    said, code = rewrite.parse(await self._steps.ask(asked, temperature), place)
+                    rewrite.check_own(code, place, beside if place.lines else ())
+                    find = partial(renaming.implied_by, place, code, request, self._project)
+                    names = await to_thread.run_sync(find)
+                    if names and len(tries) == 1 and (report := await self._rename(*names)):
+                        raise Stopped(report)
+                    merge = partial(rewrite.rewritten, before, place, code, request)
+                    after = await to_thread.run_sync(merge)
+                except rewrite.Unusable as unusable:
+                    fault = f"Your last try was no use. {unusable}"
+                    continue
+                if after not in tries:
+                    await self._apply(place.path, tries[-1], after, said)
+                    tries.append(after)
+                    if not (errors := compiler and await self._failure(compiler)):
+                        tries.clear()
+                        return True
+                    fault = f"Your last try did not compile:\n{errors}"
         return False
+
+    async def _working_compiler(self, path: str) -> str | None:
+        """One that is installed, and accepts the file as it is."""
+        command = await to_thread.run_sync(verifying.compiler_for, path, self._project)
+        if command and "run_command" in self._steps.offer.names:
+            call = ("run_command", {"command": command, "access": "read"})
+            (ending,) = await self._steps.call_all([call])
+            if isinstance(ending, events.CallFinished) and ending.result.exit_code == 0:
+                return command
+        return None
+
+    @asynccontextmanager
+    async def _trying(self, path: str, before: str) -> AsyncIterator[list[str]]:
+        """Yields the file's versions so far. The first is put back, unless the list is cleared."""
+        tries = [before]
+        try:
+            yield tries
+            if len(tries) > 1:
+                await self._apply(
+                    path, tries[-1], before, "None of that helped, so I take it back."
+                )
+        except (Stopped, KodaError):
+            if len(tries) > 1:
+                self._steps.warn(f"{path} holds a try that did not pass. /undo takes it back.")
+            raise
 
     async def _fix(self, place: Section, context: Sequence[str], command: str, failure: str) -> str:
         """Each try starts from the original code, as a small model builds badly on its errors."""
         place, before = await self._found_again(place)
-        tried, now, fault = {before}, before, f"`{command}` fails:\n{failure}"
-        try:
+        fault = f"`{command}` fails:\n{failure}"
+        async with self._trying(place.path, before) as tries:
             for question, temperature in FIX_TRIES:
                 asked = question(place, context, self._task.in_full, fault)
                 try:
@@ -101,22 +166,12 @@ class Editor:
                     after = await to_thread.run_sync(merge)
                 except rewrite.Unusable:
                     continue
-                if after not in tried:
-                    tried.add(after)
-                    await self._apply(place.path, now, after, said)
-                    now = after
+                if after not in tries:
+                    await self._apply(place.path, tries[-1], after, said)
+                    tries.append(after)
                     if not await self._failure(command):
+                        tries.clear()
                         return f"`{command}` passes now."
-            if now != before:
-                await self._apply(
-                    place.path, now, before, "None of that helped, so I take it back."
-                )
-        except (Stopped, KodaError):
-            if now != before:
-                self._steps.warn(
-                    f"{place.path} holds a try that did not pass. /undo takes it back."
-                )
-            raise
         return f"I could not make `{command}` pass, and have left the code as it was."
 
     async def _found_again(self, place: Section) -> tuple[Section, str]:

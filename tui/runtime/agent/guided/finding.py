@@ -1,7 +1,7 @@
 """Gets a small model to the code that a request is about."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from anyio import to_thread
 from pygments.lexers import find_lexer_class_for_filename
@@ -9,7 +9,7 @@ from pygments.lexers import find_lexer_class_for_filename
 from tui.runtime.agent.guided import questions
 from tui.runtime.agent.guided.project import Project, is_test, paths_in
 from tui.runtime.agent.guided.ranking import Ranking
-from tui.runtime.agent.guided.sections import Section
+from tui.runtime.agent.guided.sections import Section, split
 from tui.runtime.agent.guided.steps import Steps, Stopped
 from tui.runtime.agent.guided.task import Task
 from tui.runtime.protocol import events
@@ -21,15 +21,15 @@ MAX_CANDIDATES = 5
 MAX_WORDS = 100  # of a request, among which a new path is looked for
 MAX_BESIDE_CHARS = 700
 MAX_CONTEXT_CHARS = 2500
-MAX_PREVIEW_CHARS = 450
+MAX_PREVIEW_CHARS = 700
 PREVIEW_LINES = 5
 CLOSE_SCORE = 0.5  # A section is a candidate if it has this share of the best one's score.
 # Among many files the ranking is right more often than the model, which only breaks a tie.
 LARGE_PROJECT_FILES, TIED_SCORE = 50, 0.93
 KNOWN_WORDS = 0.5  # If the project has less than this share of the request's words, ask for others.
 _NEW_FILE = re.compile(
-    r"\b(?:an?|new|create)(?: file| module| script)?(?: called| named)? `?([\w/.-]+)`?"
-    r"(?=[,:]|$| (?:file|that|which|with|for|\w+ing)\b)",
+    r"\b(?:an?|new|create|add(?= \S+ with)|write(?= \S+ with))(?: file| module| script)?"
+    r"(?: called| named)? `?([\w/.-]+)`?(?=[,:]|$| (?:file|that|which|with|for|\w+ing)\b)",
     re.IGNORECASE,
 )
 
@@ -39,41 +39,52 @@ def _is_file_name(word: str) -> bool:
     return bool(re.fullmatch(r"\.[a-z]{4,}|\.env", word) or find_lexer_class_for_filename(word))
 
 
+def _fitting(sections: Iterable[Section], room: int) -> list[Section]:
+    """The first, and those of the others that there is room for."""
+    taken: list[Section] = []
+    for section in sections:
+        if len(section.text) <= room or not taken:
+            taken.append(section)
+            room -= len(section.text)
+    return taken
+
+
 class Finder:
     def __init__(self, steps: Steps, project: Project, task: Task) -> None:
         self._steps, self._project, self._task = steps, project, task
         self._spare: list[Section] = []
 
+    @property
+    def _is_small(self) -> bool:
+        """Valid once the project has been ranked, which lists its files."""
+        return len(self._project.paths) <= LARGE_PROJECT_FILES
+
     async def context(self) -> list[str]:
         """What the model needs to answer a question. The best comes last, next to the request."""
-        sections, room = list[Section](), MAX_CONTEXT_CHARS
-        for section in (await self._candidates("", CLOSE_SCORE))[1]:
-            if len(section.text) <= room or not sections:
-                sections.append(section)
-                room -= len(section.text)
-        return [questions.shown(one) for one in reversed(await self._read(sections))]
+        sections = _fitting((await self._candidates(""))[1], MAX_CONTEXT_CHARS)
+        return [questions.shown(one) for one in reversed(await self.read(sections))]
 
     async def places(self, *, is_new: bool, command: str, failure: str) -> Places:
         """A new file's section has no lines."""
-        ranking, scores = await self._candidates(failure, 0 if failure else CLOSE_SCORE)
+        ranking, scores = await self._candidates(failure)
         if path := await self._new_path(list(scores), is_new=is_new or not scores):
             # Code that only resembles the request would be copied in its place.
             named = ranking.pointed_at(list(scores), by_any_word=True)
-            return {Section(path, 0, ()): ""}, await self._read(named[:1])
+            return {Section(path, 0, ()): ""}, await self.read(named[:1])
         if ranking.unusable:
             names = some(ranking.unusable)
             raise Stopped(f"I can't edit {names}: this model is given only text files up to 1 MB.")
         if failure:
             return await self._places_to_fix(ranking, list(scores), command)
         sections = [one for one in scores if one.path in ranking.named] or list(scores)
-        if len(self._project.paths) <= LARGE_PROJECT_FILES:
+        if self._is_small:
             return await self._places_among_few(ranking, sections)
         tied = [one for one in sections if scores[one] >= scores[sections[0]] * TIED_SCORE]
         # A name that is defined far down the ranking is only mentioned in passing.
         pointed = ranking.pointed_at(sections, by_any_word=False)
         is_meant = bool(pointed) and pointed[0] == sections[0]
         return await self._choose(
-            ranking, await self._read(pointed if is_meant else tied), is_meant
+            ranking, await self.read(pointed if is_meant else tied), is_meant
         ), []
 
     async def _places_to_fix(self, ranking: Ranking, found: list[Section], command: str) -> Places:
@@ -83,14 +94,16 @@ class Finder:
         tests = [one for one in found if is_test(one.path) or one.path in scripts]
         sections = [one for one in found if one not in tests] or found
         sections = [one for one in sections if one.path in ranking.named] or sections
-        read = await self._read(list(dict.fromkeys([*sections, *tests[:1]])))
+        read = await self.read(list(dict.fromkeys([*sections, *tests[:1]])))
         chosen = await self._choose(ranking, [one for one in read if one in sections], False)
         return chosen, [one for one in read if one not in sections]
 
     async def _places_among_few(self, ranking: Ranking, sections: list[Section]) -> Places:
         """What the chosen code calls is shown too, or the model guesses at what that returns."""
         pointed = ranking.pointed_at(sections, by_any_word=True)
-        read = await self._read(pointed or sections)
+        if len(pointed) == 1:  # One plain word may be the name of a file or a function by chance.
+            pointed = ranking.pointed_at(sections, by_any_word=False)
+        read = await self.read(pointed or _fitting(sections, 2 * MAX_CONTEXT_CHARS))
         if len(chosen := await self._choose(ranking, read, bool(pointed))) != 1:
             return chosen, []
         called, room = [], MAX_BESIDE_CHARS
@@ -99,13 +112,25 @@ class Finder:
                 called.append(section)
         self._spare = [one for one in (*called, *sections) if one not in chosen][:1]
         beside = [one for one in called if one in read]
-        return chosen, beside + await self._read([one for one in called if one not in read])
+        return chosen, beside + await self.read([one for one in called if one not in read])
 
     async def second_best(self) -> list[Section]:
         """Where to try if the model finds nothing to change in the first place."""
-        return await self._read(self._spare)
+        return await self.read(self._spare)
 
-    async def _candidates(self, failure: str, share: float) -> tuple[Ranking, dict[Section, float]]:
+    async def users_of(self, name: str) -> list[Section]:
+        """The code that has this name in it."""
+
+        def find() -> list[Section]:
+            texts = self._project.texts_holding(name).items()
+            sections = (one for path, text in texts for one in split(path, text))
+            word = re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])")
+            return [one for one in sections if word.search(one.text)]
+
+        return await to_thread.run_sync(find)
+
+    async def _candidates(self, failure: str) -> tuple[Ranking, dict[Section, float]]:
+        """In a small project, the right code often has few of the request's words."""
         task, project = self._task, self._project
         hints = "\n".join([failure, *task.results, task.notes, task.earlier])
         ranking = await to_thread.run_sync(Ranking, project, task.request, hints)
@@ -115,9 +140,10 @@ class Finder:
             request = " ".join([*words, task.request])
             ranking = await to_thread.run_sync(Ranking, project, request, hints)
         best = await to_thread.run_sync(ranking.best, MAX_CANDIDATES)
+        share = 0 if failure or self._is_small else CLOSE_SCORE
         return ranking, {one: score for one, score in best if score >= best[0][1] * share}
 
-    async def _read(self, sections: Sequence[Section]) -> list[Section]:
+    async def read(self, sections: Sequence[Section]) -> list[Section]:
         """Those that the agent has been allowed to read."""
         if not sections or "read_file" not in self._steps.offer.names:
             return []

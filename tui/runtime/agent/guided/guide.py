@@ -28,7 +28,7 @@ MAX_RESULT_CHARS = 2500
 _WEB_TOOLS = {
     "web_fetch": re.compile(r"https?://"),
     "web_search": re.compile(
-        r"\b((on|search) the web|web search|online|internet|google)\b", re.IGNORECASE
+        r"\b((on|search) the web|a web search|online|internet|google)\b", re.IGNORECASE
     ),
 }
 # A small model takes a bare complaint for a question, and explains the fault instead of mending it.

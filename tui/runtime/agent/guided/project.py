@@ -87,3 +87,6 @@ class Project:
 
     def text(self, path: str) -> str:
         return redact(decode(data)) if (data := self.data(path)) else ""
+
+    def texts_holding(self, word: str) -> dict[str, str]:
+        return {path: self.text(path) for path in self.paths if word.encode() in self.data(path)}

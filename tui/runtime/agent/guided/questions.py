@@ -34,6 +34,7 @@ _EXAMPLES = (
     ("get_usr should be named fetch_user. Update its uses.", "rename"),
     ("Could you add a method that sorts the rows?", "edit"),
     ("We need a backup script", "create"),
+    ("tmp_dir -> work_dir", "rename"),
     ("commit and push", "command"),
     ("Empty names crash it. Return None then.", "edit"),
     ("Explain this module", "question"),
@@ -100,8 +101,12 @@ def keywords(request: str) -> Question:
 
 
 def place(previews: Sequence[str], labels: Sequence[str], request: str) -> Question:
-    asked = f"Which of these has to be edited: {', '.join(labels)}? Reply as `Edit: NAME`."
-    grammar = f'root ::= "Edit: " ({one_of(labels)})'
+    """Without the sentence, a small model picks the caller, where the symptom shows."""
+    asked = (
+        "Say in one sentence which line or function is responsible for this. Then name the file "
+        "to edit, as `Edit: NAME`."
+    )
+    grammar = rf'root ::= "The " [^\n]{{1,250}} "\n\nEdit: " ({one_of(labels)})'
     return Question("Choosing the place", _joined(*previews, request, asked), None, grammar)
 
 

@@ -205,8 +205,8 @@ class Ranking:
         score += self._in_path(section.path) + 0.2 * self._sum(self._in_file[section.path])
         if not blocks and len(_IMPORT.findall(text)) > len(defined):
             score /= 2
-        elif not defined and '"""' in text:  # A docstring has the words of the code beside it.
-            score *= 0.8
+        elif section.is_docstring:  # It has the words of the code beside it.
+            score *= 0.6
         return (score + 1) * self._prior(section.path) * (3 if self._is_interface(section) else 1)
 
     def _is_interface(self, section: Section) -> bool:

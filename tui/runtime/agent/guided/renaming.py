@@ -41,7 +41,7 @@ def implied_by(section: Section, code: str, request: str, project: Project) -> N
     for old, new in product(sorted(named & before), sorted(named & after - before)):
         expected = _renamed(section.path, section.text, old, new, anywhere=is_code_name(old))
         if WORD.findall(expected) == WORD.findall(code) and not known_among([new], project):
-            texts = _texts_holding(old, project).values()
+            texts = project.texts_holding(old).values()
             return (old, new) if any(_definitions(old, text) for text in texts) else None
     return None
 
@@ -50,7 +50,7 @@ def plan(
     old: str, new: str, request: str, project: Project
 ) -> tuple[list[tuple[str, str, str]], list[str]]:
     """Each file to change, with its text before and after, and the files that keep the old word."""
-    texts = _texts_holding(old, project)
+    texts = project.texts_holding(old)
     found = {path: lines for path, text in texts.items() if (lines := _definitions(old, text))}
     # Of several definitions, the request means the one in a file that it names, or a function.
     named = project.named_in(request)
@@ -83,11 +83,6 @@ def plan(
             changes.append((path, before, after))
         left += [path] * (old in WORD.findall(after))
     return changes, left
-
-
-def _texts_holding(word: str, project: Project) -> dict[str, str]:
-    paths = (path for path in project.paths if word.encode() in project.data(path))
-    return {path: project.text(path) for path in paths}
 
 
 def _definitions(name: str, text: str) -> list[str]:

@@ -5,6 +5,7 @@ import builtins
 import re
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from textwrap import dedent
@@ -51,7 +52,9 @@ def parse(reply: str, section: Section) -> tuple[str, str]:
 def rewritten(before: str, section: Section, code: str, request: str) -> str:
     """The file's text with `code` in the section's place."""
     old, is_prose = list(section.lines), section.path.endswith(PROSE)
-    new = dedent(code).strip("\n").split("\n")
+    # The model may copy the file's name, which stands above the code that it is shown.
+    written = (line for line in code.split("\n") if line != section.path or line in old)
+    new = dedent("\n".join(written)).strip("\n").split("\n")
     if section.heading and new[0].strip() == section.heading:  # It repeats the class around it.
         new = dedent("\n".join(new[1:])).strip("\n").split("\n")
     if old:
@@ -89,6 +92,14 @@ def _check_definitions(before: str, after: str, request: str) -> None:
         raise Unusable(f"It defines {again[0]}, which the file has elsewhere. Leave that out.")
     if not before and (missing := [n for n in _CALL.findall(request) if n not in after]):
         raise Unusable(f"It lacks {missing[0]}, which the request names.")
+
+
+def check_own(code: str, place: Section, beside: Sequence[Section]) -> None:
+    """The code of other files is shown to be read, and a small model may copy it."""
+    added = defined_in(code, blocks_only=True) - defined_in(place.text)
+    for other in beside:
+        if copied := added & defined_in(other.text, blocks_only=True):
+            raise Unusable(f"It defines {min(copied)}, which {other.path} has. Leave that out.")
 
 
 def _without_namesakes(old: list[str], new: list[str], request: str) -> list[str]:

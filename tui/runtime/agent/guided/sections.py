@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 PROSE = (".md", ".rst", ".txt")
 MAX_SECTION_CHARS = 1700
 SHORT_SECTION_CHARS = 350  # Neighbours are joined up to this size.
+DOCSTRING_SHARE = 0.85  # of a section's lines
 _CONTINUES = re.compile(r"\s*([)\]}{]|</|(end|else|elif|except|finally|fi|done|esac)\b)")
 _INTRODUCES = re.compile(r"\s*(@|#|//|/\*|\*)")
 _TITLE = re.compile(r"\[.*\]\s*$")
@@ -30,6 +31,7 @@ class Section:
     lines: tuple[str, ...]
     is_whole: bool = True
     heading: str = ""  # the line that opens the class, table or block around it
+    is_docstring: bool = False  # Nearly all of it lies between triple quotes.
 
     @property
     def text(self) -> str:
@@ -82,11 +84,15 @@ def split(path: str, text: str) -> list[Section]:
     if len(text) <= MAX_SECTION_CHARS:
         return [Section(path, 0, tuple(lines) if text else ())]
     sections, above = [], headings(lines)
+    quotes = accumulate((line.count('"""') for line in lines), initial=0)
+    is_quoted = [before % 2 == 1 or after > before for before, after in pairwise(quotes)]
     for start, end in _ranges(lines, 0, len(lines)):
         while end > start and not lines[end - 1].strip():
             end -= 1
         if 0 < _size(lines, start, end) <= 4 * MAX_SECTION_CHARS:  # A longer line is not source.
-            sections.append(Section(path, start, tuple(lines[start:end]), False, above[start]))
+            is_docstring = sum(is_quoted[start:end]) > DOCSTRING_SHARE * (end - start)
+            own = tuple(lines[start:end])
+            sections.append(Section(path, start, own, False, above[start], is_docstring))
     return sections
 
 

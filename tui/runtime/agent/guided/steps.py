@@ -90,7 +90,8 @@ class Steps:
         pattern = "|".join(map(re.escape, sorted(choices, key=len, reverse=True)))
         strict = replace(question, grammar="", schema={"type": "string", "enum": list(choices)})
         for asked in (question, strict):
-            if named := re.findall(rf"(?<!\w)({pattern})(?!\w)[^\w\n]*(.*)", await self.ask(asked)):
+            reply = (await self.ask(asked)).rpartition("\nEdit: ")[2]  # Its reasons come first.
+            if named := re.findall(rf"(?<!\w)({pattern})(?!\w)[^\w\n]*(.*)", reply):
                 return dict(named)
         raise KodaError(_MISSHAPEN)
 

@@ -18,6 +18,12 @@ _BARE = re.compile(
     re.ASCII,
 )
 _BY_MANIFEST = {"package.json": "npm test", "Cargo.toml": "cargo test", "go.mod": "go test ./..."}
+_COMPILERS = {
+    **dict.fromkeys((".js", ".mjs", ".cjs"), "node --check"),
+    ".c": "cc -fsyntax-only -Werror=implicit-function-declaration",
+    ".go": "gofmt -e -l",
+    ".rb": "ruby -c",
+}
 _DURATION = re.compile(r" \([\d.]+ ?m?s\)$")
 _NOISE = re.compile(
     r"\W*$|.*(node:internal|node:async|site-packages|duration_ms)|[#ℹ] \w+ \d+$|[.Fs]+ +\[ *\d+%\]"
@@ -52,6 +58,18 @@ def command_for(request: str, project: Project, *, is_fix: bool) -> str | None:
     if named and "def test" not in project.text(named[0]):
         return f"{python} {shlex.quote(named[0])}"
     return shlex.join([python, "-m", "pytest", "-qx", "--tb=short", *named])
+
+
+def compiler_for(path: str, project: Project) -> str | None:
+    """A command that checks a file without running it, where koda has no parser. This blocks."""
+    file = PurePath(path)
+    if file.suffix != ".rs":
+        program = _COMPILERS.get(file.suffix)
+        return program and f"{program} ./{shlex.quote(path)}"
+    if "Cargo.toml" in project.paths:
+        return "cargo check -q --message-format short"
+    rustc = 'rustc --error-format short --emit metadata --out-dir "$TMPDIR"'
+    return f"{rustc} ./{shlex.quote(str(file.with_name('main.rs')))}"
 
 
 def could_not_start(result: ToolResult) -> bool:
