@@ -68,7 +68,7 @@ def compiler_for(path: str, project: Project) -> str | None:
         return program and f"{program} ./{shlex.quote(path)}"
     if "Cargo.toml" in project.paths:
         return "cargo check -q --message-format short"
-    rustc = 'rustc --error-format short --emit metadata --out-dir "$TMPDIR"'
+    rustc = 'rustc --error-format short --emit metadata --out-dir "${TMPDIR:-/tmp}"'
     return f"{rustc} ./{shlex.quote(str(file.with_name('main.rs')))}"
 
 
