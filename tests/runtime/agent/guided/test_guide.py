@@ -392,3 +392,17 @@ async def test_code_that_stops_compiling_goes_back(koda, model, project, first, 
     await agent.prompt("main.c should return 2")
     assert (project / "main.c").read_text() == source(left)
     assert ("implicit declaration" in sent(model)) == (first == "1")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="There is no C compiler.")
+async def test_code_that_never_compiles_is_not_tried_in_another_file(koda, model, project):
+    source = "int one(void);\nint main(void) {{\n    return {};\n}}\n".format
+    files = {"main.c": source("one()"), "one.c": "int one(void) {\n    return 1;\n}\n"}
+    for name, text in files.items():
+        (project / name).write_text(text)
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, *[code(source("two()"))] * 3)
+    model.respond = lambda _: code(source("2"))
+    await agent.prompt("main.c should return 2")
+    assert {name: (project / name).read_text() for name in files} == files
+    assert answer(agent).startswith("I could not work out the change in main.c.")

@@ -49,3 +49,23 @@ async def test_a_parameter_is_renamed_only_in_its_files_code(renamed):
 async def test_a_rename_that_would_break_the_code_is_refused(renamed, old, new, reason):
     with pytest.raises(Unsafe, match=reason):
         await renamed(old, new)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "out.c": '#include "api.h"\nvoid emit(int n) {\n}\n',
+            "api.h": "void emit(int n);\n",
+            "main.c": '#include "api.h"\nint main(void) {\n    emit(1);\n}\n',
+        },
+        {"out.go": "func emit() {\n}\n", "main.go": "func main() {\n\temit()\n}\n"},
+    ],
+)
+async def test_a_function_is_renamed_where_it_is_used_without_an_import(renamed, project, files):
+    others = {"bus.go": "func f() {\n\tbus.emit()\n}\n", "other.py": "emit(1)\n"}
+    for name, text in (files | others).items():
+        (project / name).write_text(text)
+    texts, left = await renamed("emit", "send")
+    assert texts == {name: text.replace("emit", "send") for name, text in files.items()}
+    assert set(left) == set(others)

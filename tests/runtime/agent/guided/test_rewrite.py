@@ -207,3 +207,37 @@ def test_no_code_breaks_the_merge_or_drops_a_function(old, new):
         assert "def kept():" in after(before, "\n".join(new), path="a.txt")
     except Unusable:
         return
+
+
+MAIN = "\nint main(void) {\n    return SIZE;\n}\n"
+SUM = "\nexport function sum() {\n  return load(1);\n}\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "old", "written", "request_", "new"),
+    [
+        (
+            "a.c",
+            MAIN,
+            '#include "a.h"',
+            "#include <math.h>",
+            "",
+            '#include "a.h"\n#include <math.h>',
+        ),
+        ("a.c", MAIN, '#include "a.h"', "#define SIZE 2", "", '#include "a.h"\n#define SIZE 2'),
+        ("a.c", MAIN, '#include "a.h"', '#include "b.h"', "Use b.h, not a.h", '#include "b.h"'),
+        (
+            "a.js",
+            SUM,
+            'import { get as load } from "./a.js";',
+            'import fs from "fs";',
+            "",
+            'import { get as load } from "./a.js";\nimport fs from "fs";',
+        ),
+        ("a.js", SUM, 'import load from "./a.js";', 'import load from "./b.js";', "", None),
+        ("a.js", SUM, 'import save from "./a.js";', 'import load from "./b.js";', "", None),
+    ],
+)
+def test_an_import_stays_while_the_code_needs_it(path, body, old, written, request_, new):
+    result = after(f"{old}\n{body}", f"{written}\n{body}", request_, path)
+    assert result.replace("\n\n", "\n") == f"{new or written}{body}"

@@ -34,6 +34,7 @@ FIX_TRIES = (  # at making a command pass
 class Editor:
     def __init__(self, steps: Steps, project: Project, task: Task) -> None:
         self._steps, self._project, self._task = steps, project, task
+        self._has_edited = False
 
     async def change(self, kind: str) -> str:
         """Returns a report of what happened."""
@@ -57,7 +58,8 @@ class Editor:
             context = [questions.shown(one) for one in beside]
             return await self._fix(next(iter(places)), context, command, failure)
         failed = [one.label for one in places if not await self._rewrite(one, places[one], beside)]
-        if len(failed) == len(places):
+        # Code that did not compile was for the right place, and would only be copied to another.
+        if len(failed) == len(places) and not self._has_edited:
             for other in await finder.second_best():
                 if await self._rewrite(other, "", ()):
                     places, failed = {other: ""}, []
@@ -216,6 +218,7 @@ class Editor:
             )
         if (result := await self._steps.call(call, said)).is_error:
             raise Stopped(f"I could not change {path}. {result.text}")
+        self._has_edited = True
 
     async def _failure(self, command: str) -> str:
         """What the command printed if it fails, and nothing if it passes."""

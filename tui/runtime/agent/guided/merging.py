@@ -26,6 +26,9 @@ _REMOVAL = re.compile(
 )
 _COMMENT = re.compile(r"\s*(#|//|/\*|\*|<!--|\"\"\".*\"\"\"$|$)")
 _CONTAINER = re.compile(r"\bclass\b|^[^(]*:\s*$|^[^(]*[=:] *[{\[]\s*$")
+_IMPORT = re.compile(
+    r"#include\s*[<\"](?P<header>[^>\"]+)|(?:from \S+ )?(?:import|use) (?P<names>.*[^({,\s])\s*$"
+)
 _FIRST_WORD = re.compile(r"^\W*([\w.-]+)")
 _WORD = re.compile(r"\w+")
 
@@ -53,7 +56,8 @@ def merged(old: Sequence[str], new: Sequence[str], request: str, *, is_prose: bo
         else:  # New lines go before the kept ones, unless they use what those define.
             following = open_to_change[i] if i < len(open_to_change) else len(old)
             needs = defined_in("\n".join(old[done:following])) & {*_WORD.findall(" ".join(come))}
-            start = end = following if needs or not open_to_change else done
+            is_after = needs or any(map(_IMPORT.match, old[done:following]))
+            start = end = following if is_after or not open_to_change else done
         lines += old[done : end if stays else start]
         if not stays:
             gap = [""] * bool(lines and not open_to_change and defined_in(new[0]))
@@ -113,7 +117,25 @@ def _left_out(
         )
         places = {old[at].strip(): at for at in plain}
         lost -= {places[like] for text in texts for like in _likeness(text, list(places))}
+    if not may_drop:
+        lost |= _needed_imports(old, new, request)
     return lost | _blank_lines_around(old, lost)
+
+
+def _needed_imports(old: Sequence[str], new: Sequence[str], request: str) -> set[int]:
+    """A small model may write the imports that it wants in place of those that were there."""
+    imports = "\n".join(filter(_IMPORT.match, new))
+    code = "\n".join(line for line in new if not _IMPORT.match(line))
+    unbound = set(_WORD.findall(code)) - set(_WORD.findall(imports)) - defined_in(code)
+
+    def is_needed(found: re.Match[str]) -> bool:
+        if header := found["header"]:  # The line does not say which names a header declares.
+            return header not in f"{imports}\n{request}"
+        bound = (_WORD.findall(part)[-1:] for part in found["names"].split(" from ")[0].split(","))
+        names = {name for last in bound for name in last}
+        return bool(names) and names.isdisjoint(_WORD.findall(imports)) and bool(names & unbound)
+
+    return {at for at, line in enumerate(old) if (one := _IMPORT.match(line)) and is_needed(one)}
 
 
 def _likeness(line: str, others: Sequence[str]) -> list[str]:

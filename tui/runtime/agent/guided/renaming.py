@@ -19,6 +19,8 @@ Names = tuple[str, str]  # the old and the new
 WORD = re.compile(r"(?<!\w)[A-Za-z_]\w*")
 _USUAL_METHODS = {name for kind in (dict, list, str, set) for name in dir(kind)}
 _USUAL_METHODS |= {"close", "open", "read", "write", "run", "push", "map", "filter", "length"}
+# In these languages, a file uses the functions of another without naming that file.
+_SHARE_NAMES = (".c", ".h", ".cc", ".cpp", ".hpp", ".go", ".php", ".swift")
 _RECEIVER = re.compile(r"(\w*)\.$")
 
 
@@ -71,7 +73,7 @@ def plan(
             after = _renamed(path, before, old, new, anywhere=not (named or is_plain))
         elif is_method or not (named or found):
             after = _renamed(path, before, old, new)
-        elif path in found or modules & {*WORD.findall(before)}:
+        elif path in found or _uses(path, before, old, modules):
             imports = (line for line in before.split("\n") if modules & {*WORD.findall(line)})
             owners = {"exports", *(word for line in imports for word in WORD.findall(line))}
             after = _renamed(path, before, old, new, owners=owners)
@@ -83,6 +85,14 @@ def plan(
             changes.append((path, before, after))
         left += [path] * (old in WORD.findall(after))
     return changes, left
+
+
+def _uses(path: str, text: str, name: str, modules: set[str]) -> bool:
+    """Whether the name in this file stands for the one that these modules define."""
+    if modules & {*WORD.findall(text)}:
+        return True
+    is_called = bool(re.search(rf"(?<![\w.>]){re.escape(name)}\(", text))
+    return path.endswith(_SHARE_NAMES) and (is_called or PurePath(path).stem in modules)
 
 
 def _definitions(name: str, text: str) -> list[str]:
