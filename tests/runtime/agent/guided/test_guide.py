@@ -406,3 +406,27 @@ async def test_code_that_never_compiles_is_not_tried_in_another_file(koda, model
     await agent.prompt("main.c should return 2")
     assert {name: (project / name).read_text() for name in files} == files
     assert answer(agent).startswith("I could not work out the change in main.c.")
+
+
+async def test_a_request_that_gives_no_new_name_is_not_a_rename(koda, model, project):
+    (project / "stack.yaml").write_text("web:\n  port: 80\nredis:\n  port: 6379\n")
+    agent = await koda(GUIDED, yes=True)
+    model.script(say("Label: rename"), say('{"old": "redis", "new": "stack"}'))
+    model.respond = lambda _: code("web:\n  port: 80")
+    await agent.prompt("Take redis out of stack.yaml")
+    assert (project / "stack.yaml").read_text() == "web:\n  port: 80\n"
+
+
+async def test_data_that_is_named_along_with_code_is_not_edited(koda, model, project):
+    (project / "paid.csv").write_text("amount\n3\n")
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("MINIMUM = 0"))
+    await agent.prompt("fees.py charges too much for paid.csv")
+    assert answer(agent) == "I edited fees.py."
+
+
+async def test_a_new_file_may_be_followed_by_its_place(koda, model, project):
+    agent = await koda(GUIDED, yes=True)
+    model.script(EDIT, code("fees.py export-ignore"))
+    await agent.prompt("Add a .gitattributes at the root, so that fees.py is not exported.")
+    assert (project / ".gitattributes").read_text() == "fees.py export-ignore\n"

@@ -192,7 +192,8 @@ class Editor:
         ]
         if known := await to_thread.run_sync(renaming.known_among, words, self._project):
             names = await self._steps.fill(questions.names(task.in_short, known, words))
-            return names["old"], names["new"]
+            if renaming.is_asked_for(names["new"], task.in_short):
+                return names["old"], names["new"]
         return None
 
     async def _rename(self, old: str, new: str) -> str:

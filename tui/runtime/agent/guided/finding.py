@@ -27,9 +27,11 @@ CLOSE_SCORE = 0.5  # A section is a candidate if it has this share of the best o
 # Among many files the ranking is right more often than the model, which only breaks a tie.
 LARGE_PROJECT_FILES, TIED_SCORE = 50, 0.93
 KNOWN_WORDS = 0.5  # If the project has less than this share of the request's words, ask for others.
+_DATA = (".log", ".csv", ".tsv", ".jsonl")
 _NEW_FILE = re.compile(
     r"\b(?:an?|new|create|add(?= \S+ with)|write(?= \S+ with))(?: file| module| script)?"
-    r"(?: called| named)? `?([\w/.-]+)`?(?=[,:]|$| (?:file|that|which|with|for|\w+ing)\b)",
+    r"(?: called| named)? `?([\w/.-]+)`?(?=[,:]|$| (?:file|that|which|with|for|\w+ing)\b)"
+    r"|\b(?:add|create) an? `?([\w/.-]+)`? (?:at|in|to|under)\b",
     re.IGNORECASE,
 )
 
@@ -76,7 +78,9 @@ class Finder:
             raise Stopped(f"I can't edit {names}: this model is given only text files up to 1 MB.")
         if failure:
             return await self._places_to_fix(ranking, list(scores), command)
-        sections = [one for one in scores if one.path in ranking.named] or list(scores)
+        # A data file that is named along with code is that code's input.
+        paths = [path for path in ranking.named if not path.endswith(_DATA)] or ranking.named
+        sections = [one for one in scores if one.path in paths] or list(scores)
         if self._is_small:
             return await self._places_among_few(ranking, sections)
         tied = [one for one in sections if scores[one] >= scores[sections[0]] * TIED_SCORE]
@@ -190,7 +194,8 @@ class Finder:
 
         if "write_file" not in self._steps.offer.names:
             return None
-        wanted = await to_thread.run_sync(missing, " ".join(_NEW_FILE.findall(request)))
+        spoken_of = " ".join(map("".join, _NEW_FILE.findall(request)))
+        wanted = await to_thread.run_sync(missing, spoken_of)
         if wanted or not is_new:
             return next(iter(wanted), None)
         if len(wanted := await to_thread.run_sync(missing, request)) == 1:

@@ -21,6 +21,7 @@ _USUAL_METHODS = {name for kind in (dict, list, str, set) for name in dir(kind)}
 _USUAL_METHODS |= {"close", "open", "read", "write", "run", "push", "map", "filter", "length"}
 # In these languages, a file uses the functions of another without naming that file.
 _SHARE_NAMES = (".c", ".h", ".cc", ".cpp", ".hpp", ".go", ".php", ".swift")
+_NAMING = re.compile(r"name|call|[-=]>|→|nenn|nomm|nombr|nomin|nome|имен|名", re.IGNORECASE)
 _RECEIVER = re.compile(r"(\w*)\.$")
 
 
@@ -35,6 +36,12 @@ def known_among(words: Sequence[str], project: Project) -> list[str]:
         data = project.data(path)
         left = {word: needle for word, needle in left.items() if needle not in data}
     return [word for word in words if word not in left]
+
+
+def is_asked_for(new: str, request: str) -> bool:
+    """Made to give a new name where the request has none, a model takes any of its words."""
+    is_given = re.search(rf"(`|\b(to|into|as|with|be|becomes?) \W?){new}\b", request)
+    return bool(is_code_name(new) or is_given or _NAMING.search(request))
 
 
 def implied_by(section: Section, code: str, request: str, project: Project) -> Names | None:
