@@ -1,19 +1,23 @@
 import ast
 import inspect
 import re
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from itertools import product
 from pathlib import Path
 
+import pytest
 from textual._compositor import Compositor
 from textual.app import App
 from textual.geometry import Region
 from textual.screen import Screen
-from textual.worker import Worker
+from textual.widget import Widget
+from textual.worker import Worker, WorkerFailed
 
 from tests.support.model import say
 from tui.terminal import textual_internals
+from tui.terminal.textual_internals import BaseApp
 
 
 async def test_any_part_of_the_screen_is_painted_as_textual_would_paint_it(console, model):
@@ -90,3 +94,17 @@ def test_no_other_module_uses_or_overrides_a_private_name_of_textuals():
                 names = private(node) if isinstance(node, ast.ImportFrom) else ()
             found += [f"{path.relative_to(root)}: {name}" for name in names]
     assert not found
+
+
+@pytest.mark.parametrize("is_exiting", [True, False])
+async def test_a_worker_may_lose_its_screen_only_while_the_app_closes(is_exiting):
+    async def focus_a_removed_widget():
+        if is_exiting:
+            app.exit()
+        Widget().screen.focus()
+
+    app = BaseApp()
+    with suppress(WorkerFailed):
+        async with app.run_test():
+            await app.run_worker(focus_a_removed_widget).wait()
+    assert (app.failure is None) == is_exiting

@@ -12,6 +12,7 @@ from textual._compositor import Compositor
 from textual._keyboard_protocol import MODIFIER_FUNCTIONAL_KEYS
 from textual._xterm_parser import XTermParser
 from textual.app import App
+from textual.dom import NoScreen
 from textual.drivers.linux_driver import LinuxDriver
 from textual.filter import LineFilter, Monochrome
 from textual.geometry import Region
@@ -47,7 +48,10 @@ class BaseApp(App[None], inherit_bindings=False):
 
     def _handle_exception(self, error: Exception) -> None:
         """Textual's own handler prints a traceback with local variables, which may hold keys."""
-        self.failure = self.failure or first_of(getattr(error, "error", error))
+        cause = first_of(getattr(error, "error", error))
+        if self.is_exiting and isinstance(cause, NoScreen):
+            return  # A worker can still run while the widgets that it uses are being removed.
+        self.failure = self.failure or cause
         self._exception = self._exception or error
         self._exception_event.set()
         self.panic()
