@@ -126,14 +126,14 @@ def _needed_imports(old: Sequence[str], new: Sequence[str], request: str) -> set
     """A small model may write the imports that it wants in place of those that were there."""
     imports = "\n".join(filter(_IMPORT.match, new))
     code = "\n".join(line for line in new if not _IMPORT.match(line))
-    unbound = set(_WORD.findall(code)) - set(_WORD.findall(imports)) - defined_in(code)
+    imported, unbound = set(_WORD.findall(imports)), set(_WORD.findall(code)) - defined_in(code)
 
     def is_needed(found: re.Match[str]) -> bool:
         if header := found["header"]:  # The line does not say which names a header declares.
             return header not in f"{imports}\n{request}"
         bound = (_WORD.findall(part)[-1:] for part in found["names"].split(" from ")[0].split(","))
         names = {name for last in bound for name in last}
-        return bool(names) and names.isdisjoint(_WORD.findall(imports)) and bool(names & unbound)
+        return names.isdisjoint(imported) and bool(names & unbound)
 
     return {at for at, line in enumerate(old) if (one := _IMPORT.match(line)) and is_needed(one)}
 

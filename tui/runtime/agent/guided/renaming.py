@@ -98,8 +98,11 @@ def _uses(path: str, text: str, name: str, modules: set[str]) -> bool:
     """Whether the name in this file stands for the one that these modules define."""
     if modules & {*WORD.findall(text)}:
         return True
-    is_called = bool(re.search(rf"(?<![\w.>]){re.escape(name)}\(", text))
-    return path.endswith(_SHARE_NAMES) and (is_called or PurePath(path).stem in modules)
+    if not path.endswith(_SHARE_NAMES):
+        return False
+    return PurePath(path).stem in modules or bool(
+        re.search(rf"(?<![\w.>]){re.escape(name)}\(", text)
+    )
 
 
 def _definitions(name: str, text: str) -> list[str]:
