@@ -241,3 +241,10 @@ SUM = "\nexport function sum() {\n  return load(1);\n}\n"
 def test_an_import_stays_while_the_code_needs_it(path, body, old, written, request_, new):
     result = after(f"{old}\n{body}", f"{written}\n{body}", request_, path)
     assert result.replace("\n\n", "\n") == f"{new or written}{body}"
+
+
+def test_taking_the_output_is_not_taking_something_out():
+    without = MODULE.partition("\n\ndef home")[0]
+    assert after(MODULE, without, "Take home out") == without
+    with pytest.raises(Unusable, match="same as before"):
+        after(MODULE, without, "Take the output of home")

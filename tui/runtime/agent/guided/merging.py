@@ -20,7 +20,7 @@ _ELISION = re.compile(
     re.IGNORECASE,
 )
 _REMOVAL = re.compile(
-    r"\b(remov|delet|drop|rid of|take (\w+ )?out|inline|unused|no longer|don't need|stop \w+ing"
+    r"\b(remov|delet|drop|rid of|take (\w+ )?out\b|inline|unused|no longer|don't need|stop \w+ing"
     r"|entfern|lösch|supprim|retir|elimin|borr|quit[ae]|rimuov|удал)|删除|削除",
     re.IGNORECASE,
 )
